@@ -8,7 +8,7 @@ from aiohttp import web
 from meshmq_node.admin.semp import errors, queries
 from meshmq_node.admin.semp.attributes import Values
 from meshmq_node.admin.semp.kinds import Services
-from meshmq_node.admin.semp.resolver import Face, Request
+from meshmq_node.admin.semp.resolver import Request, Resolver
 from meshmq_node.admin.services import documents
 from meshmq_node.admin.services.messages import MessageManagement
 from meshmq_node.admin.services.queues import QueueManagement
@@ -36,14 +36,14 @@ def install(
     messages = MessageManagement(management, queues, gateway)
     replays = ReplayManagement(management, queues, messages, gateway)
     rules = RuleManagement(management, gateway)
-    face = Face(Services(gateway, management, queues, messages, replays, users, rules))
+    resolver = Resolver(Services(gateway, management, queues, messages, replays, users, rules))
 
     async def handle(request: web.Request) -> web.Response:
         raw = request.rel_url.raw_path.removesuffix("/").split("/")[3:] or [""]
         levels = [unquote(each, errors="surrogateescape") for each in raw]
         base = _origin(request) + _BASE + levels[0]
         body = await read_body(request, documents.BYTES_MAX, documents.too_large)
-        parts, meta = await face.answer(
+        parts, meta = await resolver.answer(
             Request(request.method, login_of(request), base, levels, request.query, body)
         )
         if paging := meta.get("paging"):

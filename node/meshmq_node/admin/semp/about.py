@@ -3,7 +3,7 @@
 from collections.abc import Collection
 
 from meshmq_node.admin.semp.attributes import Values, fixed
-from meshmq_node.admin.semp.kinds import VPN_NAME, Kind, Place
+from meshmq_node.admin.semp.kinds import VPN_NAME, Kind, ObjectRef
 from meshmq_node.admin.semp.vpns import visible_tenants
 from meshmq_node.statemachine.access.users import ADMIN
 
@@ -11,7 +11,7 @@ from meshmq_node.statemachine.access.users import ADMIN
 class _ReadOnly(Kind):
     methods = ("GET",)
 
-    async def read(self, place: Place) -> Values | None:
+    async def read(self, ref: ObjectRef) -> Values | None:
         return {}
 
 
@@ -20,7 +20,7 @@ class _Api(_ReadOnly):
     # Terraform's provider refuses any other platform. The version is that of the attributes.
     attributes = fixed(platform="VMR", sempVersion="2.49")
 
-    async def read(self, place: Place) -> Values | None:
+    async def read(self, ref: ObjectRef) -> Values | None:
         return {name: each.default for name, each in self.attributes.items()}
 
 
@@ -29,13 +29,13 @@ class _UserVpns(_ReadOnly):
     keys = (VPN_NAME,)
     attributes = fixed(accessLevel="")
 
-    def names(self, parent: Place) -> Collection[str]:
+    def names(self, parent: ObjectRef) -> Collection[str]:
         return visible_tenants(parent)
 
-    async def read(self, place: Place) -> Values | None:
-        if place.name not in self.names(place):
+    async def read(self, ref: ObjectRef) -> Values | None:
+        if ref.name not in self.names(ref):
             return None
-        login, access = place.login, place.services.gateway.access
+        login, access = ref.login, ref.services.gateway.access
         may_change = login.is_operator or access.rights(login).role == "admin"
         return {"accessLevel": "read-write" if may_change else "read-only"}
 
@@ -45,8 +45,8 @@ class _User(_ReadOnly):
     attributes = fixed(username="", globalAccessLevel="")
     children = (_UserVpns(),)
 
-    async def read(self, place: Place) -> Values | None:
-        login = place.login
+    async def read(self, ref: ObjectRef) -> Values | None:
+        login = ref.login
         return {
             "username": login.user or (ADMIN if login.is_operator else login.account),
             "globalAccessLevel": "admin" if login.is_operator else "none",

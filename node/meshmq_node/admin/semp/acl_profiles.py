@@ -7,7 +7,7 @@ from meshmq.errors import InvalidInput, quoted
 from meshmq.topics import QUEUE_PREFIX
 from meshmq_node.admin.semp import errors
 from meshmq_node.admin.semp.attributes import Translation, Values, check_label, one_of
-from meshmq_node.admin.semp.kinds import DEFAULT, Change, Kind, Nested, Place, shifted
+from meshmq_node.admin.semp.kinds import DEFAULT, Change, Kind, Nested, ObjectRef, apply_difference
 from meshmq_node.admin.services import users
 from meshmq_node.admin.services.restrictions import OfProfile, check_network, patterns_of
 from meshmq_node.statemachine import commands
@@ -73,12 +73,12 @@ def _profile(tenant: Tenant, name: str) -> Profile | None:
     return tenant.profiles.get(name, ALLOWS_ALL if name == DEFAULT else None)
 
 
-def _values(place: Place) -> Values | None:
-    tenant = place.tenant
-    if (profile := _profile(tenant, place.name)) is None:
+def _values(ref: ObjectRef) -> Values | None:
+    tenant = ref.tenant
+    if (profile := _profile(tenant, ref.name)) is None:
         return None
     settings = {each.setting: sorted(set(getattr(profile, each.setting))) for each in _LISTS}
-    values = _TRANSLATION.read(settings, tenant.semp_notes.of("profile").get(place.name))
+    values = _TRANSLATION.read(settings, tenant.semp_notes.of("profile").get(ref.name))
     return values | {_CONNECT: OfProfile.of(values).client_connect_default_action}
 
 
@@ -99,7 +99,7 @@ class _Exceptions(Nested):
     methods = "GET", "POST", "DELETE"
     maximum = PATTERNS_MAX
 
-    def members(self, parent: Place) -> dict[str, Values]:
+    def members(self, parent: ObjectRef) -> dict[str, Values]:
         return dict((_values(parent) or {}).get(self.field(), {}))
 
 
@@ -107,13 +107,13 @@ class _AddressExceptions(_Exceptions):
     collection = "clientConnectExceptions"
     keys = ("clientConnectExceptionAddress",)
 
-    async def write(self, place: Place, old: Values | None, new: Values) -> Change:
+    async def write(self, ref: ObjectRef, old: Values | None, new: Values) -> Change:
         try:
-            check_network(place.name)
+            check_network(ref.name)
         except InvalidInput:
             raise errors.bad_value(self.keys[0], "Give a network, as in 192.0.2.0/24.") from None
-        check_label(self.keys[0], place.name)
-        return await super().write(place, old, new)
+        check_label(self.keys[0], ref.name)
+        return await super().write(ref, old, new)
 
 
 class _PatternExceptions(_Exceptions):
@@ -122,9 +122,9 @@ class _PatternExceptions(_Exceptions):
         self.keys = f"{subject}ExceptionSyntax", f"{subject}Exception"
         self._subject = subject
 
-    async def write(self, place: Place, old: Values | None, new: Values) -> Change:
-        check_exception(self._subject, place.name)
-        return await super().write(place, old, new)
+    async def write(self, ref: ObjectRef, old: Values | None, new: Values) -> Change:
+        check_exception(self._subject, ref.name)
+        return await super().write(ref, old, new)
 
 
 class _DeprecatedExceptions(_PatternExceptions):
@@ -152,32 +152,32 @@ class AclProfiles(Kind):
         _DeprecatedExceptions("subscribe"),
     )
 
-    def names(self, parent: Place) -> Collection[str]:
+    def names(self, parent: ObjectRef) -> Collection[str]:
         return {DEFAULT, *parent.tenant.profiles}
 
-    async def read(self, place: Place) -> Values | None:
-        return _values(place)
+    async def read(self, ref: ObjectRef) -> Values | None:
+        return _values(ref)
 
-    async def write(self, place: Place, old: Values | None, new: Values) -> Change:
+    async def write(self, ref: ObjectRef, old: Values | None, new: Values) -> Change:
         """A profile may have exceptions to its exceptions, which SEMP cannot show. They stay."""
-        users.check_name(place.name, "profile")
-        tenant = place.tenant
-        present = _profile(tenant, place.name) or Profile()
+        users.check_name(ref.name, "profile")
+        tenant = ref.tenant
+        present = _profile(tenant, ref.name) or Profile()
         before, lists = _to_settings(old) if old else {}, {}
         for name, after in _to_settings(new).items():
-            lists[name] = shifted(getattr(present, name), before.get(name, ()), after)
+            lists[name] = apply_difference(getattr(present, name), before.get(name, ()), after)
             if len(lists[name]) > PATTERNS_MAX:
                 raise errors.not_allowed(f"A profile's list takes {PATTERNS_MAX:,} patterns.")
         users.check_patterns(users.ProfileChanges(lists["publish"], lists["subscribe"]))
-        only = list(lists) if place.name in tenant.profiles else None
+        only = list(lists) if ref.name in tenant.profiles else None
         profile = Profile(lists["publish"], lists["subscribe"])
-        command = commands.PutProfile(tenant.name, place.name, profile, only)
+        command = commands.PutProfile(tenant.name, ref.name, profile, only)
         if (limits := OfProfile.asked(new)) != OfProfile():
-            place.check_can_enforce("rule by address or by share name")
+            ref.check_can_enforce("rule by address or by share name")
         note = limits.merged_into(_TRANSLATION.note(new) or {})
-        return Change([command], [("profile", place.name, note or None)])
+        return Change([command], [("profile", ref.name, note or None)])
 
-    async def remove(self, place: Place, old: Values) -> Change:
-        if place.name == DEFAULT:
+    async def remove(self, ref: ObjectRef, old: Values) -> Change:
+        if ref.name == DEFAULT:
             raise errors.not_allowed("The default ACL profile cannot be deleted.")
-        return Change([commands.PutProfile(place.tenant.name, place.name, None)])
+        return Change([commands.PutProfile(ref.tenant.name, ref.name, None)])

@@ -5,38 +5,36 @@ from meshmq.errors import MeshMQError
 from meshmq.wire import ReplayRequest
 from meshmq_node.admin.semp import errors
 from meshmq_node.admin.semp.attributes import Attribute, Values, one_of, text
-from meshmq_node.admin.semp.kinds import Action, Place
+from meshmq_node.admin.semp.kinds import Action, ObjectRef
 from meshmq_node.admin.semp.monitoring import queue_at
 from meshmq_node.admin.semp.replay_logs import ReplayLogs
 from meshmq_node.statemachine import problems
 
 
-async def _start_replay(place: Place, values: Values) -> None:
-    logs, vpn, tenant = ReplayLogs(), place.parent, place.tenant.name
+async def _start_replay(ref: ObjectRef, values: Values) -> None:
+    logs, vpn, tenant = ReplayLogs(), ref.parent, ref.tenant.name
     if not (name := values["replayLogName"] or next(iter(logs.names(vpn)), "")):
         raise MeshMQError(problems.replay_log_not_found(tenant))
     if not (await vpn.inside(logs, name).values())["egressEnabled"]:
         raise errors.not_allowed("The replay log is shut.", "Set its egressEnabled.")
     request = ReplayRequest(values["fromTime"] * 1000 or None, values["afterMsg"] or None)
-    await place.services.replays.start(tenant, queue_at(place).name, request, dry_run=False)
+    await ref.services.replays.start(tenant, queue_at(ref).name, request, dry_run=False)
 
 
-async def _cancel_replay(place: Place, values: Values) -> None:
-    await place.services.replays.cancel(place.tenant.name, queue_at(place).name)
+async def _cancel_replay(ref: ObjectRef, values: Values) -> None:
+    await ref.services.replays.cancel(ref.tenant.name, queue_at(ref).name)
 
 
-async def _purge(place: Place, values: Values) -> None:
-    await place.services.queues.purge(place.tenant.name, queue_at(place).name)
+async def _purge(ref: ObjectRef, values: Values) -> None:
+    await ref.services.queues.purge(ref.tenant.name, queue_at(ref).name)
 
 
-async def _copy(place: Place, values: Values) -> None:
+async def _copy(ref: ObjectRef, values: Values) -> None:
     for name in ("sourceQueueName", "replicationGroupMsgId"):
         if not values[name]:
             raise errors.missing(name)
     source, message_id = values["sourceQueueName"], values["replicationGroupMsgId"]
-    await place.services.messages.move(
-        place.tenant.name, source, message_id, place.name, is_copy=True
-    )
+    await ref.services.messages.move(ref.tenant.name, source, message_id, ref.name, is_copy=True)
 
 
 OF_ENDPOINT = {

@@ -5,7 +5,7 @@ from urllib.parse import quote
 
 from meshmq_node.admin.semp import queries
 from meshmq_node.admin.semp.attributes import THRESHOLD_PARTS, Values
-from meshmq_node.admin.semp.kinds import Kind, Place
+from meshmq_node.admin.semp.kinds import Kind, ObjectRef
 
 _EXAMINED_MAX = 1000  # For one page, so that a rare match cannot make a request read everything.
 
@@ -14,18 +14,18 @@ def children_of(kind: Kind, api: str) -> list[Kind]:
     return [each for each in kind.children if api in each.apis]
 
 
-def _path_of(place: Place) -> str:
-    if place.above is None:
+def _path_of(ref: ObjectRef) -> str:
+    if ref.above is None:
         return ""
-    safe = "," if len(place.kind.keys) > 1 else ""
-    name = f"/{quote(place.name, safe=safe)}" if place.kind.keys else ""
-    return f"{_path_of(place.above)}/{place.kind.collection}{name}"
+    safe = "," if len(ref.kind.keys) > 1 else ""
+    name = f"/{quote(ref.name, safe=safe)}" if ref.kind.keys else ""
+    return f"{_path_of(ref.above)}/{ref.kind.collection}{name}"
 
 
 class View:
     """How one request shows the objects of one collection."""
 
-    def __init__(self, parent: Place, kind: Kind, query: Mapping[str, str], base: str) -> None:
+    def __init__(self, parent: ObjectRef, kind: Kind, query: Mapping[str, str], base: str) -> None:
         """Raises InvalidInput, so it is made before anything is changed."""
         self._parent, self._kind, self._query, self._base = parent, kind, query, base
         self._is_monitor = parent.api == "monitor"
@@ -37,14 +37,17 @@ class View:
             elif not attribute.is_secret:
                 known.add(name)
         if self._is_monitor:
-            known |= {*kind.fact_names, *(f"{each.collection}.count" for each in self._children)}
+            known |= {
+                *kind.monitor_attributes,
+                *(f"{each.collection}.count" for each in self._children),
+            }
         self._selection = queries.Selection(
             query.get("select"), known, is_strict=not self._is_monitor
         )
         self._conditions = queries.Conditions(query.get("where", ""), known)
 
-    def one(self, place: Place, values: Values) -> Values:
-        return self._shown(place, *self._whole(place, values))
+    def one(self, ref: ObjectRef, values: Values) -> Values:
+        return self._shown(ref, *self._whole(ref, values))
 
     async def page(self) -> tuple[Values, Values]:
         """Also returns what goes in `meta`: the count, and the cursor if more may follow."""
@@ -53,13 +56,13 @@ class View:
         rows, has_more = await kind.page(parent, last, _EXAMINED_MAX if self._conditions else count)
         shown: list[Values] = []
         for name, values in rows:
-            place = parent.inside(kind, name)
-            data, counts = self._whole(place, await place.values() if values is None else values)
+            ref = parent.inside(kind, name)
+            data, counts = self._whole(ref, await ref.values() if values is None else values)
             if self._conditions.hold(data | counts):
                 if len(shown) == count:
                     has_more = True
                     break
-                shown.append(self._shown(place, data, counts))
+                shown.append(self._shown(ref, data, counts))
             last = name
         parts = ("data", "collections", "links") if self._is_monitor else ("data", "links")
         meta: Values = {} if self._conditions else {"count": kind.count(parent)}
@@ -67,20 +70,20 @@ class View:
             meta["paging"] = {"cursorQuery": queries.cursor_after(last)}
         return {part: [each[part] for each in shown] for part in parts}, meta
 
-    def _whole(self, place: Place, values: Values) -> tuple[Values, Values]:
-        values = values | {name: each.value for name, each in self._kind.in_force(place).items()}
+    def _whole(self, ref: ObjectRef, values: Values) -> tuple[Values, Values]:
+        values = values | {name: each.value for name, each in self._kind.in_force(ref).items()}
         if not self._is_monitor:
-            return place.identity | values, {}
+            return ref.identity | values, {}
         counts = {
-            each.collection: {"count": each.count(place)}
+            each.collection: {"count": each.count(ref)}
             for each in self._children
             if self._conditions or f"{each.collection}.count" in self._selection
         }
-        return place.identity | values | self._kind.facts(place), counts
+        return ref.identity | values | self._kind.monitor_values(ref), counts
 
-    def _shown(self, place: Place, data: Values, counts: Values) -> Values:
+    def _shown(self, ref: ObjectRef, data: Values, counts: Values) -> Values:
         """Secrets and hidden attributes are never known to the selection, so never pass it."""
-        uri = self._base + _path_of(place)
+        uri = self._base + _path_of(ref)
         links = {f"{each.collection}Uri": f"{uri}/{each.collection}" for each in self._children}
         shown = {"data": dict(sorted(self._selection.of(data).items()))}
         if self._is_monitor:

@@ -19,7 +19,7 @@ _TYPES = {bool: "true or false", int: "a whole number", str: "a string", dict: "
 
 class Attribute(NamedTuple):
     default: Any  # None is a number that is not shown until it is set.
-    honoured: tuple[Any, ...] | None = None  # Apart from the default. None is any value.
+    supported_values: tuple[Any, ...] | None = None  # Apart from the default. None is any value.
     minimum: int = 0
     maximum: int = 2**32 - 1  # Of a number, or of a string's length.
     is_secret: bool = False
@@ -32,9 +32,9 @@ class Attribute(NamedTuple):
             raise errors.bad_value(name, f"It must be {_TYPES[kind]}.")
         if isinstance(value, dict):
             _check_threshold(name, value)
-        elif self.honoured is not None:
-            if value != self.default and value not in self.honoured:
-                listed = (json.dumps(each) for each in (self.default, *self.honoured))
+        elif self.supported_values is not None:
+            if value != self.default and value not in self.supported_values:
+                listed = (json.dumps(each) for each in (self.default, *self.supported_values))
                 remedy = "Leave it out." if self.default is None else f"Use {' or '.join(listed)}."
                 raise errors.unsupported(name, f"{remedy} {self.advice}".rstrip())
         elif type(value) is int and not self.minimum <= value <= self.maximum:
@@ -63,7 +63,7 @@ def _whole_threshold(default: Values, parts: Values) -> Values:
 Attributes = Mapping[str, Attribute]
 
 
-class InForce(NamedTuple):
+class EffectiveValue(NamedTuple):
     """The value of an attribute that no request can change. It is what is read back."""
 
     value: Any
@@ -90,7 +90,7 @@ def fixed(**defaults: object) -> dict[str, Attribute]:
     return {name: Attribute(default, ()) for name, default in defaults.items()}
 
 
-def tuning(**defaults: object) -> dict[str, Attribute]:
+def ignored(**defaults: object) -> dict[str, Attribute]:
     """Attributes that have no effect here, and harm no one by that. Any value is read back."""
     return {
         name: text(default, 256) if isinstance(default, str) else Attribute(default)
@@ -129,7 +129,7 @@ def checked(document: Values, attributes: Attributes, identity: Values) -> Value
     return given
 
 
-def unusual(values: Values, attributes: Attributes) -> Values:
+def non_default(values: Values, attributes: Attributes) -> Values:
     """What a note must hold: all but secrets, and values that are at their defaults."""
     defaults = defaults_of(attributes)
     return {

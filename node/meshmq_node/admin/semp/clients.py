@@ -12,12 +12,12 @@ from meshmq_node.admin.semp.attributes import (
     Values,
     check_label,
     defaults_of,
+    ignored,
+    non_default,
     one_of,
     text,
-    tuning,
-    unusual,
 )
-from meshmq_node.admin.semp.kinds import DEFAULT, Change, Kind, Nested, Place
+from meshmq_node.admin.semp.kinds import DEFAULT, Change, Kind, Nested, ObjectRef
 from meshmq_node.admin.services.restrictions import (
     CLIENT_PROFILES_MAX,
     OfClientProfile,
@@ -33,7 +33,7 @@ _USERNAME = {
     "password": text(maximum=PASSWORD_CHARACTERS_MAX, is_secret=True),
     "aclProfileName": text(DEFAULT),
     _CLIENT_PROFILE: text(DEFAULT),
-    **tuning(guaranteedEndpointPermissionOverrideEnabled=False, subscriptionManagerEnabled=False),
+    **ignored(guaranteedEndpointPermissionOverrideEnabled=False, subscriptionManagerEnabled=False),
 }
 
 
@@ -45,34 +45,34 @@ class ClientProfiles(Kind):
         "allowGuaranteedEndpointCreateDurability": one_of("all", "durable", "non-durable"),
     }
 
-    def names(self, parent: Place) -> Collection[str]:
+    def names(self, parent: ObjectRef) -> Collection[str]:
         return {DEFAULT, *parent.tenant.semp_notes.of("client-profile")}
 
-    async def read(self, place: Place) -> Values | None:
-        unwritten: Values | None = {} if place.name == DEFAULT else None
-        note = place.tenant.semp_notes.of("client-profile").get(place.name, unwritten)
+    async def read(self, ref: ObjectRef) -> Values | None:
+        unwritten: Values | None = {} if ref.name == DEFAULT else None
+        note = ref.tenant.semp_notes.of("client-profile").get(ref.name, unwritten)
         return None if note is None else defaults_of(self.attributes) | note
 
-    async def write(self, place: Place, old: Values | None, new: Values) -> Change:
-        check_label(_CLIENT_PROFILE, place.name)
-        if old is None and self.count(place.parent) >= CLIENT_PROFILES_MAX:
+    async def write(self, ref: ObjectRef, old: Values | None, new: Values) -> Change:
+        check_label(_CLIENT_PROFILE, ref.name)
+        if old is None and self.count(ref.parent) >= CLIENT_PROFILES_MAX:
             raise errors.not_allowed(f"A VPN takes {CLIENT_PROFILES_MAX:,} client profiles.")
         if (limits := OfClientProfile.of(new)).denied():
-            place.check_can_enforce("client profile")
-        note = limits.merged_into(unusual(new, self.attributes))
-        return Change([recheck_rights(place.tenant.name)], [("client-profile", place.name, note)])
+            ref.check_can_enforce("client profile")
+        note = limits.merged_into(non_default(new, self.attributes))
+        return Change([recheck_rights(ref.tenant.name)], [("client-profile", ref.name, note)])
 
-    async def remove(self, place: Place, old: Values) -> Change:
-        if place.name == DEFAULT:
+    async def remove(self, ref: ObjectRef, old: Values) -> Change:
+        if ref.name == DEFAULT:
             raise errors.not_allowed("The default client profile cannot be deleted.")
         for kind in ("user", "delivery-point"):
-            for name, note in place.tenant.semp_notes.of(kind).items():
-                if note.get(_CLIENT_PROFILE) == place.name:
+            for name, note in ref.tenant.semp_notes.of(kind).items():
+                if note.get(_CLIENT_PROFILE) == ref.name:
                     raise errors.not_allowed(f"The client profile is in use, by {quoted(name)}.")
-        return Change(notes=[("client-profile", place.name, None)])
+        return Change(notes=[("client-profile", ref.name, None)])
 
 
-async def check_client_profile(vpn: Place, values: Values) -> None:
+async def check_client_profile(vpn: ObjectRef, values: Values) -> None:
     """Raises MeshMQError."""
     await vpn.inside(ClientProfiles(), values[_CLIENT_PROFILE]).values()
 
@@ -85,12 +85,12 @@ class _Attributes(Nested):
     methods = "GET", "POST", "DELETE"
     maximum = 50
 
-    def members(self, parent: Place) -> dict[str, Values]:
+    def members(self, parent: ObjectRef) -> dict[str, Values]:
         return dict(parent.tenant.semp_notes.of("user").get(parent.name, {}).get(self.field(), {}))
 
-    async def write(self, place: Place, old: Values | None, new: Values) -> Change:
-        text(maximum=321).check("attributeValue", place.name)
-        return await super().write(place, old, new)
+    async def write(self, ref: ObjectRef, old: Values | None, new: Values) -> Change:
+        text(maximum=321).check("attributeValue", ref.name)
+        return await super().write(ref, old, new)
 
 
 class ClientUsernames(Kind):
@@ -99,36 +99,36 @@ class ClientUsernames(Kind):
     attributes = _USERNAME
     children = (_Attributes(),)
 
-    def names(self, parent: Place) -> Collection[str]:
+    def names(self, parent: ObjectRef) -> Collection[str]:
         return {DEFAULT, *parent.tenant.users}
 
-    async def read(self, place: Place) -> Values | None:
-        tenant = place.tenant
-        unwritten = User(enabled=False, profile=DEFAULT) if place.name == DEFAULT else None
-        if (user := tenant.users.get(place.name, unwritten)) is None:
+    async def read(self, ref: ObjectRef) -> Values | None:
+        tenant = ref.tenant
+        unwritten = User(enabled=False, profile=DEFAULT) if ref.name == DEFAULT else None
+        if (user := tenant.users.get(ref.name, unwritten)) is None:
             return None
-        note = tenant.semp_notes.of("user").get(place.name, {})
+        note = tenant.semp_notes.of("user").get(ref.name, {})
         plain = {"enabled": user.enabled, "aclProfileName": user.profile or ""}
         return defaults_of(_USERNAME) | note | plain
 
-    async def write(self, place: Place, old: Values | None, new: Values) -> Change:
+    async def write(self, ref: ObjectRef, old: Values | None, new: Values) -> Change:
         """A user's role and queues, which SEMP has no attributes for, stay as they are."""
-        await check_client_profile(place.parent, new)
-        tenant, profile = place.tenant, new["aclProfileName"] or None
+        await check_client_profile(ref.parent, new)
+        tenant, profile = ref.tenant, new["aclProfileName"] or None
         given: Values = {"password": new["password"] or None} if "password" in new else {}
         changes = UserChanges(enabled=new["enabled"], profile=profile, **given)
         needed: list[commands.Command] = []
         if profile == DEFAULT and DEFAULT not in tenant.profiles:
             needed.append(commands.PutProfile(tenant.name, DEFAULT, ALLOWS_ALL))
-        command = await place.services.users.command_for(
-            tenant.name, place.name, changes, replace=place.name not in tenant.users
+        command = await ref.services.users.command_for(
+            tenant.name, ref.name, changes, replace=ref.name not in tenant.users
         )
-        note = unusual(new, _USERNAME)
+        note = non_default(new, _USERNAME)
         for setting in ("enabled", "aclProfileName"):
             note.pop(setting, None)
-        return Change([*needed, command], [("user", place.name, note or None)])
+        return Change([*needed, command], [("user", ref.name, note or None)])
 
-    async def remove(self, place: Place, old: Values) -> Change:
-        if place.name == DEFAULT:
+    async def remove(self, ref: ObjectRef, old: Values) -> Change:
+        if ref.name == DEFAULT:
             raise errors.not_allowed("The default client username cannot be deleted.")
-        return Change([commands.PutUser(place.tenant.name, place.name, None)])
+        return Change([commands.PutUser(ref.tenant.name, ref.name, None)])

@@ -12,10 +12,10 @@ from msgspec.structs import replace
 from meshmq import topics
 from meshmq.errors import MeshMQError, quoted
 from meshmq_node.admin.semp import delivery_parts, errors, unhonoured
-from meshmq_node.admin.semp.attributes import Attribute, Values, check_label, one_of, text, tuning
+from meshmq_node.admin.semp.attributes import Attribute, Values, check_label, ignored, one_of, text
 from meshmq_node.admin.semp.clients import check_client_profile
 from meshmq_node.admin.semp.delivery_parts import part_name
-from meshmq_node.admin.semp.kinds import DEFAULT, Change, Kind, Nested, Place
+from meshmq_node.admin.semp.kinds import DEFAULT, Change, Kind, Nested, ObjectRef
 from meshmq_node.admin.services import private_receivers, rule_checks, rules
 from meshmq_node.statemachine import problems
 from meshmq_node.statemachine.commands import Command
@@ -41,12 +41,12 @@ _POINT = {
 }
 
 
-def _note(place: Place) -> Values:
+def _note(ref: ObjectRef) -> Values:
     """Of the delivery point that this is, or is in."""
-    return place.tenant.semp_notes.of(_NOTES).get(place.identity["restDeliveryPointName"], {})
+    return ref.tenant.semp_notes.of(_NOTES).get(ref.identity["restDeliveryPointName"], {})
 
 
-def _serving(point: Values) -> str | None:
+def _active_consumer(point: Values) -> str | None:
     """The consumer that gets the messages: the oldest of those that are enabled."""
     consumers = point.get(_CONSUMERS, {}).items()
     return next((name for name, each in consumers if each["enabled"] and each["remoteHost"]), None)
@@ -59,19 +59,19 @@ def _has_moved(old: Values, new: Values) -> bool:
     return any(old[key] != new[key] for key in keys)
 
 
-def _fault(place: Place, queue: str) -> str:
+def _fault(ref: ObjectRef, queue: str) -> str:
     """Why a binding is not delivering, if it is not."""
-    tenant, point = place.tenant, _note(place)
-    name = part_name(place.identity["restDeliveryPointName"], queue)
+    tenant, point = ref.tenant, _note(ref)
+    name = part_name(ref.identity["restDeliveryPointName"], queue)
     if not point["enabled"]:
         return "The delivery point is not enabled."
-    if not _serving(point):
+    if not _active_consumer(point):
         return "No REST consumer is enabled and has a remoteHost."
     if queue not in tenant.queues:
         return "Its queue does not exist."
     if name not in tenant.rule_table.rules:
         return "It has no rule. Save the delivery point again."
-    rule = place.services.rules.describe(tenant.name, "rule", name)
+    rule = ref.services.rules.describe(tenant.name, "rule", name)
     if rule["state"] == "running":
         return ""
     return str(rule["problem"]["message"] if rule["problem"] else f"Its rule is {rule['state']}.")
@@ -81,8 +81,8 @@ def _health(faults: list[str]) -> Values:
     return {"up": not any(faults), "lastFailureReason": next(filter(None, faults), "")}
 
 
-def _health_of_point(place: Place) -> Values:
-    faults = [_fault(place, queue) for queue in _note(place).get(_BINDINGS, ())]
+def _health_of_point(ref: ObjectRef) -> Values:
+    faults = [_fault(ref, queue) for queue in _note(ref).get(_BINDINGS, ())]
     return _health(faults or ["No queue is bound."])
 
 
@@ -93,7 +93,7 @@ class _Headers(Nested):
     def __init__(self, collection: str, value: Attribute) -> None:
         self.collection, self.attributes = collection, {"headerValue": value}
 
-    def members(self, parent: Place) -> dict[str, Values]:
+    def members(self, parent: ObjectRef) -> dict[str, Values]:
         return dict(_note(parent).get(_BINDINGS, {}).get(parent.name, {}).get(self.field(), {}))
 
 
@@ -101,29 +101,29 @@ class _Bindings(Nested):
     collection = "queueBindings"
     keys = ("queueBindingName",)
     maximum = 100
-    attributes = tuning(gatewayReplaceTargetAuthorityEnabled=False) | {
+    attributes = ignored(gatewayReplaceTargetAuthorityEnabled=False) | {
         "postRequestTarget": text(maximum=2000),
         "requestTargetEvaluation": one_of("none", "substitution-expressions"),
     }
-    fact_names = "up", "lastFailureReason"
+    monitor_attributes = "up", "lastFailureReason"
     children = (
         _Headers("protectedRequestHeaders", _SECRET),
         _Headers("requestHeaders", text(maximum=2000)),
     )
 
-    def members(self, parent: Place) -> dict[str, Values]:
+    def members(self, parent: ObjectRef) -> dict[str, Values]:
         return dict(_note(parent).get(_BINDINGS, {}))
 
-    def facts(self, place: Place) -> Values:
-        return _health([_fault(place, place.name)])
+    def monitor_values(self, ref: ObjectRef) -> Values:
+        return _health([_fault(ref, ref.name)])
 
-    async def write(self, place: Place, old: Values | None, new: Values) -> Change:
-        topics.check_queue_name(place.name)
+    async def write(self, ref: ObjectRef, old: Values | None, new: Values) -> Change:
+        topics.check_queue_name(ref.name)
         for name in (*new.get("_requestHeaders", ()), *new.get("_protectedRequestHeaders", ())):
             check_label("headerName", name)
-        rule = delivery_parts.rule(place.parent.name, place.name, new, True, None)
-        rule_checks.check(part_name(place.parent.name, place.name), rule)
-        return await super().write(place, old, new)
+        rule = delivery_parts.rule(ref.parent.name, ref.name, new, True, None)
+        rule_checks.check(part_name(ref.parent.name, ref.name), rule)
+        return await super().write(ref, old, new)
 
 
 class _TrustedNames(Nested):
@@ -134,12 +134,12 @@ class _TrustedNames(Nested):
     methods = "GET", "POST", "DELETE"
     maximum = 50
 
-    def members(self, parent: Place) -> dict[str, Values]:
+    def members(self, parent: ObjectRef) -> dict[str, Values]:
         return dict(_note(parent).get(_CONSUMERS, {}).get(parent.name, {}).get(self.field(), {}))
 
-    async def write(self, place: Place, old: Values | None, new: Values) -> Change:
-        check_label(self.keys[0], place.name)
-        return await super().write(place, old, new)
+    async def write(self, ref: ObjectRef, old: Values | None, new: Values) -> Change:
+        check_label(self.keys[0], ref.name)
+        return await super().write(ref, old, new)
 
 
 class _Consumers(Nested):
@@ -165,17 +165,17 @@ class _Consumers(Nested):
         "authenticationOauthClientScope": text(),
         _TOKEN_ENDPOINT: text(maximum=2048),
     }
-    fact_names = "up", "lastFailureReason"
+    monitor_attributes = "up", "lastFailureReason"
     children = (_TrustedNames(),)
 
-    def members(self, parent: Place) -> dict[str, Values]:
+    def members(self, parent: ObjectRef) -> dict[str, Values]:
         return dict(_note(parent).get(_CONSUMERS, {}))
 
-    def facts(self, place: Place) -> Values:
-        point = _note(place)
-        if (serving := _serving(point)) == place.name:
-            return _health_of_point(place)
-        if serving and point[_CONSUMERS][place.name]["enabled"]:
+    def monitor_values(self, ref: ObjectRef) -> Values:
+        point = _note(ref)
+        if (serving := _active_consumer(point)) == ref.name:
+            return _health_of_point(ref)
+        if serving and point[_CONSUMERS][ref.name]["enabled"]:
             return _health([f"It stands by, since {quoted(serving)} gets every message."])
         return _health(["It is not enabled, or has no host."])
 
@@ -191,54 +191,54 @@ class _Consumers(Nested):
                 )
         return new
 
-    async def write(self, place: Place, old: Values | None, new: Values) -> Change:
-        check_label(self.keys[0], place.name)
+    async def write(self, ref: ObjectRef, old: Values | None, new: Values) -> Change:
+        check_label(self.keys[0], ref.name)
         delivery_parts.statuses(new["rejectedStatusCodeList"])
         if new["remoteHost"]:
             receiver = delivery_parts.receiver(new, None)
-            rule_checks.check(part_name(place.parent.name), receiver)
+            rule_checks.check(part_name(ref.parent.name), receiver)
             keys = "remoteHost", "remotePort", "tlsEnabled", _TOKEN_ENDPOINT
             if old is None or any(old[key] != new[key] for key in keys):
                 allowed = private_receivers.allow_private_for(
-                    place.services.gateway, place.login, receiver
+                    ref.services.gateway, ref.login, receiver
                 )
                 new = new | {_ALLOW_PRIVATE: allowed}
-        return await super().write(place, old, new)
+        return await super().write(ref, old, new)
 
 
 class DeliveryPoints(Kind):
     collection = "restDeliveryPoints"
     keys = ("restDeliveryPointName",)
     attributes = _POINT
-    fact_names = "up", "lastFailureReason"
+    monitor_attributes = "up", "lastFailureReason"
     children = _Bindings(), _Consumers()
 
-    def names(self, parent: Place) -> Collection[str]:
+    def names(self, parent: ObjectRef) -> Collection[str]:
         return parent.tenant.semp_notes.of(_NOTES)
 
-    async def read(self, place: Place) -> Values | None:
-        return _note(place) or None
+    async def read(self, ref: ObjectRef) -> Values | None:
+        return _note(ref) or None
 
-    def facts(self, place: Place) -> Values:
-        return _health_of_point(place)
+    def monitor_values(self, ref: ObjectRef) -> Values:
+        return _health_of_point(ref)
 
-    async def write(self, place: Place, old: Values | None, new: Values) -> Change:
-        check_label(self.keys[0], place.name)
-        await check_client_profile(place.parent, new)
-        if old is None and self.count(place.parent) >= PARTS_MAX:
+    async def write(self, ref: ObjectRef, old: Values | None, new: Values) -> Change:
+        check_label(self.keys[0], ref.name)
+        await check_client_profile(ref.parent, new)
+        if old is None and self.count(ref.parent) >= PARTS_MAX:
             raise errors.not_allowed(f"A VPN takes {PARTS_MAX:,} delivery points.")
         if len(msgspec.msgpack.encode(new)) > _POINT_BYTES_MAX:
             raise errors.not_allowed(f"A delivery point takes {_POINT_BYTES_MAX:,} bytes in all.")
-        new = _with_present_reach(place, new)
-        return Change(_commands(place, old or {}, new), [(_NOTES, place.name, new)])
+        new = _with_current_allow_private(ref, new)
+        return Change(_commands(ref, old or {}, new), [(_NOTES, ref.name, new)])
 
-    async def remove(self, place: Place, old: Values) -> Change:
-        return Change(_commands(place, old, {}), [(_NOTES, place.name, None)])
+    async def remove(self, ref: ObjectRef, old: Values) -> Change:
+        return Change(_commands(ref, old, {}), [(_NOTES, ref.name, None)])
 
 
-def _with_present_reach(place: Place, point: Values) -> Values:
+def _with_current_allow_private(ref: ObjectRef, point: Values) -> Values:
     """The operator may have changed the receiver itself, and that must outlast its disabling."""
-    present = place.tenant.rule_table.parts["receiver"].get(part_name(place.name))
+    present = ref.tenant.rule_table.parts["receiver"].get(part_name(ref.name))
     if not isinstance(present, Receiver):
         return point
     consumers = {
@@ -251,11 +251,11 @@ def _with_present_reach(place: Place, point: Values) -> Values:
     return point | {_CONSUMERS: consumers}
 
 
-def _parts(place: Place, point: Values) -> dict[str, Part]:
+def _parts(ref: ObjectRef, point: Values) -> dict[str, Part]:
     """The receiver comes first, because the rules name it. Raises MeshMQError."""
-    if not (serving := _serving(point)):
+    if not (serving := _active_consumer(point)):
         return {}
-    tenant, name = place.tenant, part_name(place.name)
+    tenant, name = ref.tenant, part_name(ref.name)
     present = tenant.rule_table.parts["receiver"].get(name)
     consumer = point[_CONSUMERS][serving]
     receiver = delivery_parts.receiver(consumer, present)
@@ -265,44 +265,44 @@ def _parts(place: Place, point: Values) -> dict[str, Part]:
     for queue, binding in point.get(_BINDINGS, {}).items():
         if queue not in tenant.queues:
             continue
-        present = tenant.rule_table.rules.get(name := part_name(place.name, queue))
-        rule = delivery_parts.rule(place.name, queue, binding, point["enabled"], present)
-        parts[name] = rules.with_secrets_and_owner(rule, present, place.login)
+        present = tenant.rule_table.rules.get(name := part_name(ref.name, queue))
+        rule = delivery_parts.rule(ref.name, queue, binding, point["enabled"], present)
+        parts[name] = rules.with_secrets_and_owner(rule, present, ref.login)
     return parts
 
 
-def _binders(place: Place, queue: str) -> dict[str, Values]:
-    points = place.tenant.semp_notes.of(_NOTES)
+def _points_bound_to(ref: ObjectRef, queue: str) -> dict[str, Values]:
+    points = ref.tenant.semp_notes.of(_NOTES)
     return {name: each for name, each in points.items() if queue in each.get(_BINDINGS, ())}
 
 
-def rules_for_new_queue(place: Place, queue: str) -> list[Command]:
+def rules_for_new_queue(ref: ObjectRef, queue: str) -> list[Command]:
     """A queue may be bound before it is made."""
-    tenant, found = place.tenant, list[Command]()
-    for name, point in _binders(place, queue).items():
-        if _serving(point) and part_name(name) in tenant.rule_table.parts["receiver"]:
+    tenant, found = ref.tenant, list[Command]()
+    for name, point in _points_bound_to(ref, queue).items():
+        if _active_consumer(point) and part_name(name) in tenant.rule_table.parts["receiver"]:
             present = tenant.rule_table.rules.get(part := part_name(name, queue))
             binding = point[_BINDINGS][queue]
             rule = delivery_parts.rule(name, queue, binding, point["enabled"], present)
-            with_secrets_and_owner = rules.with_secrets_and_owner(rule, present, place.login)
+            with_secrets_and_owner = rules.with_secrets_and_owner(rule, present, ref.login)
             found.append(PutPart(tenant.name, part, with_secrets_and_owner, present))
     return found
 
 
-def unbindings(place: Place, queue: str) -> list[Command]:
+def unbindings(ref: ObjectRef, queue: str) -> list[Command]:
     """Delete the rules of a queue that is about to be deleted. Its bindings stay."""
-    tenant, names = place.tenant, (part_name(each, queue) for each in _binders(place, queue))
+    tenant, names = ref.tenant, (part_name(each, queue) for each in _points_bound_to(ref, queue))
     return [
         DeletePart(tenant.name, "rule", each) for each in names if each in tenant.rule_table.rules
     ]
 
 
-def _commands(place: Place, old: Values, new: Values) -> list[Command]:
+def _commands(ref: ObjectRef, old: Values, new: Values) -> list[Command]:
     """All that could refuse one of them is found first, so that none is made without the rest."""
-    tenant, parts, receiver = place.tenant, _parts(place, new), part_name(place.name)
+    tenant, parts, receiver = ref.tenant, _parts(ref, new), part_name(ref.name)
     rule_table, own = (
         tenant.rule_table,
-        {part_name(place.name, each) for each in old.get(_BINDINGS, ())},
+        {part_name(ref.name, each) for each in old.get(_BINDINGS, ())},
     )
     gone = sorted(name for name in own if name in rule_table.rules and name not in parts)
     found: list[Command] = [DeletePart(tenant.name, "rule", name) for name in gone]

@@ -7,7 +7,13 @@ from typing import NamedTuple, Self
 
 from meshmq.errors import MeshMQError
 from meshmq_node.admin.semp import errors
-from meshmq_node.admin.semp.attributes import Attributes, InForce, Values, checked, defaults_of
+from meshmq_node.admin.semp.attributes import (
+    Attributes,
+    EffectiveValue,
+    Values,
+    checked,
+    defaults_of,
+)
 from meshmq_node.admin.services.messages import MessageManagement
 from meshmq_node.admin.services.queues import QueueManagement
 from meshmq_node.admin.services.replays import ReplayManagement
@@ -34,7 +40,7 @@ class Services(NamedTuple):
     rules: RuleManagement
 
 
-class Place(NamedTuple):
+class ObjectRef(NamedTuple):
     """An object, which may not exist, and who asks for it."""
 
     services: Services
@@ -84,7 +90,7 @@ class Change(NamedTuple):
 
 
 class Action(NamedTuple):
-    run: Callable[[Place, Values], Awaitable[object]]
+    run: Callable[[ObjectRef, Values], Awaitable[object]]
     attributes: Attributes = MappingProxyType({})
 
 
@@ -99,31 +105,31 @@ class Kind:
     attributes: Attributes = MappingProxyType({})
     children: tuple["Kind", ...] = ()
     actions: Mapping[str, Action] = MappingProxyType({})
-    fact_names: tuple[str, ...] = ()  # What the monitor API adds.
+    monitor_attributes: tuple[str, ...] = ()  # What the monitor API adds.
     apis: tuple[str, ...] = ("config", "monitor", "action")
     methods: tuple[str, ...] = ("GET", "POST", "PUT", "PATCH", "DELETE")
 
-    def names(self, parent: Place) -> Collection[str]:
+    def names(self, parent: ObjectRef) -> Collection[str]:
         return ()
 
-    def count(self, parent: Place) -> int:
+    def count(self, parent: ObjectRef) -> int:
         return len(self.names(parent))
 
-    async def page(self, parent: Place, after: str, limit: int) -> tuple[Iterable[Row], bool]:
+    async def page(self, parent: ObjectRef, after: str, limit: int) -> tuple[Iterable[Row], bool]:
         """Also says whether more follow."""
         found = heapq.nsmallest(limit + 1, (each for each in self.names(parent) if each > after))
         rows: list[Row] = [(name, None if self.attributes else {}) for name in found[:limit]]
         return rows, len(found) > limit
 
-    async def read(self, place: Place) -> Values | None:
+    async def read(self, ref: ObjectRef) -> Values | None:
         """None if there is no such object."""
-        return {} if place.name in self.names(place.parent) else None
+        return {} if ref.name in self.names(ref.parent) else None
 
-    def in_force(self, place: Place) -> Mapping[str, InForce]:
+    def in_force(self, ref: ObjectRef) -> Mapping[str, EffectiveValue]:
         """The object need not exist. Notes from version 1 may say otherwise, and are overruled."""
         return {}
 
-    def facts(self, place: Place) -> Values:
+    def monitor_values(self, ref: ObjectRef) -> Values:
         return {}
 
     def given(self, document: Values, identity: Values) -> Values:
@@ -134,11 +140,11 @@ class Kind:
         """The object as a request leaves it, of which `kept` is from `old`. Raises MeshMQError."""
         return defaults_of(self.attributes) | kept | given
 
-    async def write(self, place: Place, old: Values | None, new: Values) -> Change:
+    async def write(self, ref: ObjectRef, old: Values | None, new: Values) -> Change:
         """Raises MeshMQError. Like `remove`, it changes nothing itself."""
         raise errors.bad_method("changes", ["GET"])
 
-    async def remove(self, place: Place, old: Values) -> Change:
+    async def remove(self, ref: ObjectRef, old: Values) -> Change:
         raise errors.bad_method("DELETE", ["GET"])
 
 
@@ -150,35 +156,35 @@ class Nested(Kind):
     def field(self) -> str:
         return f"_{self.collection}"
 
-    def members(self, parent: Place) -> dict[str, Values]:
+    def members(self, parent: ObjectRef) -> dict[str, Values]:
         raise NotImplementedError
 
-    def names(self, parent: Place) -> Collection[str]:
+    def names(self, parent: ObjectRef) -> Collection[str]:
         return self.members(parent)
 
-    async def read(self, place: Place) -> Values | None:
-        found = self.members(place.parent).get(place.name)
+    async def read(self, ref: ObjectRef) -> Values | None:
+        found = self.members(ref.parent).get(ref.name)
         return None if found is None else defaults_of(self.attributes) | found
 
-    async def write(self, place: Place, old: Values | None, new: Values) -> Change:
-        members = self.members(place.parent) | {place.name: new}
+    async def write(self, ref: ObjectRef, old: Values | None, new: Values) -> Change:
+        members = self.members(ref.parent) | {ref.name: new}
         if old is None and len(members) > self.maximum:
             raise errors.not_allowed(
                 f"There can be at most {self.maximum:,} {self.collection} here."
             )
-        return await self._replace(place.parent, members)
+        return await self._replace(ref.parent, members)
 
-    async def remove(self, place: Place, old: Values) -> Change:
-        members = dict(self.members(place.parent))
-        del members[place.name]
-        return await self._replace(place.parent, members)
+    async def remove(self, ref: ObjectRef, old: Values) -> Change:
+        members = dict(self.members(ref.parent))
+        del members[ref.name]
+        return await self._replace(ref.parent, members)
 
-    async def _replace(self, parent: Place, members: dict[str, Values]) -> Change:
+    async def _replace(self, parent: ObjectRef, members: dict[str, Values]) -> Change:
         old = await parent.values()
         return await parent.kind.write(parent, old, old | {self.field(): members})
 
 
-class Absent(Kind):
+class UnsupportedCollection(Kind):
     """A collection that is always empty, because MeshMQ has no such thing."""
 
     def __init__(self, collection: str, keys: tuple[str, ...], advice: str) -> None:
@@ -188,7 +194,9 @@ class Absent(Kind):
         raise errors.absent(self.collection, self._advice)
 
 
-def shifted(present: Iterable[str], old: Iterable[str], new: Iterable[str]) -> tuple[str, ...]:
+def apply_difference(
+    present: Iterable[str], old: Iterable[str], new: Iterable[str]
+) -> tuple[str, ...]:
     """Change a list by the difference between two others. What neither has stays in it."""
     gone, before = set(old) - set(new), set(old)
     kept = (each for each in present if each not in gone)

@@ -8,7 +8,7 @@ from meshmq import envelope
 from meshmq.errors import MeshMQError
 from meshmq_node.admin.semp import errors, queries
 from meshmq_node.admin.semp.attributes import Values
-from meshmq_node.admin.semp.kinds import Action, Kind, Place, Row
+from meshmq_node.admin.semp.kinds import Action, Kind, ObjectRef, Row
 from meshmq_node.delivery.scanning import browsing
 from meshmq_node.delivery.scanning.jobs import Job
 from meshmq_node.gateway.security import permissions
@@ -21,14 +21,12 @@ from meshmq_node.statemachine.queues.queue import Queue
 _MESSAGE_ID = re.compile(r"[1-9][0-9]{0,17}")
 
 
-def queue_at(place: Place) -> Queue:
+def queue_at(ref: ObjectRef) -> Queue:
     """Of a queue or a topic endpoint. Raises MeshMQError."""
     kind = (
-        QueueKind.TOPIC_ENDPOINT
-        if place.kind.collection == "topicEndpoints"
-        else QueueKind.ORDINARY
+        QueueKind.TOPIC_ENDPOINT if ref.kind.collection == "topicEndpoints" else QueueKind.ORDINARY
     )
-    return place.services.queues.find(place.tenant.name, kind.queue_name(place.name))
+    return ref.services.queues.find(ref.tenant.name, kind.queue_name(ref.name))
 
 
 def _describe(seen: browsing.Seen) -> Values:
@@ -55,7 +53,7 @@ class Messages(Kind):
     collection = "msgs"
     keys = ("msgId",)
     apis: tuple[str, ...] = "monitor", "action"
-    fact_names = (
+    monitor_attributes = (
         "attachmentSize",
         "contentSize",
         "deliveryEligibleTime",
@@ -69,16 +67,16 @@ class Messages(Kind):
         "undelivered",
     )
 
-    def backlog(self, parent: Place) -> Backlog:
+    def backlog(self, parent: ObjectRef) -> Backlog:
         raise NotImplementedError
 
-    def job(self, parent: Place, query: browsing.Query) -> Job[browsing.Page]:
+    def job(self, parent: ObjectRef, query: browsing.Query) -> Job[browsing.Page]:
         raise NotImplementedError
 
-    def count(self, parent: Place) -> int:
+    def count(self, parent: ObjectRef) -> int:
         return self.backlog(parent).count
 
-    async def page(self, parent: Place, after: str, limit: int) -> tuple[list[Row], bool]:
+    async def page(self, parent: ObjectRef, after: str, limit: int) -> tuple[list[Row], bool]:
         if after and not _MESSAGE_ID.fullmatch(after):
             raise queries.bad_cursor(queries.cursor_after(after))
         job = self.job(parent, browsing.Query(int(after or 0), limit))
@@ -86,27 +84,27 @@ class Messages(Kind):
         rows: list[Row] = [(str(each.sequence + 1), _describe(each)) for each in page.messages]
         return rows, page.next_cursor is not None
 
-    async def read(self, place: Place) -> Values | None:
-        if not _MESSAGE_ID.fullmatch(place.name):
+    async def read(self, ref: ObjectRef) -> Values | None:
+        if not _MESSAGE_ID.fullmatch(ref.name):
             return None
-        rows, _ = await self.page(place.parent, str(int(place.name) - 1 or ""), 1)
-        return dict(rows).get(place.name)
+        rows, _ = await self.page(ref.parent, str(int(ref.name) - 1 or ""), 1)
+        return dict(rows).get(ref.name)
 
 
-async def _delete(place: Place, values: Values) -> None:
-    queue = queue_at(place.parent)
-    command = commands.Remove(queue.tenant, queue.name, queue.id, int(place.name) - 1)
-    if not await place.services.management.commit(command):
-        raise errors.not_found("msgId", place.name)
+async def _delete(ref: ObjectRef, values: Values) -> None:
+    queue = queue_at(ref.parent)
+    command = commands.Remove(queue.tenant, queue.name, queue.id, int(ref.name) - 1)
+    if not await ref.services.management.commit(command):
+        raise errors.not_found("msgId", ref.name)
 
 
 class QueueMessages(Messages):
     actions = MappingProxyType({"delete": Action(_delete)})
 
-    def backlog(self, parent: Place) -> Backlog:
+    def backlog(self, parent: ObjectRef) -> Backlog:
         return queue_at(parent).backlog
 
-    def job(self, parent: Place, query: browsing.Query) -> Job[browsing.Page]:
+    def job(self, parent: ObjectRef, query: browsing.Query) -> Job[browsing.Page]:
         queue, gateway = queue_at(parent), parent.services.gateway
         if not permissions.visible(gateway.access, parent.login).may_use(queue.name):
             raise MeshMQError(gateway.access.refuse(parent.login, may_not_use(queue.name)))
@@ -116,12 +114,12 @@ class QueueMessages(Messages):
 class LoggedMessages(Messages):
     apis = ("monitor",)
 
-    def backlog(self, parent: Place) -> Backlog:
+    def backlog(self, parent: ObjectRef) -> Backlog:
         if (log := parent.tenant.replay_log) is None:
             raise MeshMQError(problems.replay_log_not_found(parent.tenant.name))
         return log.backlog
 
-    def job(self, parent: Place, query: browsing.Query) -> Job[browsing.Page]:
+    def job(self, parent: ObjectRef, query: browsing.Query) -> Job[browsing.Page]:
         """They hold every topic's messages, and only an administrator may see all of those."""
         gateway = parent.services.gateway
         if not permissions.visible(gateway.access, parent.login).is_unlimited:
@@ -136,17 +134,17 @@ class Flows(Kind):
     collection = "txFlows"
     keys = ("flowId",)
     apis = ("monitor",)
-    fact_names = "activityState", "clientName", "selector", "unackedMsgCount", "windowSize"
+    monitor_attributes = "activityState", "clientName", "selector", "unackedMsgCount", "windowSize"
 
-    def names(self, parent: Place) -> Collection[str]:
+    def names(self, parent: ObjectRef) -> Collection[str]:
         return [str(at + 1) for at in range(len(queue_at(parent).consumers))]
 
-    def facts(self, place: Place) -> Values:
-        consumer = queue_at(place.parent).consumers[int(place.name) - 1]
+    def monitor_values(self, ref: ObjectRef) -> Values:
+        consumer = queue_at(ref.parent).consumers[int(ref.name) - 1]
         return {
             "activityState": "active-consumer" if consumer.epoch else "inactive",
             "clientName": consumer.client_id,
-            "flowId": int(place.name),
+            "flowId": int(ref.name),
             "selector": consumer.selector,
             "unackedMsgCount": consumer.in_flight.count,
             "windowSize": consumer.credit,

@@ -9,10 +9,10 @@ from meshmq_node.admin.semp.attributes import (
     Attribute,
     Translation,
     Values,
+    ignored,
     megabytes,
     one_of,
     text,
-    tuning,
 )
 from meshmq_node.admin.semp.unhonoured import SPOOL_THRESHOLD, THRESHOLD
 from meshmq_node.statemachine.settings import QueueSettings
@@ -40,7 +40,7 @@ _SHARED = {
     "deliveryCountEnabled": Attribute(False),
     "deliveryDelay": one_of(0, advice="A publisher can delay each message."),
     "maxMsgSize": Attribute(None, minimum=1),  # Until it is set, the node's limit is shown.
-    **tuning(
+    **ignored(
         maxDeliveredUnackedMsgsPerFlow=10_000,
         consumerAckPropagationEnabled=True,
         eventBindCountThreshold=THRESHOLD,
@@ -111,7 +111,7 @@ QUEUE = Translation(
         "partitionCount": Attribute(0, maximum=1000),
         "maxBindCount": Attribute(1000, maximum=10_000),
         _REJECT: one_of("when-queue-enabled", "never", "always"),
-        **tuning(
+        **ignored(
             eventMsgSpoolUsageThreshold=SPOOL_THRESHOLD,
             partitionRebalanceDelay=5,
             partitionRebalanceMaxHandoffTime=3,
@@ -127,7 +127,7 @@ TOPIC_ENDPOINT = Translation(
         # SEMP's default of 1 would turn away the consumers that stand by.
         "maxBindCount": Attribute(None, maximum=10_000),
         _REJECT: one_of("never", "when-topic-endpoint-enabled", "always"),
-        **tuning(eventSpoolUsageThreshold=SPOOL_THRESHOLD),
+        **ignored(eventSpoolUsageThreshold=SPOOL_THRESHOLD),
     },
     partial(_to_settings, "maxSpoolUsage"),
     _endpoint_from_settings,

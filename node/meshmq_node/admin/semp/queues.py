@@ -8,7 +8,7 @@ from meshmq import topics
 from meshmq.topics import DEAD_MESSAGE_QUEUE
 from meshmq_node.admin.semp import actions, dead_queues, delivery_points, errors, queue_attributes
 from meshmq_node.admin.semp.attributes import Translation, Values
-from meshmq_node.admin.semp.kinds import Change, Kind, Place
+from meshmq_node.admin.semp.kinds import Change, Kind, ObjectRef
 from meshmq_node.admin.semp.monitoring import Flows, QueueMessages, queue_at
 from meshmq_node.admin.services import checks
 from meshmq_node.admin.services.restrictions import OfEndpoint, recheck_rights
@@ -24,7 +24,7 @@ from meshmq_node.statemachine.settings import (
 
 _MADE = {"_made": True}
 _REPLAY_STATES = {"none": "complete", "pending": "pending-complete"}
-_FACTS = (
+_MONITOR_ATTRIBUTES = (
     "averageRxMsgRate",
     "bindCount",
     "durable",
@@ -42,44 +42,44 @@ class _Subscriptions(Kind):
     keys = ("subscriptionTopic",)
     methods = "GET", "POST", "DELETE"
 
-    def names(self, parent: Place) -> Collection[str]:
+    def names(self, parent: ObjectRef) -> Collection[str]:
         return queue_at(parent).settings.subscriptions
 
-    async def write(self, place: Place, old: Values | None, new: Values) -> Change:
-        return self._change(place, QueueChanges(add_subscriptions=(place.name,)))
+    async def write(self, ref: ObjectRef, old: Values | None, new: Values) -> Change:
+        return self._change(ref, QueueChanges(add_subscriptions=(ref.name,)))
 
-    async def remove(self, place: Place, old: Values) -> Change:
-        return self._change(place, QueueChanges(remove_subscriptions=(place.name,)))
+    async def remove(self, ref: ObjectRef, old: Values) -> Change:
+        return self._change(ref, QueueChanges(remove_subscriptions=(ref.name,)))
 
-    def _change(self, place: Place, changes: QueueChanges) -> Change:
+    def _change(self, ref: ObjectRef, changes: QueueChanges) -> Change:
         checks.queue(changes)
-        return Change([commands.PutQueue(place.tenant.name, place.parent.name, changes, False)])
+        return Change([commands.PutQueue(ref.tenant.name, ref.parent.name, changes, False)])
 
 
 class _Endpoints(Kind):
     queue_kind = QueueKind.ORDINARY
     translation: Translation
 
-    def names(self, parent: Place) -> Collection[str]:
+    def names(self, parent: ObjectRef) -> Collection[str]:
         queues = parent.tenant.queues.values()
         return [self.queue_kind.short_name(each.name) for each in queues if self._has(parent, each)]
 
-    def _has(self, place: Place, queue: Queue) -> bool:
+    def _has(self, ref: ObjectRef, queue: Queue) -> bool:
         raise NotImplementedError
 
-    async def read(self, place: Place) -> Values | None:
-        tenant = place.tenant
-        queue = tenant.queues.get(self.queue_kind.queue_name(place.name))
-        if queue is None or not self._has(place, queue):
+    async def read(self, ref: ObjectRef) -> Values | None:
+        tenant = ref.tenant
+        queue = tenant.queues.get(self.queue_kind.queue_name(ref.name))
+        if queue is None or not self._has(ref, queue):
             return None
         note = tenant.semp_notes.of("queue").get(queue.name)
         values = self.translation.read(asdict(queue.settings), note)
         if queue.settings.open_to_all and OfEndpoint.of(note or {}).permission:
             values["permission"] = "consume"  # It holds whatever else /api/v1 has changed.
-        return {"maxMsgSize": place.services.gateway.body_bytes_max} | dead_queues.shown(values)
+        return {"maxMsgSize": ref.services.gateway.body_bytes_max} | dead_queues.shown(values)
 
-    def facts(self, place: Place) -> Values:
-        queue = place.services.queues.describe(queue_at(place))
+    def monitor_values(self, ref: ObjectRef) -> Values:
+        queue = ref.services.queues.describe(queue_at(ref))
         return {
             "averageRxMsgRate": round(queue["rates"]["received"]),
             "bindCount": len(queue["consumers"]),
@@ -92,13 +92,13 @@ class _Endpoints(Kind):
             "txUnackedMsgCount": queue["in_flight"],
         }
 
-    async def write(self, place: Place, old: Values | None, new: Values) -> Change:
-        topics.check_queue_name(name := self.queue_kind.queue_name(place.name))
-        if kind_of(place.name) is not QueueKind.ORDINARY and name != DEAD_MESSAGE_QUEUE:
+    async def write(self, ref: ObjectRef, old: Values | None, new: Values) -> Change:
+        topics.check_queue_name(name := self.queue_kind.queue_name(ref.name))
+        if kind_of(ref.name) is not QueueKind.ORDINARY and name != DEAD_MESSAGE_QUEUE:
             raise errors.bad_value(self.keys[0], "A first '#' is kept for the broker's own queues.")
-        self._check_restrictions(place, new)
-        new = dead_queues.in_force(place.tenant, name, new)
-        if new.get("maxMsgSize") == place.services.gateway.body_bytes_max:
+        self._check_restrictions(ref, new)
+        new = dead_queues.in_force(ref.tenant, name, new)
+        if new.get("maxMsgSize") == ref.services.gateway.body_bytes_max:
             del new["maxMsgSize"]
         before = old and dead_queues.replaced(old)
         settings, note = self.translation.changes(before, new), self.translation.note(new)
@@ -107,31 +107,29 @@ class _Endpoints(Kind):
         checks.queue(changes := QueueChanges(**settings))
         if name == DEAD_MESSAGE_QUEUE:
             note = (note or {}) | _MADE
-        command = commands.PutQueue(place.tenant.name, name, changes, old is None)
+        command = commands.PutQueue(ref.tenant.name, name, changes, old is None)
         found: list[commands.Command] = [command]
         notes: list[Entry] = [("queue", name, note)]
         if old is None:
-            linking = dead_queues.links_to(place.tenant, name)
-            found += [*linking.commands, *delivery_points.rules_for_new_queue(place, name)]
+            linking = dead_queues.links_to(ref.tenant, name)
+            found += [*linking.commands, *delivery_points.rules_for_new_queue(ref, name)]
             notes += linking.notes
         elif self.queue_kind is QueueKind.TOPIC_ENDPOINT and old["permission"] != new["permission"]:
-            found.append(recheck_rights(place.tenant.name))
+            found.append(recheck_rights(ref.tenant.name))
         return Change(found, notes)
 
-    def _check_restrictions(self, place: Place, values: Values) -> None:
+    def _check_restrictions(self, ref: ObjectRef, values: Values) -> None:
         if values.get("maxBindCount", CONSUMERS_PER_QUEUE_MAX) < CONSUMERS_PER_QUEUE_MAX:
-            place.check_can_enforce("maxBindCount")
+            ref.check_can_enforce("maxBindCount")
         if self.queue_kind is QueueKind.TOPIC_ENDPOINT and values["permission"] == "consume":
-            place.check_can_enforce("permission")
+            ref.check_can_enforce("permission")
 
-    async def remove(self, place: Place, old: Values) -> Change:
-        tenant, name = place.tenant.name, self.queue_kind.queue_name(place.name)
+    async def remove(self, ref: ObjectRef, old: Values) -> Change:
+        tenant, name = ref.tenant.name, self.queue_kind.queue_name(ref.name)
         if name == DEAD_MESSAGE_QUEUE:
             reset = commands.PutQueue(tenant, name, QueueChanges(), True)
             return Change([reset], [("queue", name, None)])
-        return Change(
-            [*delivery_points.unbindings(place, name), commands.DeleteQueue(tenant, name)]
-        )
+        return Change([*delivery_points.unbindings(ref, name), commands.DeleteQueue(tenant, name)])
 
 
 class Queues(_Endpoints):
@@ -139,17 +137,16 @@ class Queues(_Endpoints):
     keys = ("queueName",)
     translation = queue_attributes.QUEUE
     attributes = translation.attributes
-    fact_names = _FACTS
+    monitor_attributes = _MONITOR_ATTRIBUTES
     children = _Subscriptions(), QueueMessages(), Flows()
     actions = actions.OF_QUEUE
 
-    def _has(self, place: Place, queue: Queue) -> bool:
+    def _has(self, ref: ObjectRef, queue: Queue) -> bool:
         """A tenant always has its dead-message queue, but SEMP's clients expect to make it."""
-        if place.api != "config" or queue.kind is QueueKind.ORDINARY:
+        if ref.api != "config" or queue.kind is QueueKind.ORDINARY:
             return queue.kind is not QueueKind.TOPIC_ENDPOINT
         return queue.kind is QueueKind.DEAD_LETTER and (
-            queue.settings != DEAD_QUEUE_SETTINGS
-            or queue.name in place.tenant.semp_notes.of("queue")
+            queue.settings != DEAD_QUEUE_SETTINGS or queue.name in ref.tenant.semp_notes.of("queue")
         )
 
 
@@ -159,13 +156,15 @@ class TopicEndpoints(_Endpoints):
     queue_kind = QueueKind.TOPIC_ENDPOINT
     translation = queue_attributes.TOPIC_ENDPOINT
     attributes = translation.attributes
-    fact_names = *_FACTS, "destinationTopic"
+    monitor_attributes = *_MONITOR_ATTRIBUTES, "destinationTopic"
     children = QueueMessages(), Flows()
     actions = actions.OF_ENDPOINT
 
-    def _has(self, place: Place, queue: Queue) -> bool:
+    def _has(self, ref: ObjectRef, queue: Queue) -> bool:
         return queue.kind is QueueKind.TOPIC_ENDPOINT
 
-    def facts(self, place: Place) -> Values:
-        topic = queue_at(place).settings.subscriptions[0]
-        return super().facts(place) | {"destinationTopic": "" if topic == NO_TOPIC else topic}
+    def monitor_values(self, ref: ObjectRef) -> Values:
+        topic = queue_at(ref).settings.subscriptions[0]
+        return super().monitor_values(ref) | {
+            "destinationTopic": "" if topic == NO_TOPIC else topic
+        }

@@ -11,12 +11,12 @@ from meshmq_node.admin.semp.attributes import (
     Values,
     check_label,
     defaults_of,
+    ignored,
+    non_default,
     one_of,
     text,
-    tuning,
-    unusual,
 )
-from meshmq_node.admin.semp.kinds import DEFAULT, Change, Kind, Place
+from meshmq_node.admin.semp.kinds import DEFAULT, Change, Kind, ObjectRef
 from meshmq_node.admin.semp.unhonoured import CONNECTION_FACTORY, SPOOL_THRESHOLD
 
 _OBJECTS_MAX = 10_000
@@ -33,54 +33,54 @@ _NOT_IN_TEMPLATES = (
 )
 
 
-class _Recorded(Kind):
+class _StoredOnly(Kind):
     def __init__(self, collection: str, key: str, attributes: Attributes) -> None:
         self.collection, self.keys, self.attributes = collection, (key,), attributes
 
-    def names(self, parent: Place) -> Collection[str]:
+    def names(self, parent: ObjectRef) -> Collection[str]:
         return parent.tenant.semp_notes.of(self.collection)
 
-    async def read(self, place: Place) -> Values | None:
-        note = place.tenant.semp_notes.of(self.collection).get(place.name)
+    async def read(self, ref: ObjectRef) -> Values | None:
+        note = ref.tenant.semp_notes.of(self.collection).get(ref.name)
         return None if note is None else defaults_of(self.attributes) | note
 
-    async def write(self, place: Place, old: Values | None, new: Values) -> Change:
-        check_label(self.keys[0], place.name)
-        if old is None and self.count(place.parent) >= _OBJECTS_MAX:
+    async def write(self, ref: ObjectRef, old: Values | None, new: Values) -> Change:
+        check_label(self.keys[0], ref.name)
+        if old is None and self.count(ref.parent) >= _OBJECTS_MAX:
             raise errors.not_allowed(f"A VPN takes {_OBJECTS_MAX:,} {self.collection}.")
-        return Change(notes=[(self.collection, place.name, unusual(new, self.attributes))])
+        return Change(notes=[(self.collection, ref.name, non_default(new, self.attributes))])
 
-    async def remove(self, place: Place, old: Values) -> Change:
-        return Change(notes=[(self.collection, place.name, None)])
+    async def remove(self, ref: ObjectRef, old: Values) -> Change:
+        return Change(notes=[(self.collection, ref.name, None)])
 
 
-class _AuthorizationGroups(_Recorded):
+class _AuthorizationGroups(_StoredOnly):
     """A group's members come from LDAP or from tokens, so without either it has none."""
 
-    async def write(self, place: Place, old: Values | None, new: Values) -> Change:
-        if new["enabled"] and place.tenant.settings.oauth is not None:
+    async def write(self, ref: ObjectRef, old: Values | None, new: Values) -> Change:
+        if new["enabled"] and ref.tenant.settings.oauth is not None:
             remedy = "A token's groups are not read. Give its user, or the default_user, a profile."
             raise errors.unsupported("enabled", remedy)
-        return await super().write(place, old, new)
+        return await super().write(ref, old, new)
 
 
-class _ConnectionFactories(_Recorded):
+class _ConnectionFactories(_StoredOnly):
     """Scripts expect the VPN `default` to have one, and make their own in any other."""
 
-    def names(self, parent: Place) -> Collection[str]:
+    def names(self, parent: ObjectRef) -> Collection[str]:
         built_in = ["/jms/cf/default"] if parent.tenant.name == DEFAULT else []
         return {*built_in, *super().names(parent)}
 
-    async def read(self, place: Place) -> Values | None:
-        if (merged_into := await super().read(place)) is not None:
+    async def read(self, ref: ObjectRef) -> Values | None:
+        if (merged_into := await super().read(ref)) is not None:
             return merged_into
-        return defaults_of(self.attributes) if place.name in self.names(place.parent) else None
+        return defaults_of(self.attributes) if ref.name in self.names(ref.parent) else None
 
 
 def _template(endpoint: Attributes, **more: object) -> Attributes:
     shared = {name: each for name, each in endpoint.items() if name not in _NOT_IN_TEMPLATES}
-    sizes = tuning(maxMsgSize=10_000_000, maxMsgSpoolUsage=5000)
-    return shared | sizes | tuning(eventMsgSpoolUsageThreshold=SPOOL_THRESHOLD, **more)
+    sizes = ignored(maxMsgSize=10_000_000, maxMsgSpoolUsage=5000)
+    return shared | sizes | ignored(eventMsgSpoolUsageThreshold=SPOOL_THRESHOLD, **more)
 
 
 KINDS = (
@@ -88,16 +88,16 @@ KINDS = (
         "authorizationGroups",
         "authorizationGroupName",
         {
-            **tuning(aclProfileName=DEFAULT, clientProfileName=DEFAULT, enabled=False),
+            **ignored(aclProfileName=DEFAULT, clientProfileName=DEFAULT, enabled=False),
             "orderAfterAuthorizationGroupName": text(is_secret=True),
             "orderBeforeAuthorizationGroupName": text(is_secret=True),
         },
     ),
     _ConnectionFactories("jndiConnectionFactories", "connectionFactoryName", CONNECTION_FACTORY),
-    _Recorded("jndiQueues", "queueName", tuning(physicalName="")),
-    _Recorded("jndiTopics", "topicName", tuning(physicalName="")),
-    _Recorded("mqttRetainCaches", "cacheName", tuning(enabled=False, msgLifetime=0)),
-    _Recorded(
+    _StoredOnly("jndiQueues", "queueName", ignored(physicalName="")),
+    _StoredOnly("jndiTopics", "topicName", ignored(physicalName="")),
+    _StoredOnly("mqttRetainCaches", "cacheName", ignored(enabled=False, msgLifetime=0)),
+    _StoredOnly(
         "queueTemplates",
         "queueTemplateName",
         {
@@ -105,7 +105,7 @@ KINDS = (
             "durabilityOverride": one_of("none", "non-durable"),
         },
     ),
-    _Recorded(
+    _StoredOnly(
         "topicEndpointTemplates",
         "topicEndpointTemplateName",
         _template(

@@ -18,7 +18,7 @@ from meshmq_node.admin.semp.attributes import (
     megabytes,
     text,
 )
-from meshmq_node.admin.semp.kinds import DEFAULT, Action, Change, Kind, Nested, Place
+from meshmq_node.admin.semp.kinds import DEFAULT, Action, Change, Kind, Nested, ObjectRef
 from meshmq_node.admin.semp.monitoring import LoggedMessages
 from meshmq_node.admin.services import checks
 from meshmq_node.statemachine import commands
@@ -70,10 +70,10 @@ def _values(tenant: Tenant) -> Values:
     return _TRANSLATION.read(asdict(log.settings), tenant.semp_notes.of("replay-log").get(""))
 
 
-async def _trim(place: Place, values: Values) -> None:
+async def _trim(ref: ObjectRef, values: Values) -> None:
     if "olderThanTime" not in values:  # A forgotten body must not empty the log.
         raise errors.missing("olderThanTime")
-    await place.services.replays.trim(place.tenant.name, values["olderThanTime"] * 1000, False)
+    await ref.services.replays.trim(ref.tenant.name, values["olderThanTime"] * 1000, False)
 
 
 class _Filter(Nested):
@@ -82,20 +82,20 @@ class _Filter(Nested):
     methods = "GET", "POST", "DELETE"
     maximum = ReplayLogSettings.SUBSCRIPTIONS_MAX
 
-    def members(self, parent: Place) -> dict[str, Values]:
+    def members(self, parent: ObjectRef) -> dict[str, Values]:
         return dict(_values(parent.tenant).get(_FILTER, {}))
 
-    async def write(self, place: Place, old: Values | None, new: Values) -> Change:
-        topics.check_subscription(place.name, on_queue=True)
-        topics.check_new_patterns([place.name])  # While the filter is off, it is only a note.
-        return await super().write(place, old, new)
+    async def write(self, ref: ObjectRef, old: Values | None, new: Values) -> Change:
+        topics.check_subscription(ref.name, on_queue=True)
+        topics.check_new_patterns([ref.name])  # While the filter is off, it is only a note.
+        return await super().write(ref, old, new)
 
 
 class ReplayLogs(Kind):
     collection = "replayLogs"
     keys = ("replayLogName",)
     attributes = _ATTRIBUTES
-    fact_names = ("msgSpoolUsage",)
+    monitor_attributes = ("msgSpoolUsage",)
     children = _Filter(), LoggedMessages()
     actions = MappingProxyType(
         {
@@ -105,28 +105,28 @@ class ReplayLogs(Kind):
         }
     )
 
-    def names(self, parent: Place) -> Collection[str]:
+    def names(self, parent: ObjectRef) -> Collection[str]:
         return [values[_NAME]] if (values := _values(parent.tenant)) else []
 
-    async def read(self, place: Place) -> Values | None:
-        values = _values(place.tenant)
-        return values if values.get(_NAME) == place.name else None
+    async def read(self, ref: ObjectRef) -> Values | None:
+        values = _values(ref.tenant)
+        return values if values.get(_NAME) == ref.name else None
 
-    def facts(self, place: Place) -> Values:
-        return {"msgSpoolUsage": LoggedMessages().backlog(place).bytes}
+    def monitor_values(self, ref: ObjectRef) -> Values:
+        return {"msgSpoolUsage": LoggedMessages().backlog(ref).bytes}
 
-    async def write(self, place: Place, old: Values | None, new: Values) -> Change:
-        check_label(self.keys[0], place.name)
-        log = place.tenant.replay_log
+    async def write(self, ref: ObjectRef, old: Values | None, new: Values) -> Change:
+        check_label(self.keys[0], ref.name)
+        log = ref.tenant.replay_log
         if old is None and log is not None:
             raise errors.not_allowed(
                 "A VPN can have only one replay log.", "Change the one it has."
             )
-        new = {_FILTER: {}} | new | {_NAME: place.name}
+        new = {_FILTER: {}} | new | {_NAME: ref.name}
         present = log.settings if log else ReplayLogSettings()
         checks.replay_log(settings := replace(present, **_TRANSLATION.changes(old, new)))
         note = "replay-log", "", _TRANSLATION.note(new)
-        return Change([commands.PutReplayLog(place.tenant.name, settings)], [note])
+        return Change([commands.PutReplayLog(ref.tenant.name, settings)], [note])
 
-    async def remove(self, place: Place, old: Values) -> Change:
-        return Change([commands.PutReplayLog(place.tenant.name, None)])
+    async def remove(self, ref: ObjectRef, old: Values) -> Change:
+        return Change([commands.PutReplayLog(ref.tenant.name, None)])

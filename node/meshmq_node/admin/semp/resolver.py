@@ -10,7 +10,7 @@ from meshmq_node.admin.semp import errors
 from meshmq_node.admin.semp.about import About
 from meshmq_node.admin.semp.answers import View, children_of
 from meshmq_node.admin.semp.attributes import Values, checked, defaults_of
-from meshmq_node.admin.semp.kinds import VPN_NAME, Change, Kind, Place, Services
+from meshmq_node.admin.semp.kinds import VPN_NAME, Change, Kind, ObjectRef, Services
 from meshmq_node.admin.semp.vpns import Vpns
 from meshmq_node.admin.services import documents
 from meshmq_node.gateway.gateway import Login
@@ -37,7 +37,7 @@ class _Root(Kind):
     methods = ("GET",)
 
 
-class Face:
+class Resolver:
     """Methods raise MeshMQError."""
 
     def __init__(self, services: Services) -> None:
@@ -48,20 +48,20 @@ class Face:
         api, *levels = request.levels
         if api not in Kind.apis:
             raise errors.bad_path(api, [f"{each}/msgVpns" for each in Kind.apis])
-        place, rest = Place(self._services, request.login, api, _Root()), iter(levels)
+        ref, rest = ObjectRef(self._services, request.login, api, _Root()), iter(levels)
         for level in rest:
-            actions = place.kind.actions if api == "action" else {}
-            kinds = {each.collection: each for each in children_of(place.kind, api)}
+            actions = ref.kind.actions if api == "action" else {}
+            kinds = {each.collection: each for each in children_of(ref.kind, api)}
             if level in actions and next(rest, None) is None:
-                return await self._act(request, place, level)
+                return await self._act(request, ref, level)
             if (kind := kinds.get(level)) is None:
                 raise errors.bad_path(level, [*kinds, *actions])
             if (name := next(rest, None) if kind.keys else "") is None:
-                return await self._collection(request, place, kind)
-            place = self._enter(place, kind, name)
-        return await self._object(request, place)
+                return await self._collection(request, ref, kind)
+            ref = self._enter(ref, kind, name)
+        return await self._object(request, ref)
 
-    def _enter(self, parent: Place, kind: Kind, name: str) -> Place:
+    def _enter(self, parent: ObjectRef, kind: Kind, name: str) -> ObjectRef:
         """Before anything is looked up, so that no answer says what another tenant has."""
         if kind.keys == (VPN_NAME,):
             try:
@@ -71,17 +71,17 @@ class Face:
                 raise
         return parent.inside(kind, name)
 
-    async def _act(self, request: Request, place: Place, name: str) -> Answer:
+    async def _act(self, request: Request, ref: ObjectRef, name: str) -> Answer:
         if request.method != "PUT":
             raise errors.bad_method(request.method, ["PUT"])
-        action = place.kind.actions[name]
+        action = ref.kind.actions[name]
         given = checked(documents.load(request.body), action.attributes, {})
         await self._services.management.catch_up()
-        await _find(place)
-        await action.run(place, defaults_of(action.attributes) | given)
+        await _find(ref)
+        await action.run(ref, defaults_of(action.attributes) | given)
         return Answer({}, {})
 
-    async def _collection(self, request: Request, parent: Place, kind: Kind) -> Answer:
+    async def _collection(self, request: Request, parent: ObjectRef, kind: Kind) -> Answer:
         _check_method(request, parent, kind, ("GET", "POST"))
         view = View(parent, kind, request.query, request.base)
         if request.method == "GET":
@@ -94,76 +94,76 @@ class Face:
                 raise errors.missing(key)
             if not isinstance(document[key], str):
                 raise errors.bad_value(key, "It must be a string.")
-        place = self._enter(parent, kind, ",".join(document[key] for key in kind.keys))
-        return await self._write(request.method, place, document, view)
+        ref = self._enter(parent, kind, ",".join(document[key] for key in kind.keys))
+        return await self._write(request.method, ref, document, view)
 
-    async def _object(self, request: Request, place: Place) -> Answer:
-        _check_method(request, place, place.kind, ("GET", "PUT", "PATCH", "DELETE"))
-        view = View(place.parent, place.kind, request.query, request.base)
+    async def _object(self, request: Request, ref: ObjectRef) -> Answer:
+        _check_method(request, ref, ref.kind, ("GET", "PUT", "PATCH", "DELETE"))
+        view = View(ref.parent, ref.kind, request.query, request.base)
         if request.method == "GET":
             await self._services.management.catch_up()
-            return Answer(view.one(place, await _find(place)), {})
+            return Answer(view.one(ref, await _find(ref)), {})
         if request.method != "DELETE":
-            return await self._write(request.method, place, documents.load(request.body), view)
+            return await self._write(request.method, ref, documents.load(request.body), view)
 
         async def plan() -> Change:
-            return await place.kind.remove(place, await _find(place))
+            return await ref.kind.remove(ref, await _find(ref))
 
-        await self._commit(place, plan)
+        await self._commit(ref, plan)
         return Answer({}, {})
 
-    async def _write(self, method: str, place: Place, document: Values, view: View) -> Answer:
-        kind = place.kind
-        given = kind.given(document, place.identity)
+    async def _write(self, method: str, ref: ObjectRef, document: Values, view: View) -> Answer:
+        kind = ref.kind
+        given = kind.given(document, ref.identity)
 
         async def plan() -> Change:
-            await _find(place.parent)
-            for name, actual in kind.in_force(place).items():
+            await _find(ref.parent)
+            for name, actual in kind.in_force(ref).items():
                 actual.check(name, given.get(name, actual.value))
-            old = await (place.values() if method == "PATCH" else kind.read(place))
+            old = await (ref.values() if method == "PATCH" else kind.read(ref))
             if old is not None and method == "POST":
-                raise errors.already_exists(",".join(kind.keys), place.name)
+                raise errors.already_exists(",".join(kind.keys), ref.name)
             kept = {
                 name: value
                 for name, value in (old or {}).items()
                 if method == "PATCH" or name.startswith("_") or kind.attributes[name].is_secret
             }
-            return await kind.write(place, old, kind.merged(old or {}, kept, given))
+            return await kind.write(ref, old, kind.merged(old or {}, kept, given))
 
-        await self._commit(place, plan)
-        return Answer(view.one(place, await _find(place)), {})
+        await self._commit(ref, plan)
+        return Answer(view.one(ref, await _find(ref)), {})
 
-    async def _commit(self, place: Place, plan: Callable[[], Awaitable[Change]]) -> None:
+    async def _commit(self, ref: ObjectRef, plan: Callable[[], Awaitable[Change]]) -> None:
         """Terraform sends many changes to one object at once, perhaps through several nodes.
 
         Each is worked out from the state, so one that another has overtaken is worked out again.
         """
         management = self._services.management
-        name = place.identity[VPN_NAME]
+        name = ref.identity[VPN_NAME]
 
         async def noted() -> commands.Noted:
-            tenant = place.state.tenants.get(name)
+            tenant = ref.state.tenants.get(name)
             revision = tenant.semp_notes.revision if tenant else 0
             changes, notes = await plan()
             return commands.Noted(name, revision, [*changes], [*notes])
 
         async with self._writing.setdefault(name, asyncio.Lock()):
             await management.catch_up()
-            version = place.state.interest_version
+            version = ref.state.interest_version
             await management.commit_planned(noted)
-        reached = place.state.interest_version
+        reached = ref.state.interest_version
         await management.wait_for_sites(reached if reached != version else 0)
 
 
-async def _find(place: Place) -> Values:
+async def _find(ref: ObjectRef) -> Values:
     """The error names the first object on the path that is missing."""
-    if place.above is None:
+    if ref.above is None:
         return {}
-    await _find(place.above)
-    return await place.values()
+    await _find(ref.above)
+    return await ref.values()
 
 
-def _check_method(request: Request, place: Place, kind: Kind, usual: tuple[str, ...]) -> None:
-    allowed = [each for each in usual if each in kind.methods] if place.api == "config" else ["GET"]
+def _check_method(request: Request, ref: ObjectRef, kind: Kind, usual: tuple[str, ...]) -> None:
+    allowed = [each for each in usual if each in kind.methods] if ref.api == "config" else ["GET"]
     if request.method not in allowed:
         raise errors.bad_method(request.method, allowed)

@@ -4,8 +4,8 @@ A tuning value is taken and read back. A value that would restrict access, or pr
 messages, is refused: such an attribute is `fixed` at its default, or lists what it takes.
 """
 
-from meshmq_node.admin.semp.attributes import Attribute, fixed, one_of, text, tuning
-from meshmq_node.admin.semp.kinds import Absent
+from meshmq_node.admin.semp.attributes import Attribute, fixed, ignored, one_of, text
+from meshmq_node.admin.semp.kinds import UnsupportedCollection
 
 THRESHOLD = {"clearPercent": 60, "setPercent": 80}
 SPOOL_THRESHOLD = {"clearPercent": 18, "setPercent": 25}
@@ -15,8 +15,8 @@ _WRITE_ONLY = text(maximum=32_768, is_secret=True)  # It is not stored either.
 _CHAIN_DEPTH = Attribute(3, minimum=3, maximum=8, advice="MeshMQ does not limit a chain's depth.")
 
 
-def _each(default: object, names: str) -> dict[str, Attribute]:
-    return tuning(**dict.fromkeys(names.split(), default))
+def _ignored_each(default: object, names: str) -> dict[str, Attribute]:
+    return ignored(**dict.fromkeys(names.split(), default))
 
 
 def _quotas(default: int, names: str) -> dict[str, Attribute]:
@@ -26,13 +26,13 @@ def _quotas(default: int, names: str) -> dict[str, Attribute]:
 
 
 VPN = {
-    **_each(
+    **_ignored_each(
         "",
         """alias authenticationBasicRadiusDomain authenticationOauthDefaultProfileName
         authenticationOauthDefaultProviderName authorizationProfileName eventLogTag
         replicationBridgeAuthenticationBasicClientUsername""",
     ),
-    **_each(
+    **_ignored_each(
         True,
         """allowDmqEligibleEndpointOverrideEnabled
         authenticationClientCertValidateDateEnabled bridgingTlsServerCertValidateDateEnabled
@@ -41,7 +41,7 @@ VPN = {
         restTlsServerCertValidateDateEnabled restTlsServerCertValidateNameEnabled
         sempOverMsgBusEnabled""",
     ),
-    **_each(
+    **_ignored_each(
         False,
         """authenticationClientCertAllowApiProvidedUsernameEnabled
         authenticationKerberosAllowApiProvidedUsernameEnabled authenticationKerberosEnabled
@@ -53,8 +53,8 @@ VPN = {
         sempOverMsgBusAdminDistributedCacheEnabled sempOverMsgBusAdminEnabled
         sempOverMsgBusShowEnabled tlsAllowDowngradeToPlainTextEnabled""",
     ),
-    **_each(3, "bridgingTlsServerCertMaxChainDepth replicationBridgeRetryDelay"),
-    **_each(
+    **_ignored_each(3, "bridgingTlsServerCertMaxChainDepth replicationBridgeRetryDelay"),
+    **_ignored_each(
         THRESHOLD,
         """eventConnectionCountThreshold eventEgressFlowCountThreshold eventEndpointCountThreshold
         eventIngressFlowCountThreshold eventMsgSpoolUsageThreshold
@@ -63,7 +63,7 @@ VPN = {
         eventServiceWebConnectionCountThreshold eventSubscriptionCountThreshold
         eventTransactedSessionCountThreshold eventTransactionCountThreshold""",
     ),
-    **_each(
+    **_ignored_each(
         0,
         """maxKafkaBrokerConnectionCount maxTransactedSessionCount maxTransactionCount
         serviceAmqpPlainTextListenPort serviceAmqpTlsListenPort serviceMqttPlainTextListenPort
@@ -79,7 +79,7 @@ VPN = {
         serviceWebMaxConnectionCount""",
     ),
     **_quotas(30_000, "serviceRestOutgoingMaxConnectionCount"),
-    **tuning(
+    **ignored(
         authenticationBasicProfileName="default",
         authorizationLdapGroupMembershipAttributeName="memberOf",
         eventEgressMsgRateThreshold=_RATE_THRESHOLD,
@@ -122,20 +122,20 @@ VPN = {
     "serviceRestMode": one_of("messaging", advice="Requests would not reach gateway topics."),
 }
 CLIENT_PROFILE = {
-    **_each(
+    **_ignored_each(
         False,
         """allowBridgeConnectionsEnabled allowCutThroughForwardingEnabled
         allowTransactedSessionsEnabled elidingEnabled
         replicationAllowClientConnectWhenStandbyEnabled serviceSmfMinKeepaliveEnabled""",
     ),
-    **_each(
+    **_ignored_each(
         "",
         """apiQueueManagementCopyFromOnCreateName apiQueueManagementCopyFromOnCreateTemplateName
         apiTopicEndpointManagementCopyFromOnCreateName
         apiTopicEndpointManagementCopyFromOnCreateTemplateName""",
     ),
-    **_each(256, "elidingMaxTopicCount maxMsgsPerTransaction tcpMaxWindowSize"),
-    **_each(
+    **_ignored_each(256, "elidingMaxTopicCount maxMsgsPerTransaction tcpMaxWindowSize"),
+    **_ignored_each(
         THRESHOLD,
         """eventConnectionCountPerClientUsernameThreshold eventEgressFlowCountThreshold
         eventEndpointCountPerClientUsernameThreshold eventIngressFlowCountThreshold
@@ -143,12 +143,12 @@ CLIENT_PROFILE = {
         eventServiceWebConnectionCountPerClientUsernameThreshold eventSubscriptionCountThreshold
         eventTransactedSessionCountThreshold eventTransactionCountThreshold""",
     ),
-    **_each(
+    **_ignored_each(
         20000,
         """queueControl1MaxDepth queueDirect1MaxDepth queueDirect2MaxDepth queueDirect3MaxDepth
         queueGuaranteed1MaxDepth""",
     ),
-    **_each(
+    **_ignored_each(
         4,
         """queueControl1MinMsgBurst queueDirect1MinMsgBurst queueDirect2MinMsgBurst
         queueDirect3MinMsgBurst""",
@@ -160,7 +160,7 @@ CLIENT_PROFILE = {
     ),
     **_quotas(146_625, "maxAmqpLinkCount"),
     **_quotas(500_000, "maxSubscriptionCount"),
-    **tuning(
+    **ignored(
         compressionEnabled=True,
         elidingDelay=0,
         eventClientProvisionedEndpointSpoolUsageThreshold=SPOOL_THRESHOLD,
@@ -179,12 +179,12 @@ CLIENT_PROFILE = {
     ),
 }
 REST_CONSUMER = {
-    **_each(
+    **_ignored_each(
         "",
         """authenticationAwsAccessKeyId authenticationAwsRegion authenticationAwsService
         authenticationOauthJwtProxyName authenticationOauthJwtTokenEndpoint""",
     ),
-    **tuning(
+    **ignored(
         authenticationOauthClientTokenExpiryDefault=900,
         authenticationOauthJwtTokenExpiryDefault=900,
         outgoingConnectionCount=3,
@@ -207,28 +207,28 @@ REST_CONSUMER = {
     ),
 }
 CONNECTION_FACTORY = {
-    **_each("", "clientDescription clientId"),
-    **_each(
+    **_ignored_each("", "clientDescription clientId"),
+    **_ignored_each(
         False,
         """allowDuplicateClientIdEnabled dtoSendEnabled dynamicEndpointCreateDurableEnabled
         messagingDefaultDmqEligibleEnabled messagingDefaultElidingEligibleEnabled
         messagingJmsxUserIdEnabled transportMsgCallbackOnIoThreadEnabled
         transportOptimizeDirectEnabled xaEnabled""",
     ),
-    **_each(
+    **_ignored_each(
         True,
         """dtoReceiveOverrideEnabled dynamicEndpointRespectTtlEnabled
         messagingTextInXmlPayloadEnabled transportDirectTransportEnabled transportKeepaliveEnabled
         transportTcpNoDelayEnabled""",
     ),
-    **_each(1, "dtoReceiveSubscriberLocalPriority dtoReceiveSubscriberNetworkPriority"),
-    **_each(
+    **_ignored_each(1, "dtoReceiveSubscriberLocalPriority dtoReceiveSubscriberNetworkPriority"),
+    **_ignored_each(
         3000,
         """guaranteedReceiveReconnectRetryWait transportKeepaliveInterval
         transportReconnectRetryWait""",
     ),
-    **_each(65_536, "transportReceiveBufferSize transportSendBufferSize"),
-    **tuning(
+    **_ignored_each(65_536, "transportReceiveBufferSize transportSendBufferSize"),
+    **ignored(
         guaranteedReceiveAckTimeout=1000,
         guaranteedReceiveWindowSize=18,
         guaranteedReceiveWindowSizeAckThreshold=60,
@@ -252,18 +252,24 @@ _USE_TOKENS = "Set the tenant's oauth through /api/v1."
 _USE_LINKS = "Messages would not be carried. Link sites through /api/v1."
 _NO_KAFKA = "Messages would not be carried to or from Kafka."
 KINDS = (
-    Absent("authenticationOauthProfiles", ("oauthProfileName",), _USE_TOKENS),
-    Absent("authenticationOauthProviders", ("oauthProviderName",), _USE_TOKENS),
-    Absent("bridges", ("bridgeName", "bridgeVirtualRouter"), _USE_LINKS),
-    Absent("certMatchingRules", ("ruleName",), "A certificate's common name is its user."),
-    Absent("distributedCaches", ("cacheName",), "Use a last-value queue, or retained messages."),
-    Absent("dmrBridges", ("remoteNodeName",), _USE_LINKS),
-    Absent("kafkaReceivers", ("kafkaReceiverName",), _NO_KAFKA),
-    Absent("kafkaSenders", ("kafkaSenderName",), _NO_KAFKA),
-    Absent(
+    UnsupportedCollection("authenticationOauthProfiles", ("oauthProfileName",), _USE_TOKENS),
+    UnsupportedCollection("authenticationOauthProviders", ("oauthProviderName",), _USE_TOKENS),
+    UnsupportedCollection("bridges", ("bridgeName", "bridgeVirtualRouter"), _USE_LINKS),
+    UnsupportedCollection(
+        "certMatchingRules", ("ruleName",), "A certificate's common name is its user."
+    ),
+    UnsupportedCollection(
+        "distributedCaches", ("cacheName",), "Use a last-value queue, or retained messages."
+    ),
+    UnsupportedCollection("dmrBridges", ("remoteNodeName",), _USE_LINKS),
+    UnsupportedCollection("kafkaReceivers", ("kafkaReceiverName",), _NO_KAFKA),
+    UnsupportedCollection("kafkaSenders", ("kafkaSenderName",), _NO_KAFKA),
+    UnsupportedCollection(
         "mqttSessions",
         ("mqttSessionClientId", "mqttSessionVirtualRouter"),
         "A session keeps messages only once its client has subscribed. Use a queue.",
     ),
-    Absent("replicatedTopics", ("replicatedTopic",), "No copy would be kept at another site."),
+    UnsupportedCollection(
+        "replicatedTopics", ("replicatedTopic",), "No copy would be kept at another site."
+    ),
 )

@@ -11,7 +11,7 @@ from meshmq_node.admin.semp.attributes import (
     MEGABYTE,
     MEGABYTES_MAX,
     Attribute,
-    InForce,
+    EffectiveValue,
     Translation,
     Values,
     megabytes,
@@ -19,7 +19,7 @@ from meshmq_node.admin.semp.attributes import (
 )
 from meshmq_node.admin.semp.clients import ClientProfiles, ClientUsernames
 from meshmq_node.admin.semp.delivery_points import DeliveryPoints
-from meshmq_node.admin.semp.kinds import VPN_NAME, Change, Kind, Place
+from meshmq_node.admin.semp.kinds import VPN_NAME, Change, Kind, ObjectRef
 from meshmq_node.admin.semp.queues import Queues, TopicEndpoints
 from meshmq_node.admin.semp.replay_logs import ReplayLogs
 from meshmq_node.gateway.security import permissions
@@ -32,7 +32,7 @@ _CONNECTIONS_DEFAULT = 200_000  # The most that SEMP takes. It stands for no lim
 _SERVICES = "Amqp", "Mqtt", "RestIncoming", "Smf", "Web"  # The native protocol stands for SMF.
 _PLAIN = *(f"service{each}PlainTextEnabled" for each in _SERVICES), "serviceMqttWebSocketEnabled"
 _TLS = *(f"service{each}TlsEnabled" for each in _SERVICES), "serviceMqttTlsWebSocketEnabled"
-_SPREADING = "dmrEnabled", "exportSubscriptionsEnabled"
+_MESH_SWITCHES = "dmrEnabled", "exportSubscriptionsEnabled"
 _CERTIFICATES, _TOKENS = "authenticationClientCertEnabled", "authenticationOauthEnabled"
 _ATTRIBUTES = unhonoured.VPN | {
     "enabled": Attribute(False),
@@ -40,7 +40,7 @@ _ATTRIBUTES = unhonoured.VPN | {
     "maxConnectionCount": Attribute(_CONNECTIONS_DEFAULT, minimum=1),
     "maxSubscriptionCount": Attribute(_SUBSCRIPTIONS_DEFAULT, minimum=1),
     "authenticationBasicType": one_of("internal", "ldap", "radius", "none"),
-    **dict.fromkeys((*_PLAIN, *_TLS, *_SPREADING, _CERTIFICATES, _TOKENS), Attribute(False)),
+    **dict.fromkeys((*_PLAIN, *_TLS, *_MESH_SWITCHES, _CERTIFICATES, _TOKENS), Attribute(False)),
 }
 
 
@@ -66,8 +66,8 @@ def _from_settings(settings: Values) -> Values:
 _TRANSLATION = Translation(_ATTRIBUTES, _to_settings, _from_settings)
 
 
-def visible_tenants(place: Place) -> list[str]:
-    login, tenants = place.login, place.state.tenants
+def visible_tenants(ref: ObjectRef) -> list[str]:
+    login, tenants = ref.login, ref.state.tenants
     return [name for name in tenants if login.is_operator or name == login.tenant]
 
 
@@ -75,7 +75,7 @@ class Vpns(Kind):
     collection = "msgVpns"
     keys = (VPN_NAME,)
     attributes = _ATTRIBUTES
-    fact_names = "state", "msgSpoolUsage"
+    monitor_attributes = "state", "msgSpoolUsage"
     children = (
         AclProfiles(),
         ClientProfiles(),
@@ -88,56 +88,56 @@ class Vpns(Kind):
         *unhonoured.KINDS,
     )
 
-    def names(self, parent: Place) -> Collection[str]:
+    def names(self, parent: ObjectRef) -> Collection[str]:
         return visible_tenants(parent)
 
-    async def read(self, place: Place) -> Values | None:
-        if (tenant := place.state.tenants.get(place.name)) is None:
+    async def read(self, ref: ObjectRef) -> Values | None:
+        if (tenant := ref.state.tenants.get(ref.name)) is None:
             return None
         return _TRANSLATION.read(asdict(tenant.settings), tenant.semp_notes.of("tenant").get(""))
 
-    def in_force(self, place: Place) -> Mapping[str, InForce]:
-        state = place.state
-        listeners, tenant = place.services.gateway.listeners, state.tenants.get(place.name)
+    def in_force(self, ref: ObjectRef) -> Mapping[str, EffectiveValue]:
+        state = ref.state
+        listeners, tenant = ref.services.gateway.listeners, state.tenants.get(ref.name)
         of_ports = "Every VPN is served at the node's ports, which use TLS if it has a --tls-cert."
         of_mesh = "The site has links. To keep messages in, use its export list."
         is_linked = bool(state.links) or any(each.is_known for each in state.sites.values())
         has_oauth = tenant is not None and tenant.settings.oauth is not None
         return {
-            **dict.fromkeys(_PLAIN, InForce(listeners.plain, of_ports, (True,))),
-            **dict.fromkeys(_TLS, InForce(listeners.tls, of_ports, (True,))),
-            **dict.fromkeys(_SPREADING, InForce(is_linked, of_mesh, (True,))),
-            _CERTIFICATES: InForce(
+            **dict.fromkeys(_PLAIN, EffectiveValue(listeners.plain, of_ports, (True,))),
+            **dict.fromkeys(_TLS, EffectiveValue(listeners.tls, of_ports, (True,))),
+            **dict.fromkeys(_MESH_SWITCHES, EffectiveValue(is_linked, of_mesh, (True,))),
+            _CERTIFICATES: EffectiveValue(
                 listeners.client_certificates, "It follows the node's --tls-client-ca.", (True,)
             ),
-            _TOKENS: InForce(
+            _TOKENS: EffectiveValue(
                 has_oauth, "It follows the tenant's oauth, which /api/v1 sets.", (True,)
             ),
             # Clients send "none" unasked. Passwords are checked all the same.
-            "authenticationBasicType": InForce(
+            "authenticationBasicType": EffectiveValue(
                 "internal", "There is no LDAP or RADIUS.", ("none",)
             ),
         }
 
-    def facts(self, place: Place) -> Values:
-        tenant = place.tenant
+    def monitor_values(self, ref: ObjectRef) -> Values:
+        tenant = ref.tenant
         return {
             "state": "down" if tenant.settings.clients_paused else "up",
             "msgSpoolUsage": tenant.queued_bytes + tenant.outbox_bytes,
         }
 
-    async def write(self, place: Place, old: Values | None, new: Values) -> Change:
-        permissions.check_operator(place.login)
-        topics.check_name(place.name, "tenant")
+    async def write(self, ref: ObjectRef, old: Values | None, new: Values) -> Change:
+        permissions.check_operator(ref.login)
+        topics.check_name(ref.name, "tenant")
         changes = _TRANSLATION.changes(old, new)
         only = None if old is None else list(changes)
         note = "tenant", "", _TRANSLATION.note(new)
-        return Change([commands.PutTenant(place.name, TenantSettings(**changes), only)], [note])
+        return Change([commands.PutTenant(ref.name, TenantSettings(**changes), only)], [note])
 
-    async def remove(self, place: Place, old: Values) -> Change:
+    async def remove(self, ref: ObjectRef, old: Values) -> Change:
         """SEMP has no way to agree to the loss of messages, so it is refused if there are any."""
-        permissions.check_operator(place.login)
-        if count := sum(tenant_deletion.messages_of(place.state, place.tenant).values()):
+        permissions.check_operator(ref.login)
+        if count := sum(tenant_deletion.messages_of(ref.state, ref.tenant).values()):
             remedy = "Empty it first, or delete the tenant through /api/v1 and agree to the loss."
             raise errors.not_allowed(f"The VPN still holds messages: {count:,}.", remedy)
-        return Change([commands.DeleteTenant(place.name, 0)])
+        return Change([commands.DeleteTenant(ref.name, 0)])
