@@ -111,7 +111,7 @@ def install_metrics(
     disk: FileDisk,
     syncs: Durations,
 ) -> None:
-    def add_node_metrics(collector: "Sheet") -> None:
+    def add_node_metrics(collector: "MetricsCollector") -> None:
         # This loads the Prometheus library, which a node that is never scraped does without.
         from meshmq_node.admin.metrics import node_metrics
 

@@ -22,7 +22,7 @@ def install(
     app: web.Application,
     gateway: Gateway,
     status: NodeStatus,
-    add_node_metrics: Callable[["Sheet"], None],
+    add_node_metrics: Callable[["MetricsCollector"], None],
 ) -> None:
     """`add_node_metrics` adds the figures that cover all tenants, for a caller who may see them."""
     turn = asyncio.Lock()
