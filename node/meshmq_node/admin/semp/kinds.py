@@ -48,13 +48,13 @@ class ObjectRef(NamedTuple):
     api: str  # config, monitor or action.
     kind: "Kind"
     name: str = ""
-    above: "Place | None" = None
+    above: "ObjectRef | None" = None
 
     def inside(self, kind: "Kind", name: str) -> Self:
         return self._replace(kind=kind, name=name, above=self)
 
     @property
-    def parent(self) -> "Place":
+    def parent(self) -> "ObjectRef":
         return self.above or self
 
     @property
