@@ -14,10 +14,10 @@ from meshmq_node.admin.semp.attributes import defaults_of
         {},
         optional={
             name: st.sampled_from(
-                (each.default, *each.honoured)
-                if each.honoured is not None
+                (each.default, *each.supported_values)
+                if each.supported_values is not None
                 else {bool: (False, True), str: ("", "x"), dict: ({"setValue": 9},)}.get(
-                    type(each.default), (each.least, 1, 255)
+                    type(each.default), (each.minimum, 1, 255)
                 )
             )
             for name, each in queue_attributes.QUEUE.attributes.items()
