@@ -43,7 +43,9 @@ def parts(document: dict[str, Any], own_tenant: str) -> dict[str, Part]:
     if TENANTS not in document:
         return ({own_tenant: Part((), rest)} if rest else {}) | {SITE: Part((), of_site)}
     for stray in rest:
-        raise places.wrong((stray,), "It is in no tenant.", "Move it to one of those in `tenants`.")
+        raise places.invalid_at(
+            (stray,), "It is in no tenant.", "Move it to one of those in `tenants`."
+        )
     found = {}
     for name, value in _mapping((TENANTS,), document[TENANTS]).items():
         key = TENANTS, name
@@ -62,7 +64,7 @@ def entries(tenant: str, part: Part, kind: Kind) -> Iterator[Entry]:
         return
     key, section = (*part.key, kind.key), part.sections[kind.key]
     if kind.is_single and section is None:
-        raise places.wrong(key, "It is empty.", "Write {} for the defaults, or leave it out.")
+        raise places.invalid_at(key, "It is empty.", "Write {} for the defaults, or leave it out.")
     if kind.is_single:
         yield Entry(kind, tenant, ONLY, key, _mapping(key, section))
         return
@@ -95,7 +97,7 @@ def refuse_guessed_secrets(document: dict[str, Any]) -> None:
     for holder, last, key in secrets_in(document):
         if not is_reference(holder[last]) and not str(holder[last]).isascii():
             message = "The file is not UTF-8, and a secret's characters are never guessed at."
-            raise places.wrong(key, message, "Save the file as UTF-8.")
+            raise places.invalid_at(key, message, "Save the file as UTF-8.")
 
 
 def is_reference(value: object) -> bool:
@@ -105,7 +107,7 @@ def is_reference(value: object) -> bool:
 def _mapping(key: KeyPath, value: object) -> dict[str, Any]:
     if value is not None and not isinstance(value, dict):
         remedy = "Give each thing under its name, as in: queues: {orders: {access: exclusive}}"
-        raise places.wrong(key, "It must hold keys, each with a value.", remedy)
+        raise places.invalid_at(key, "It must hold keys, each with a value.", remedy)
     return value or {}
 
 
@@ -113,4 +115,6 @@ def _check_keys(above: KeyPath, given: dict[str, Any], known: list[str]) -> None
     for key in given:
         if key not in known:
             message = f"There is no section {quoted(key)} here."
-            raise places.wrong((*above, key), message, f"Did you mean {nearest(key, known)!r}?")
+            raise places.invalid_at(
+                (*above, key), message, f"Did you mean {nearest(key, known)!r}?"
+            )

@@ -31,7 +31,7 @@ def at(key: KeyPath, problem: Problem) -> InvalidInput:
     return InvalidInput(LocatedProblem(problem.code, message, problem.remedy, writable))
 
 
-def wrong(key: KeyPath, message: str, remedy: str = "") -> InvalidInput:
+def invalid_at(key: KeyPath, message: str, remedy: str = "") -> InvalidInput:
     return at(key, Problem("invalid-definitions", message, remedy))
 
 

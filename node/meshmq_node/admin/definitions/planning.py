@@ -206,7 +206,7 @@ def _completed(entry: Entry, old: Struct | None) -> dict[str, Any]:
         ):
             continue
         if layout.is_reference(holder.get(last)):
-            raise places.wrong(
+            raise places.invalid_at(
                 (*entry.key, *path.split(".")), _UNRESOLVED, "Send the secret itself."
             )
         if last in (kept := layout.holder_of(before, path)[0] or {}):

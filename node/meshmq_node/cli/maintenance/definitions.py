@@ -175,7 +175,7 @@ def _resolved(value: Any, key: KeyPath, folder: Path) -> object:
         return value
     ((source, where),) = value.items()
     if not isinstance(where, str) or "\0" in where:
-        raise places.wrong(
+        raise places.invalid_at(
             key, f"Its {source} must be a name.", "Write {file: PATH} or {env: NAME}."
         )
     try:
@@ -184,8 +184,8 @@ def _resolved(value: Any, key: KeyPath, folder: Path) -> object:
         if secret := os.environ.get(where, "").rstrip("\r\n"):
             return secret
     except ValueError as error:
-        raise places.wrong(key, str(error)) from None
-    raise places.wrong(key, f"The variable {quoted(where)} is empty, or not set.", "Set it.")
+        raise places.invalid_at(key, str(error)) from None
+    raise places.invalid_at(key, f"The variable {quoted(where)} is empty, or not set.", "Set it.")
 
 
 def _ask(plan: Document) -> None:
