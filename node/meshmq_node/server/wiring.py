@@ -16,21 +16,21 @@ from meshmq_node.admin.api import (
     backup,
     client_routes,
     definition_routes,
-    dependents,
-    http_routes,
-    overview,
+    dependent_routes,
+    http_server,
+    overview_routes,
     queue_routes,
     rule_routes,
     site_routes,
-    traffic,
+    traffic_routes,
     user_routes,
 )
 from meshmq_node.admin.api.calls import Download, Route, Tunnel
 from meshmq_node.admin.console import files, session
 from meshmq_node.admin.metrics import route as metrics
+from meshmq_node.admin.services.management import Management
 from meshmq_node.admin.services.mesh import MeshManagement
 from meshmq_node.admin.services.nodes import NodeManagement
-from meshmq_node.admin.services.service import Management
 from meshmq_node.admin.services.tenants import TenantManagement
 from meshmq_node.admin.services.tracing import TraceManagement
 from meshmq_node.admin.services.users import UserManagement
@@ -49,7 +49,7 @@ from meshmq_node.transport.sockets import HandlerFactory, Sockets
 from meshmq_node.transport.throttles import Throttles
 
 if TYPE_CHECKING:
-    from meshmq_node.admin.metrics.scrape import MetricsCollector
+    from meshmq_node.admin.metrics.collector import MetricsCollector
 
 
 class Faces:
@@ -83,19 +83,19 @@ class Faces:
         clients = client_routes.ClientManagement(
             management, gateway, core.roster, connection_manager
         )
-        survey = traffic.TrafficSurvey(gateway, core.status, core.router, connection_manager)
+        survey = traffic_routes.TrafficSurvey(gateway, core.status, core.router, connection_manager)
         core.on_clients_frame, core.on_traffic_frame = clients.receive, survey.receive
         routes = [
             *tunnelled,
             *definition_routes.routes(management, gateway, core.machine),
             *client_routes.routes(clients),
             *of_users,
-            *dependents.routes(management),
-            *overview.routes(management, core.link_state),
-            *traffic.routes(survey),
+            *dependent_routes.routes(management),
+            *overview_routes.routes(management, core.link_state),
+            *traffic_routes.routes(survey),
             *_site_routes(core, gateway, management, connection_manager),
         ]
-        http_routes.install(self.app, routes, core.status)
+        http_server.install(self.app, routes, core.status)
         rest.install(self.app, gateway)
         files.install(self.app)
         session.install(self.app, gateway, cookies)

@@ -25,7 +25,7 @@ from meshmq.errors import (
     error_for,
     outcome_unknown,
 )
-from meshmq_node.admin.definitions.places import LocatedProblem
+from meshmq_node.admin.definitions.file_errors import LocatedProblem
 from meshmq_node.gateway.security.login import LOGIN_BUSY, NOT_CAUGHT_UP, TOKEN_TOO_LONG
 from meshmq_node.tools import target
 

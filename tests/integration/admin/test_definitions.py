@@ -10,7 +10,7 @@ import pytest
 import pytest_asyncio
 
 import meshmq
-from meshmq_node.admin.definitions import files, planning
+from meshmq_node.admin.definitions import file_formats, planning
 from meshmq_node.tools.local import LocalMesh
 from tests.support.admin import call, depth, get_queue, put_queue
 from tests.support.command_line import ended, line_with, run, started
@@ -150,7 +150,7 @@ async def test_a_file_is_applied_once_and_its_export_carries_all_but_secrets(
 
     exported, other = await call(node, "GET", "definitions"), _pair.nodes[1]
     assert exported["tenants"]["acme"]["users"]["bob"] == {"role": "viewer", "profile": "staff"}
-    for form in files.FORMATS:
+    for form in file_formats.FORMATS:
         await manage("export", copy := tmp_path / f"copy.{form}")
         text = copy.read_text("utf-8")
         assert "'s secret" not in made + text and "argon" not in text

@@ -9,7 +9,7 @@ import yaml
 
 import meshmq
 from meshmq_node.admin.metrics import tenant_metrics
-from meshmq_node.admin.metrics.scrape import MetricsCollector
+from meshmq_node.admin.metrics.collector import MetricsCollector
 from meshmq_node.statemachine.state import State
 from tests.support import mqtt
 from tests.support.admin import call, put_queue

@@ -7,9 +7,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from meshmq.errors import InvalidInput
-from meshmq_node.admin.definitions import files
-from meshmq_node.admin.definitions.places import FileSyntaxError
-from meshmq_node.admin.services import documents
+from meshmq_node.admin.definitions import file_formats
+from meshmq_node.admin.definitions.file_errors import FileSyntaxError
+from meshmq_node.admin.services import request_bodies
 from meshmq_node.statemachine.settings import QueueSettings
 
 DOCUMENT = {"queues": {"zürich": {"subscriptions": ["€/>"], "ttl_ms": None, "max_bytes": 7}}}
@@ -23,12 +23,12 @@ TEXTS = {
 }
 
 
-@pytest.mark.parametrize("form", files.FORMATS)
+@pytest.mark.parametrize("form", file_formats.FORMATS)
 def test_every_encoding_and_line_ending_gives_the_same_document_and_lines(form):
     encodings = "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"
     for encoding in encodings:
         for ending in ("\n", "\r\n", "\r"):
-            source = files.read(TEXTS[form].replace("\n", ending).encode(encoding))
+            source = file_formats.read(TEXTS[form].replace("\n", ending).encode(encoding))
             assert source.document == DOCUMENT
             assert source.line_of(("queues", "zürich", "max_bytes")) == 6
             assert source.line_of(("queues", "zürich", "left out")) == 3
@@ -61,15 +61,17 @@ _values = st.recursive(
 )
 
 
-@pytest.mark.parametrize("form", files.FORMATS)
+@pytest.mark.parametrize("form", file_formats.FORMATS)
 @given(queues=st.dictionaries(_texts, _values, max_size=4))
 def test_what_is_written_is_read_back(form, queues):
-    assert files.read(files.write({"queues": queues}, form).encode()).document == {"queues": queues}
+    assert file_formats.read(file_formats.write({"queues": queues}, form).encode()).document == {
+        "queues": queues
+    }
 
 
 def test_yaml_keeps_names_as_text_and_merges_anchors():
     text = "queues:\n  no: &usual {ttl_ms: 5, selector: off}\n  1.10: {<<: *usual, ttl_ms: 1_000}\n"
-    assert files.read(text.encode()).document["queues"] == {
+    assert file_formats.read(text.encode()).document["queues"] == {
         "no": {"ttl_ms": 5, "selector": "off"},
         "1.10": {"ttl_ms": 1000, "selector": "off"},
     }
@@ -123,7 +125,7 @@ _REFUSED = {
 def test_a_bad_file_is_refused_with_its_line_and_none_of_its_values(case):
     form, text, cause, line = _REFUSED[case]
     with pytest.raises(FileSyntaxError, match=cause) as caught:
-        files.read(text.encode(), form)
+        file_formats.read(text.encode(), form)
     assert caught.value.line == line
     assert "hunter2" not in str(caught.value.problem)
 
@@ -138,11 +140,13 @@ def test_a_bad_file_is_refused_with_its_line_and_none_of_its_values(case):
 )
 def test_damaged_utf8_is_not_taken_for_another_encoding(content):
     with pytest.raises(FileSyntaxError, match="not text") as caught:
-        files.read(content)
+        file_formats.read(content)
     assert caught.value.line == 2
 
 
-@pytest.mark.parametrize("read", [documents.load, lambda body: files.read(body, "yaml").document])
+@pytest.mark.parametrize(
+    "read", [request_bodies.load, lambda body: file_formats.read(body, "yaml").document]
+)
 def test_32_levels_are_the_most(read):
     assert "a" in read(b'{"a": ' + b"[" * 31 + b"]" * 31 + b"}")
     with pytest.raises(InvalidInput, match="32 levels"):
@@ -152,7 +156,7 @@ def test_32_levels_are_the_most(read):
 @given(st.text(st.characters(categories=["L", "N", "S"], min_codepoint=161), min_size=1))
 def test_utf8_is_never_taken_for_another_encoding(name):
     text = f"# coding: latin-1\nqueues:\n  '{name}': {{subscriptions: [a/*/>]}}\n"
-    assert files.decode(text.encode()) == (text, None)
+    assert file_formats.decode(text.encode()) == (text, None)
 
 
 @pytest.mark.parametrize(
@@ -171,21 +175,21 @@ def test_utf8_is_never_taken_for_another_encoding(name):
 )
 def test_a_setting_that_looks_right_is_refused_with_the_cause(body, cause):
     with pytest.raises(InvalidInput, match=cause):
-        documents.parse(body.encode(), QueueSettings)
+        request_bodies.parse(body.encode(), QueueSettings)
 
 
 def test_a_no_break_space_may_stand_before_a_unit_or_inside_text():
     text = "a: {max_bytes: 4\xa0MB, ttl_ms: 1\u202fh}\nb: two\xa0words\nc: '\xa0'"
-    document = files.read(text.encode()).document
-    settings = documents.convert(document.pop("a"), QueueSettings)
+    document = file_formats.read(text.encode()).document
+    settings = request_bodies.convert(document.pop("a"), QueueSettings)
     assert (settings.max_bytes, settings.ttl_ms) == (4_000_000, 3_600_000)
     assert document == {"b": "two\xa0words", "c": "\xa0"}
 
 
 def test_a_whole_number_may_have_a_point():
-    assert documents.parse(b'{"max_messages": 1000.0}', QueueSettings).max_messages == 1000
+    assert request_bodies.parse(b'{"max_messages": 1000.0}', QueueSettings).max_messages == 1000
 
 
 @pytest.mark.parametrize("prose", ["\u201cOrders\u201d of \u201cAcme\u201d", "Note\xa0:\xa0urgent"])
 def test_prose_may_have_curly_quotes_and_no_break_spaces(prose):
-    assert files.read(f"description: {prose}\n".encode()).document == {"description": prose}
+    assert file_formats.read(f"description: {prose}\n".encode()).document == {"description": prose}

@@ -10,7 +10,7 @@ from meshmq_consensus.disk import Bytes
 from meshmq_consensus.records import Damaged
 from meshmq_consensus.replica import Replica
 from meshmq_consensus.segment import Entry
-from meshmq_node.admin.services.service import Management
+from meshmq_node.admin.services.management import Management
 from meshmq_node.cluster.recovery import backup_file
 from meshmq_node.statemachine.snapshot import state_snapshot
 

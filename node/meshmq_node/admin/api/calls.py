@@ -22,8 +22,8 @@ import structlog
 from meshmq import wire
 from meshmq.errors import MeshMQError, Problem, outcome_unknown, quoted
 from meshmq_node.admin.api.parameters import DISCARD_LIMIT, Parameter
-from meshmq_node.admin.services import documents
-from meshmq_node.admin.services.service import Document
+from meshmq_node.admin.services import request_bodies
+from meshmq_node.admin.services.management import Document
 from meshmq_node.gateway.gateway import Login
 from meshmq_node.gateway.security import permissions
 from meshmq_node.gateway.security.access import Access
@@ -111,8 +111,8 @@ class Tunnel:
             done(wire.Done(frame.request, outcome_unknown("The node met an error")))
 
     async def _answer(self, login: Login, frame: wire.Manage) -> Document:
-        if len(frame.body) > documents.BYTES_MAX:
-            raise MeshMQError(documents.too_large(len(frame.body)))
+        if len(frame.body) > request_bodies.BYTES_MAX:
+            raise MeshMQError(request_bodies.too_large(len(frame.body)))
         path, _, query = frame.target.partition("?")
         for route in self._routes:
             if route.method == frame.method and (names := route.names_in(path)) is not None:

@@ -13,8 +13,8 @@ from meshmq_node.admin.api.parameters import (
     PAGING,
     page_of,
 )
+from meshmq_node.admin.services.management import Document, Management
 from meshmq_node.admin.services.paging import Page
-from meshmq_node.admin.services.service import Document, Management
 from meshmq_node.cluster import site_frames
 from meshmq_node.cluster.membership import Roster
 from meshmq_node.cluster.site_frames import AskClients, ClientRow, Clients

@@ -17,14 +17,14 @@ from meshmq_node.admin.api.parameters import (
     DRY_RUN,
     Parameter,
 )
-from meshmq_node.admin.definitions import exporting, files, layout, places
+from meshmq_node.admin.definitions import exporting, file_errors, file_formats, layout
+from meshmq_node.admin.definitions.file_errors import FileSyntaxError, LocatedProblem
 from meshmq_node.admin.definitions.kinds import KINDS, Kind
 from meshmq_node.admin.definitions.layout import SITE, TENANTS
-from meshmq_node.admin.definitions.places import FileSyntaxError, LocatedProblem
 from meshmq_node.admin.definitions.planning import Plan
 from meshmq_node.admin.definitions.restrictions import Notes
-from meshmq_node.admin.services import consent
-from meshmq_node.admin.services.service import Document, Management
+from meshmq_node.admin.services import policy_warnings
+from meshmq_node.admin.services.management import Document, Management
 from meshmq_node.gateway.gateway import Gateway
 from meshmq_node.gateway.security import permissions
 from meshmq_node.gateway.security.login import Login
@@ -32,7 +32,7 @@ from meshmq_node.statemachine import commands
 from meshmq_node.statemachine.effects import RefusedChange
 from meshmq_node.statemachine.machine import Machine
 
-_FORMAT = Parameter("format", "The syntax of the file.", choices=files.FORMATS)
+_FORMAT = Parameter("format", "The syntax of the file.", choices=file_formats.FORMATS)
 _PRUNE = Parameter("prune", "Also delete what the file does not name, unless it is local.", bool)
 _WAITING_MAX = 8
 _BUSY = Problem(
@@ -99,7 +99,7 @@ class _Definitions:
         document = await asyncio.to_thread(assemble)
         if form in (None, "json"):
             return document
-        text = await asyncio.to_thread(files.write, document, form)
+        text = await asyncio.to_thread(file_formats.write, document, form)
         return Download(partial(_send, text, f"application/{form}"))
 
     async def apply(self, call: Call) -> Document:
@@ -114,9 +114,9 @@ class _Definitions:
 
     async def _read_and_apply(self, call: Call) -> Document:
         try:
-            source = await asyncio.to_thread(files.read, call.body, _FORMAT.text(call.query))
+            source = await asyncio.to_thread(file_formats.read, call.body, _FORMAT.text(call.query))
         except FileSyntaxError as error:
-            raise MeshMQError(places.in_file("The body", error.line, error.problem)) from None
+            raise MeshMQError(file_errors.in_file("The body", error.line, error.problem)) from None
         try:
             if source.guessed_line:
                 await asyncio.to_thread(layout.refuse_guessed_secrets, source.document)
@@ -134,19 +134,19 @@ class _Definitions:
         steps, pending = plan.steps, []
         changes = [step.command for step in steps]
         state = self._status.state
-        warnings, basis = list[str](), consent.basis_of(state)
+        warnings, basis = list[str](), policy_warnings.basis_of(state)
         for at, change in enumerate(changes):
             if isinstance(change, commands.PutPolicy):
                 links = [e.name for e in changes if isinstance(e, commands.PutLink) and e.settings]
-                warnings = consent.warnings_for(
+                warnings = policy_warnings.warnings_for(
                     state, self._status.known_sites(), change.policy, links
                 )
-                changes[at] = consent.command_for(state, change.policy)
+                changes[at] = policy_warnings.command_for(state, change.policy)
         losses = outcome = self._machine.try_changes(changes)
         deleted = 0 if isinstance(losses, RefusedChange) else sum(losses)
         if changes and not dry_run and not isinstance(losses, RefusedChange):
             is_current = BASIS.text(call.query) in (None, basis)
-            consent.require_confirmation(
+            policy_warnings.require_confirmation(
                 warnings, is_confirmed=CONFIRM.flag(call.query) and is_current
             )
             result = await self._management.commit(commands.Apply(changes, discard_max))
@@ -156,7 +156,7 @@ class _Definitions:
                 deleted = result
                 pending = await self._management.wait_for_sites(self._status.state.interest_version)
         if isinstance(outcome, RefusedChange):
-            raise places.at(steps[outcome.at].key, outcome.problem)
+            raise file_errors.at(steps[outcome.at].key, outcome.problem)
         return {
             "dry_run": dry_run,
             "changes": [
@@ -184,7 +184,7 @@ class _Definitions:
                 elif part.sections:
                     permissions.check_operator(login)  # Even a diff would show them.
             except MeshMQError as error:
-                raise places.at(part.key or (*part.sections,)[:1], error.problem) from None
+                raise file_errors.at(part.key or (*part.sections,)[:1], error.problem) from None
         await self._management.catch_up()
         state = self._status.state
         is_whole = TENANTS in document and login.is_operator

@@ -9,12 +9,12 @@ import msgspec
 from msgspec import inspect
 
 from meshmq.version import __version__
-from meshmq_node.admin.api import conditions
+from meshmq_node.admin.api import preconditions
 from meshmq_node.admin.api.calls import Call, Route
 from meshmq_node.admin.api.parameters import Parameter
 from meshmq_node.admin.api.schemas import Endpoint, Error, Queue
-from meshmq_node.admin.services import documents
-from meshmq_node.admin.services.service import Document
+from meshmq_node.admin.services import request_bodies
+from meshmq_node.admin.services.management import Document
 from meshmq_node.statemachine.formats import structures_in
 from meshmq_node.statemachine.settings import QUEUE_SETTINGS, QueueChanges
 
@@ -29,7 +29,7 @@ _PRECONDITIONS = {
 _ETAG = {"description": "It changes with the settings alone.", "schema": {"type": "string"}}
 _DESCRIPTION = (
     "Every node serves every route. In a name, write '/' as %2F and '#' as %23. A body may have "
-    f"{documents.BYTES_MAX // 2**20} MiB and {documents.LEVELS_MAX} levels. Keys that only an "
+    f"{request_bodies.BYTES_MAX // 2**20} MiB and {request_bodies.LEVELS_MAX} levels. Keys that only an "
     "answer has are ignored in a request, so an answer can be edited and sent back."
 )
 
@@ -138,7 +138,7 @@ def _operation(route: Route, path: str, names: list[str], schemas: dict[Any, Any
         operation["requestBody"] = {
             "content": {"application/json": {"schema": schemas[route.body]}}
         }
-    if conditions.is_tagged(route.path):
+    if preconditions.is_tagged(route.path):
         _add_entity_tags(operation, route.method, error)
     return operation
 

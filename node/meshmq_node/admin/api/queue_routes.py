@@ -20,12 +20,12 @@ from meshmq_node.admin.api.parameters import (
     Parameter,
     search_page_of,
 )
-from meshmq_node.admin.services import documents
+from meshmq_node.admin.services import request_bodies
+from meshmq_node.admin.services.management import Document, Management
 from meshmq_node.admin.services.messages import MessageManagement
 from meshmq_node.admin.services.paging import Page
 from meshmq_node.admin.services.queues import EndpointChanges, QueueManagement
 from meshmq_node.admin.services.replays import ReplayManagement
-from meshmq_node.admin.services.service import Document, Management
 from meshmq_node.base.selectors import compile_selector
 from meshmq_node.delivery.scanning.browsing import STAGES, Query
 from meshmq_node.gateway.gateway import Gateway
@@ -119,7 +119,7 @@ def _shared_routes(
         return await messages.browse(call.tenant, name_of(call), *_page(call))
 
     async def replay(call: Call) -> Document:
-        asked = documents.parse(call.body, ReplayOptions)
+        asked = request_bodies.parse(call.body, ReplayOptions)
         request = ReplayRequest(
             asked.from_time, asked.after_id, asked.until_time, asked.keep_existing
         )
@@ -178,13 +178,13 @@ def _message_routes(messages: MessageManagement) -> list[Route]:
         return await messages.move(*place(call), None)
 
     async def move(call: Call, *, is_copy: bool = False) -> Document:
-        if not (target := documents.parse(call.body, Target).to):
+        if not (target := request_bodies.parse(call.body, Target).to):
             message = "The request does not say where to. Nothing was changed."
             raise invalid("setting", message, 'Name the queue, as in {"to": "orders"}.')
         return await messages.move(*place(call), target, is_copy=is_copy)
 
     async def send_all_back(call: Call) -> Document:
-        asked = documents.parse(call.body, SendBack)
+        asked = request_bodies.parse(call.body, SendBack)
         return await messages.send_back(call.tenant, _queue_name(call), asked.origin, asked.dry_run)
 
     one, every, moved = "queues/*/messages/*", "queues/*/send-back", schemas.Moved
@@ -204,11 +204,11 @@ def _message_routes(messages: MessageManagement) -> list[Route]:
 def _log_routes(replays: ReplayManagement) -> list[Route]:
     async def put(call: Call) -> Document:
         return await replays.put_log(
-            call.tenant, documents.parse(call.body, ReplayLogSettings, _LOG_READ_ONLY)
+            call.tenant, request_bodies.parse(call.body, ReplayLogSettings, _LOG_READ_ONLY)
         )
 
     async def trim(call: Call) -> Document:
-        asked = documents.parse(call.body, Trim)
+        asked = request_bodies.parse(call.body, Trim)
         if asked.before_time is UNSET:  # A forgotten body must not empty the log.
             message = "The request has no before_time. Nothing was deleted."
             raise invalid("setting", message, "Give a time, or null to delete every message.")
@@ -263,8 +263,8 @@ def _queue_name(call: Call) -> str:
 
 def _changes(name: str, body: bytes) -> QueueChanges:
     if kind_of(name) is QueueKind.TOPIC_ENDPOINT:
-        return documents.parse(body, EndpointChanges, _QUEUE_READ_ONLY).for_queue()
-    return documents.parse(body, QueueChanges, _QUEUE_READ_ONLY)
+        return request_bodies.parse(body, EndpointChanges, _QUEUE_READ_ONLY).for_queue()
+    return request_bodies.parse(body, QueueChanges, _QUEUE_READ_ONLY)
 
 
 def _page(call: Call) -> tuple[Query, int | None]:

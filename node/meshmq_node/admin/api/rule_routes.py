@@ -12,12 +12,12 @@ from meshmq_node.admin.api.parameters import (
     Parameter,
     page_of,
 )
-from meshmq_node.admin.services import documents, rule_checks
+from meshmq_node.admin.services import request_bodies, rule_checks
+from meshmq_node.admin.services.management import Document, Management
 from meshmq_node.admin.services.rule_catalogue import catalogue
 from meshmq_node.admin.services.rule_drafts import draft_plan
 from meshmq_node.admin.services.rule_dry_runs import Sample, run_sample
 from meshmq_node.admin.services.rules import RuleManagement
-from meshmq_node.admin.services.service import Document, Management
 from meshmq_node.gateway.gateway import Gateway
 from meshmq_node.rules.plans import Plan
 from meshmq_node.statemachine.rules.parts import SHAPES, Kind
@@ -38,7 +38,7 @@ def routes(management: Management, gateway: Gateway, router: Router) -> list[Rou
 
     async def test(call: Call) -> Document:
         rule_checks.check_name("rule", name := call.names[0])
-        sample = documents.parse(call.body, Sample)
+        sample = request_bodies.parse(call.body, Sample)
         await management.catch_up()
         if sample.rule is not None:
             drafts = sample.rule, sample.levels, sample.receiver
@@ -77,7 +77,7 @@ def _part_routes(rules: RuleManagement, kind: Kind) -> list[Route]:
         return await rules.part(call.tenant, kind, call.names[0])
 
     async def put(call: Call) -> Document:
-        settings, is_whole = documents.load(call.body), call.method == "PUT"
+        settings, is_whole = request_bodies.load(call.body), call.method == "PUT"
         return await rules.put(call.login, kind, call.names[0], settings, replace=is_whole)
 
     async def delete(call: Call) -> Document:

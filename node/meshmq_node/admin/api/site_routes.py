@@ -4,11 +4,11 @@ from meshmq_mesh.policy import Policy
 from meshmq_node.admin.api import schemas
 from meshmq_node.admin.api.calls import Call, Download, Route
 from meshmq_node.admin.api.parameters import CONFIRM, DISCARD, DRY_RUN, PAGING, page_of
-from meshmq_node.admin.services import documents
+from meshmq_node.admin.services import request_bodies
 from meshmq_node.admin.services.link_secrets import LinkRequest
+from meshmq_node.admin.services.management import Document
 from meshmq_node.admin.services.mesh import MeshManagement
 from meshmq_node.admin.services.nodes import NodeManagement
-from meshmq_node.admin.services.service import Document
 from meshmq_node.admin.services.tenants import TenantManagement
 from meshmq_node.admin.services.tracing import TraceManagement
 from meshmq_node.statemachine.settings import TenantSettings
@@ -41,12 +41,12 @@ def _tenant_routes(management: TenantManagement) -> list[Route]:
         return await management.tenant(call.names[0])
 
     async def put(call: Call) -> Document:
-        settings = documents.parse(call.body, TenantSettings, _TENANT_READ_ONLY)
+        settings = request_bodies.parse(call.body, TenantSettings, _TENANT_READ_ONLY)
         return await management.put_tenant(call.names[0], settings)
 
     async def patch(call: Call) -> Document:
-        settings = documents.parse(call.body, TenantSettings, _TENANT_READ_ONLY)
-        given = documents.load(call.body).keys()
+        settings = request_bodies.parse(call.body, TenantSettings, _TENANT_READ_ONLY)
+        given = request_bodies.load(call.body).keys()
         only = [field for field in settings.__struct_fields__ if field in given]
         return await management.put_tenant(call.names[0], settings, only)
 
@@ -96,7 +96,7 @@ def _node_routes(nodes: NodeManagement, backup: Download) -> list[Route]:
 
 def _mesh_routes(mesh: MeshManagement, tracing: TraceManagement) -> list[Route]:
     async def put_policy(call: Call) -> Document:
-        policy = documents.parse(call.body, Policy, _POLICY_READ_ONLY)
+        policy = request_bodies.parse(call.body, Policy, _POLICY_READ_ONLY)
         return await mesh.put_policy(policy, is_confirmed=CONFIRM.flag(call.query))
 
     async def forget(call: Call) -> Document:
@@ -164,7 +164,7 @@ def _link_routes(mesh: MeshManagement) -> list[Route]:
         return await mesh.links(page_of(call.query))
 
     async def put(call: Call) -> Document:
-        settings = documents.parse(call.body, LinkRequest, _LINK_READ_ONLY)
+        settings = request_bodies.parse(call.body, LinkRequest, _LINK_READ_ONLY)
         return await mesh.put_link(call.names[0], settings)
 
     listed = schemas.listing("links", schemas.Link)

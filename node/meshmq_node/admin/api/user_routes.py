@@ -10,9 +10,9 @@ from meshmq_node.admin.api.parameters import (
     page_of,
     search_page_of,
 )
-from meshmq_node.admin.services import documents
+from meshmq_node.admin.services import request_bodies
+from meshmq_node.admin.services.management import Document
 from meshmq_node.admin.services.paging import Page
-from meshmq_node.admin.services.service import Document
 from meshmq_node.admin.services.users import ProfileChanges, UserChanges, UserManagement
 
 _Answer = Callable[[Call], Awaitable[Document]]
@@ -22,13 +22,13 @@ _FACTS = frozenset(("name", "restrictions", "has_password", "has_old_password"))
 
 def routes(users: UserManagement) -> list[Route]:
     async def put_user(call: Call) -> Document:
-        changes = documents.parse(call.body, UserChanges, _FACTS)
+        changes = request_bodies.parse(call.body, UserChanges, _FACTS)
         return await users.put_user(
             call.tenant, call.names[0], changes, replace=call.method == "PUT"
         )
 
     async def put_profile(call: Call) -> Document:
-        changes = documents.parse(call.body, ProfileChanges, _FACTS)
+        changes = request_bodies.parse(call.body, ProfileChanges, _FACTS)
         return await users.put_profile(
             call.tenant, call.names[0], changes, replace=call.method == "PUT"
         )

@@ -19,7 +19,7 @@ from meshmq.errors import MeshMQError
 from meshmq.topics import DEAD_MESSAGE_QUEUE
 from meshmq_mesh.policy import Policy
 from meshmq_mesh.versions import OLDEST
-from meshmq_node.admin.definitions import logins, restrictions, rules
+from meshmq_node.admin.definitions import restrictions, rules, users_and_links
 from meshmq_node.admin.services import checks, users
 from meshmq_node.admin.services.link_secrets import LinkRequest
 from meshmq_node.admin.services.queues import EndpointChanges
@@ -173,7 +173,7 @@ KINDS = (
         users.ProfileChanges,
         lambda tenant: tenant.profiles,
         commands.PutProfile,
-        logins.check_profile,
+        users_and_links.check_profile,
     ),
     Kind(
         "users",
@@ -182,7 +182,7 @@ KINDS = (
         lambda tenant: tenant.users,
         commands.PutUser,
         users.check_user,
-        logins.prepare_user,
+        users_and_links.prepare_user,
         secrets=("password", "password_hash", "old_password", "old_password_hash"),
         switches=("enabled",),
     ),
@@ -192,10 +192,10 @@ KINDS = (
         "links",
         "link",
         LinkRequest,
-        logins.links,
-        logins.put_link,
-        logins.check_link,
-        logins.prepare_link,
+        users_and_links.links,
+        users_and_links.put_link,
+        users_and_links.check_link,
+        users_and_links.prepare_link,
         secrets=("secret", "old_secret", "secret_hash"),
         is_of_site=True,
         is_for_operator=True,

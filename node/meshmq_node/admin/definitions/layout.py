@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 
 from meshmq import topics
 from meshmq.errors import MeshMQError, nearest, quoted
-from meshmq_node.admin.definitions import places
+from meshmq_node.admin.definitions import file_errors
+from meshmq_node.admin.definitions.file_errors import KeyPath
 from meshmq_node.admin.definitions.kinds import KINDS, ONLY, Kind
-from meshmq_node.admin.definitions.places import KeyPath
 
 TENANTS = "tenants"
 SITE = ""  # It stands where a tenant's name would.
@@ -43,7 +43,7 @@ def parts(document: dict[str, Any], own_tenant: str) -> dict[str, Part]:
     if TENANTS not in document:
         return ({own_tenant: Part((), rest)} if rest else {}) | {SITE: Part((), of_site)}
     for stray in rest:
-        raise places.invalid_at(
+        raise file_errors.invalid_at(
             (stray,), "It is in no tenant.", "Move it to one of those in `tenants`."
         )
     found = {}
@@ -52,7 +52,7 @@ def parts(document: dict[str, Any], own_tenant: str) -> dict[str, Part]:
         try:
             topics.check_name(name, "tenant")
         except MeshMQError as error:
-            raise places.at(key, error.problem) from None
+            raise file_errors.at(key, error.problem) from None
         found[name] = Part(key, _mapping(key, value))
         _check_keys(key, found[name].sections, [kind.key for kind in kinds_of(name)])
     return found | {SITE: Part((), of_site)}
@@ -64,7 +64,9 @@ def entries(tenant: str, part: Part, kind: Kind) -> Iterator[Entry]:
         return
     key, section = (*part.key, kind.key), part.sections[kind.key]
     if kind.is_single and section is None:
-        raise places.invalid_at(key, "It is empty.", "Write {} for the defaults, or leave it out.")
+        raise file_errors.invalid_at(
+            key, "It is empty.", "Write {} for the defaults, or leave it out."
+        )
     if kind.is_single:
         yield Entry(kind, tenant, ONLY, key, _mapping(key, section))
         return
@@ -97,7 +99,7 @@ def refuse_guessed_secrets(document: dict[str, Any]) -> None:
     for holder, last, key in secrets_in(document):
         if not is_reference(holder[last]) and not str(holder[last]).isascii():
             message = "The file is not UTF-8, and a secret's characters are never guessed at."
-            raise places.invalid_at(key, message, "Save the file as UTF-8.")
+            raise file_errors.invalid_at(key, message, "Save the file as UTF-8.")
 
 
 def is_reference(value: object) -> bool:
@@ -107,7 +109,7 @@ def is_reference(value: object) -> bool:
 def _mapping(key: KeyPath, value: object) -> dict[str, Any]:
     if value is not None and not isinstance(value, dict):
         remedy = "Give each thing under its name, as in: queues: {orders: {access: exclusive}}"
-        raise places.invalid_at(key, "It must hold keys, each with a value.", remedy)
+        raise file_errors.invalid_at(key, "It must hold keys, each with a value.", remedy)
     return value or {}
 
 
@@ -115,6 +117,6 @@ def _check_keys(above: KeyPath, given: dict[str, Any], known: list[str]) -> None
     for key in given:
         if key not in known:
             message = f"There is no section {quoted(key)} here."
-            raise places.invalid_at(
+            raise file_errors.invalid_at(
                 (*above, key), message, f"Did you mean {nearest(key, known)!r}?"
             )

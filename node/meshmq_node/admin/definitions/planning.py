@@ -10,12 +10,12 @@ from msgspec.structs import replace
 
 from meshmq.errors import MeshMQError, Problem
 from meshmq.topics import DEFAULT_TENANT
-from meshmq_node.admin.definitions import exporting, layout, places, restrictions
+from meshmq_node.admin.definitions import exporting, file_errors, layout, restrictions
+from meshmq_node.admin.definitions.file_errors import KeyPath
 from meshmq_node.admin.definitions.kinds import CLIENT_PROFILE, ONLY, POLICY, QUEUE, TENANT, Kind
 from meshmq_node.admin.definitions.layout import SITE, Entry, Part
-from meshmq_node.admin.definitions.places import KeyPath
 from meshmq_node.admin.definitions.restrictions import Notes
-from meshmq_node.admin.services import documents, new_patterns, private_receivers
+from meshmq_node.admin.services import pattern_checks, private_receivers, request_bodies
 from meshmq_node.admin.services.restrictions import Restrictions
 from meshmq_node.admin.services.rule_secrets import HIDDEN
 from meshmq_node.gateway.gateway import Gateway, Login
@@ -130,7 +130,7 @@ class Plan:
         """A node of version 1 would ignore a restriction, and cannot rehearse a change to one."""
         if self._state.version < 2:
             unfinished = self._gateway.upgrade_unfinished("SEMP restrictions in a file")
-            raise places.at(key, unfinished)
+            raise file_errors.at(key, unfinished)
 
     def _new_limits(self, entry: Entry, given: dict[str, Any], notes: Notes) -> Restrictions | None:
         """Takes them out of `given`. None leaves them as they are, as a file with none does."""
@@ -139,10 +139,10 @@ class Plan:
             return None
         try:
             new = notes.checked(section, given.pop(restrictions.KEY))
-        except documents.BadSetting as error:
-            raise places.at((*key, *filter(None, [error.key])), error.problem) from None
+        except request_bodies.BadSetting as error:
+            raise file_errors.at((*key, *filter(None, [error.key])), error.problem) from None
         except MeshMQError as error:
-            raise places.at(key, error.problem) from None
+            raise file_errors.at(key, error.problem) from None
         return None if new == notes.present(section, entry.name) else new
 
     async def _put(self, entry: Entry, old: Struct | None, notes: Notes) -> None:
@@ -163,11 +163,11 @@ class Plan:
             self._check_right(kind)
             noted = new if kind is CLIENT_PROFILE else limits
             restriction = None if noted is None else notes.put(kind.key, name, noted)
-        except documents.BadSetting as error:
-            raise places.at((*entry.key, *filter(None, [error.key])), error.problem) from None
+        except request_bodies.BadSetting as error:
+            raise file_errors.at((*entry.key, *filter(None, [error.key])), error.problem) from None
         except MeshMQError as error:
             key = (*entry.key, *_key_at_fault(entry, given, old, error.problem))
-            raise places.at(key, error.problem) from None
+            raise file_errors.at(key, error.problem) from None
         action = "create" if old is None else "change"
         differences = _differences(kind, name, old, new)
         if limits is not None:
@@ -206,7 +206,7 @@ def _completed(entry: Entry, old: Struct | None) -> dict[str, Any]:
         ):
             continue
         if layout.is_reference(holder.get(last)):
-            raise places.invalid_at(
+            raise file_errors.invalid_at(
                 (*entry.key, *path.split(".")), _UNRESOLVED, "Send the secret itself."
             )
         if last in (kept := layout.holder_of(before, path)[0] or {}):
@@ -215,10 +215,10 @@ def _completed(entry: Entry, old: Struct | None) -> dict[str, Any]:
 
 
 def _checked(entry: Entry, given: dict[str, Any], old: Struct | None) -> Any:
-    shaped = documents.convert(given, entry.kind.shape)
+    shaped = request_bodies.convert(given, entry.kind.shape)
     checked = entry.kind.check(entry.name, shaped) if entry.kind.check else None
     new = shaped if checked is None else checked
-    new_patterns.check(new, old)
+    pattern_checks.check(new, old)
     return new
 
 

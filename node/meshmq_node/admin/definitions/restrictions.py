@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from meshmq.errors import MeshMQError, invalid, quoted
 from meshmq_node.admin.semp import acl_profiles
 from meshmq_node.admin.semp.attributes import check_label
-from meshmq_node.admin.services import documents, restrictions
+from meshmq_node.admin.services import request_bodies, restrictions
 from meshmq_node.admin.services.restrictions import (
     CLIENT_PROFILES_MAX,
     DEFAULT_CLIENT_PROFILE,
@@ -93,7 +93,7 @@ class Notes:
         """Raises MeshMQError."""
         if not isinstance(given, dict):
             raise invalid("setting", "It must hold SEMP's attributes.", "Write {} for none.")
-        new = documents.convert(given, RESTRICTED[section].shape)
+        new = request_bodies.convert(given, RESTRICTED[section].shape)
         if isinstance(new, OfUser) and new.client_profile_name not in self._client_profiles:
             message = f"There is no client profile {quoted(new.client_profile_name)}."
             raise invalid("setting", message, f"Add it to {CLIENT_PROFILES}.")

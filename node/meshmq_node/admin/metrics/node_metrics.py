@@ -7,7 +7,7 @@ from meshmq.version import __version__
 from meshmq_consensus.disk import FileDisk
 from meshmq_consensus.replica import Replica
 from meshmq_mesh.router import Router
-from meshmq_node.admin.metrics.scrape import MetricsCollector, Rows
+from meshmq_node.admin.metrics.collector import MetricsCollector, Rows
 from meshmq_node.base.counters import Durations
 from meshmq_node.cluster.membership import Roster
 from meshmq_node.cluster.node_status import NodeStatus

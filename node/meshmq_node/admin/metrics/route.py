@@ -13,7 +13,7 @@ from meshmq_node.gateway.security.login import METRICS_TOKEN
 from meshmq_node.transport.http.web import login_of, route
 
 if TYPE_CHECKING:
-    from meshmq_node.admin.metrics.scrape import MetricsCollector
+    from meshmq_node.admin.metrics.collector import MetricsCollector
 
 _CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 
@@ -34,7 +34,7 @@ def install(
             permissions.check(gateway.access, login, "GET", ["metrics"])
         # A node that is never scraped does without the library's memory and its time to load.
         from meshmq_node.admin.metrics import tenant_metrics
-        from meshmq_node.admin.metrics.scrape import MetricsCollector
+        from meshmq_node.admin.metrics.collector import MetricsCollector
 
         async with turn:  # One at a time, so that many scrapers hold the samples only once.
             gateway.wake()

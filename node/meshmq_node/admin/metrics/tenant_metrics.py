@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable
 from heapq import nlargest
 
-from meshmq_node.admin.metrics.scrape import MetricsCollector, Rows
+from meshmq_node.admin.metrics.collector import MetricsCollector, Rows
 from meshmq_node.statemachine.queues.backlog import Backlog
 from meshmq_node.statemachine.queues.queue import Queue
 from meshmq_node.statemachine.state import State

@@ -9,12 +9,12 @@ from meshmq_node.admin.semp import errors, queries
 from meshmq_node.admin.semp.attributes import Values
 from meshmq_node.admin.semp.kinds import Services
 from meshmq_node.admin.semp.resolver import Request, Resolver
-from meshmq_node.admin.services import documents
+from meshmq_node.admin.services import request_bodies
+from meshmq_node.admin.services.management import Management
 from meshmq_node.admin.services.messages import MessageManagement
 from meshmq_node.admin.services.queues import QueueManagement
 from meshmq_node.admin.services.replays import ReplayManagement
 from meshmq_node.admin.services.rules import RuleManagement
-from meshmq_node.admin.services.service import Management
 from meshmq_node.admin.services.users import UserManagement
 from meshmq_node.gateway.gateway import Gateway
 from meshmq_node.transport.http.web import (
@@ -42,7 +42,7 @@ def install(
         raw = request.rel_url.raw_path.removesuffix("/").split("/")[3:] or [""]
         levels = [unquote(each, errors="surrogateescape") for each in raw]
         base = _origin(request) + _BASE + levels[0]
-        body = await read_body(request, documents.BYTES_MAX, documents.too_large)
+        body = await read_body(request, request_bodies.BYTES_MAX, request_bodies.too_large)
         parts, meta = await resolver.answer(
             Request(request.method, login_of(request), base, levels, request.query, body)
         )

@@ -5,7 +5,7 @@ from collections.abc import Collection
 from msgspec.structs import fields
 
 from meshmq.errors import quoted
-from meshmq_node.admin.semp import errors, unhonoured
+from meshmq_node.admin.semp import errors, unsupported
 from meshmq_node.admin.semp.acl_profiles import ALLOWS_ALL
 from meshmq_node.admin.semp.attributes import (
     Attribute,
@@ -40,7 +40,7 @@ _USERNAME = {
 class ClientProfiles(Kind):
     collection = "clientProfiles"
     keys = (_CLIENT_PROFILE,)
-    attributes = unhonoured.CLIENT_PROFILE | {
+    attributes = unsupported.CLIENT_PROFILE | {
         **{each.encode_name: Attribute(each.default) for each in fields(OfClientProfile)},
         "allowGuaranteedEndpointCreateDurability": one_of("all", "durable", "non-durable"),
     }

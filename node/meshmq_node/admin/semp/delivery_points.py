@@ -11,10 +11,10 @@ from msgspec.structs import replace
 
 from meshmq import topics
 from meshmq.errors import MeshMQError, quoted
-from meshmq_node.admin.semp import delivery_parts, errors, unhonoured
+from meshmq_node.admin.semp import delivery_point_rules, errors, unsupported
 from meshmq_node.admin.semp.attributes import Attribute, Values, check_label, ignored, one_of, text
 from meshmq_node.admin.semp.clients import check_client_profile
-from meshmq_node.admin.semp.delivery_parts import part_name
+from meshmq_node.admin.semp.delivery_point_rules import part_name
 from meshmq_node.admin.semp.kinds import DEFAULT, Change, Kind, Nested, ObjectRef
 from meshmq_node.admin.services import private_receivers, rule_checks, rules
 from meshmq_node.statemachine import problems
@@ -121,7 +121,7 @@ class _Bindings(Nested):
         topics.check_queue_name(ref.name)
         for name in (*new.get("_requestHeaders", ()), *new.get("_protectedRequestHeaders", ())):
             check_label("headerName", name)
-        rule = delivery_parts.rule(ref.parent.name, ref.name, new, True, None)
+        rule = delivery_point_rules.rule(ref.parent.name, ref.name, new, True, None)
         rule_checks.check(part_name(ref.parent.name, ref.name), rule)
         return await super().write(ref, old, new)
 
@@ -146,7 +146,7 @@ class _Consumers(Nested):
     collection = "restConsumers"
     keys = ("restConsumerName",)
     maximum = 16
-    attributes = unhonoured.REST_CONSUMER | {
+    attributes = unsupported.REST_CONSUMER | {
         "enabled": Attribute(False),
         "remoteHost": text(maximum=253),
         "remotePort": Attribute(8080, minimum=1, maximum=65_535),
@@ -193,9 +193,9 @@ class _Consumers(Nested):
 
     async def write(self, ref: ObjectRef, old: Values | None, new: Values) -> Change:
         check_label(self.keys[0], ref.name)
-        delivery_parts.statuses(new["rejectedStatusCodeList"])
+        delivery_point_rules.statuses(new["rejectedStatusCodeList"])
         if new["remoteHost"]:
-            receiver = delivery_parts.receiver(new, None)
+            receiver = delivery_point_rules.receiver(new, None)
             rule_checks.check(part_name(ref.parent.name), receiver)
             keys = "remoteHost", "remotePort", "tlsEnabled", _TOKEN_ENDPOINT
             if old is None or any(old[key] != new[key] for key in keys):
@@ -244,7 +244,7 @@ def _with_current_allow_private(ref: ObjectRef, point: Values) -> Values:
     consumers = {
         name: each | {_ALLOW_PRIVATE: present.allow_private}
         if each["remoteHost"]
-        and delivery_parts.receiver(each, None).destinations == present.destinations
+        and delivery_point_rules.receiver(each, None).destinations == present.destinations
         else each
         for name, each in point.get(_CONSUMERS, {}).items()
     }
@@ -258,7 +258,7 @@ def _parts(ref: ObjectRef, point: Values) -> dict[str, Part]:
     tenant, name = ref.tenant, part_name(ref.name)
     present = tenant.rule_table.parts["receiver"].get(name)
     consumer = point[_CONSUMERS][serving]
-    receiver = delivery_parts.receiver(consumer, present)
+    receiver = delivery_point_rules.receiver(consumer, present)
     if not isinstance(present, Receiver) or present.destinations != receiver.destinations:
         receiver = replace(receiver, allow_private=consumer.get(_ALLOW_PRIVATE))
     parts: dict[str, Part] = {name: receiver}
@@ -266,7 +266,7 @@ def _parts(ref: ObjectRef, point: Values) -> dict[str, Part]:
         if queue not in tenant.queues:
             continue
         present = tenant.rule_table.rules.get(name := part_name(ref.name, queue))
-        rule = delivery_parts.rule(ref.name, queue, binding, point["enabled"], present)
+        rule = delivery_point_rules.rule(ref.name, queue, binding, point["enabled"], present)
         parts[name] = rules.with_secrets_and_owner(rule, present, ref.login)
     return parts
 
@@ -283,7 +283,7 @@ def rules_for_new_queue(ref: ObjectRef, queue: str) -> list[Command]:
         if _active_consumer(point) and part_name(name) in tenant.rule_table.parts["receiver"]:
             present = tenant.rule_table.rules.get(part := part_name(name, queue))
             binding = point[_BINDINGS][queue]
-            rule = delivery_parts.rule(name, queue, binding, point["enabled"], present)
+            rule = delivery_point_rules.rule(name, queue, binding, point["enabled"], present)
             with_secrets_and_owner = rules.with_secrets_and_owner(rule, present, ref.login)
             found.append(PutPart(tenant.name, part, with_secrets_and_owner, present))
     return found

@@ -14,11 +14,11 @@ from meshmq_node.admin.semp.attributes import (
     checked,
     defaults_of,
 )
+from meshmq_node.admin.services.management import Management
 from meshmq_node.admin.services.messages import MessageManagement
 from meshmq_node.admin.services.queues import QueueManagement
 from meshmq_node.admin.services.replays import ReplayManagement
 from meshmq_node.admin.services.rules import RuleManagement
-from meshmq_node.admin.services.service import Management
 from meshmq_node.admin.services.users import UserManagement
 from meshmq_node.gateway.gateway import Gateway, Login
 from meshmq_node.statemachine.commands import Command

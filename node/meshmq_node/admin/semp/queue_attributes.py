@@ -14,7 +14,7 @@ from meshmq_node.admin.semp.attributes import (
     one_of,
     text,
 )
-from meshmq_node.admin.semp.unhonoured import SPOOL_THRESHOLD, THRESHOLD
+from meshmq_node.admin.semp.unsupported import SPOOL_THRESHOLD, THRESHOLD
 from meshmq_node.statemachine.settings import QueueSettings
 
 _SPOOL = Attribute(5000, maximum=MEGABYTES_MAX)

@@ -6,7 +6,13 @@ from msgspec.structs import asdict
 
 from meshmq import topics
 from meshmq.topics import DEAD_MESSAGE_QUEUE
-from meshmq_node.admin.semp import actions, dead_queues, delivery_points, errors, queue_attributes
+from meshmq_node.admin.semp import (
+    actions,
+    dead_message_queues,
+    delivery_points,
+    errors,
+    queue_attributes,
+)
 from meshmq_node.admin.semp.attributes import Translation, Values
 from meshmq_node.admin.semp.kinds import Change, Kind, ObjectRef
 from meshmq_node.admin.semp.monitoring import Flows, QueueMessages, queue_at
@@ -76,7 +82,9 @@ class _Endpoints(Kind):
         values = self.translation.read(asdict(queue.settings), note)
         if queue.settings.open_to_all and OfEndpoint.of(note or {}).permission:
             values["permission"] = "consume"  # It holds whatever else /api/v1 has changed.
-        return {"maxMsgSize": ref.services.gateway.body_bytes_max} | dead_queues.shown(values)
+        return {"maxMsgSize": ref.services.gateway.body_bytes_max} | dead_message_queues.shown(
+            values
+        )
 
     def monitor_values(self, ref: ObjectRef) -> Values:
         queue = ref.services.queues.describe(queue_at(ref))
@@ -97,10 +105,10 @@ class _Endpoints(Kind):
         if kind_of(ref.name) is not QueueKind.ORDINARY and name != DEAD_MESSAGE_QUEUE:
             raise errors.bad_value(self.keys[0], "A first '#' is kept for the broker's own queues.")
         self._check_restrictions(ref, new)
-        new = dead_queues.in_force(ref.tenant, name, new)
+        new = dead_message_queues.in_force(ref.tenant, name, new)
         if new.get("maxMsgSize") == ref.services.gateway.body_bytes_max:
             del new["maxMsgSize"]
-        before = old and dead_queues.replaced(old)
+        before = old and dead_message_queues.replaced(old)
         settings, note = self.translation.changes(before, new), self.translation.note(new)
         if old is None and self.queue_kind is QueueKind.TOPIC_ENDPOINT:
             settings["subscriptions"] = (NO_TOPIC,)
@@ -111,7 +119,7 @@ class _Endpoints(Kind):
         found: list[commands.Command] = [command]
         notes: list[Entry] = [("queue", name, note)]
         if old is None:
-            linking = dead_queues.links_to(ref.tenant, name)
+            linking = dead_message_queues.links_to(ref.tenant, name)
             found += [*linking.commands, *delivery_points.rules_for_new_queue(ref, name)]
             notes += linking.notes
         elif self.queue_kind is QueueKind.TOPIC_ENDPOINT and old["permission"] != new["permission"]:

@@ -8,11 +8,11 @@ from weakref import WeakValueDictionary
 from meshmq.errors import MeshMQError
 from meshmq_node.admin.semp import errors
 from meshmq_node.admin.semp.about import About
-from meshmq_node.admin.semp.answers import View, children_of
 from meshmq_node.admin.semp.attributes import Values, checked, defaults_of
 from meshmq_node.admin.semp.kinds import VPN_NAME, Change, Kind, ObjectRef, Services
+from meshmq_node.admin.semp.responses import View, children_of
 from meshmq_node.admin.semp.vpns import Vpns
-from meshmq_node.admin.services import documents
+from meshmq_node.admin.services import request_bodies
 from meshmq_node.gateway.gateway import Login
 from meshmq_node.gateway.security import permissions
 from meshmq_node.statemachine import commands
@@ -75,7 +75,7 @@ class Resolver:
         if request.method != "PUT":
             raise errors.bad_method(request.method, ["PUT"])
         action = ref.kind.actions[name]
-        given = checked(documents.load(request.body), action.attributes, {})
+        given = checked(request_bodies.load(request.body), action.attributes, {})
         await self._services.management.catch_up()
         await _find(ref)
         await action.run(ref, defaults_of(action.attributes) | given)
@@ -88,7 +88,7 @@ class Resolver:
             await self._services.management.catch_up()
             await _find(parent)
             return Answer(*await view.page())
-        document = documents.load(request.body)
+        document = request_bodies.load(request.body)
         for key in kind.keys:
             if document.get(key) in (None, ""):
                 raise errors.missing(key)
@@ -104,7 +104,7 @@ class Resolver:
             await self._services.management.catch_up()
             return Answer(view.one(ref, await _find(ref)), {})
         if request.method != "DELETE":
-            return await self._write(request.method, ref, documents.load(request.body), view)
+            return await self._write(request.method, ref, request_bodies.load(request.body), view)
 
         async def plan() -> Change:
             return await ref.kind.remove(ref, await _find(ref))

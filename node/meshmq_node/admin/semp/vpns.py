@@ -5,7 +5,7 @@ from collections.abc import Collection, Mapping
 from msgspec.structs import asdict
 
 from meshmq import topics
-from meshmq_node.admin.semp import errors, recorded, unhonoured
+from meshmq_node.admin.semp import errors, stored_only, unsupported
 from meshmq_node.admin.semp.acl_profiles import AclProfiles
 from meshmq_node.admin.semp.attributes import (
     MEGABYTE,
@@ -34,7 +34,7 @@ _PLAIN = *(f"service{each}PlainTextEnabled" for each in _SERVICES), "serviceMqtt
 _TLS = *(f"service{each}TlsEnabled" for each in _SERVICES), "serviceMqttTlsWebSocketEnabled"
 _MESH_SWITCHES = "dmrEnabled", "exportSubscriptionsEnabled"
 _CERTIFICATES, _TOKENS = "authenticationClientCertEnabled", "authenticationOauthEnabled"
-_ATTRIBUTES = unhonoured.VPN | {
+_ATTRIBUTES = unsupported.VPN | {
     "enabled": Attribute(False),
     "maxMsgSpoolUsage": Attribute(0, maximum=MEGABYTES_MAX),
     "maxConnectionCount": Attribute(_CONNECTIONS_DEFAULT, minimum=1),
@@ -84,8 +84,8 @@ class Vpns(Kind):
         Queues(),
         ReplayLogs(),
         TopicEndpoints(),
-        *recorded.KINDS,
-        *unhonoured.KINDS,
+        *stored_only.KINDS,
+        *unsupported.KINDS,
     )
 
     def names(self, parent: ObjectRef) -> Collection[str]:

@@ -8,10 +8,10 @@ from meshmq.units import format_time
 from meshmq_mesh.connection_manager import ConnectionManager
 from meshmq_mesh.policy import Policy
 from meshmq_mesh.router import Router
-from meshmq_node.admin.services import checks, consent, new_patterns
+from meshmq_node.admin.services import checks, pattern_checks, policy_warnings
 from meshmq_node.admin.services.link_secrets import LinkRequest
+from meshmq_node.admin.services.management import Document, Management
 from meshmq_node.admin.services.paging import WHOLE_LIST, Page
-from meshmq_node.admin.services.service import Document, Management
 from meshmq_node.delivery.fan_out import FanOut
 from meshmq_node.federation.paths import why_held_up
 from meshmq_node.gateway.gateway import Gateway
@@ -103,10 +103,12 @@ class MeshManagement:
         checks.policy(policy)
         await self._management.catch_up()
         # This comes first, so that the operator is not asked to confirm a policy that is invalid.
-        new_patterns.check(policy, self._status.state.remote_sites.policy)
-        warnings = consent.warnings_for(self._status.state, self._status.known_sites(), policy)
-        consent.require_confirmation(warnings, is_confirmed=is_confirmed)
-        await self._management.commit(consent.command_for(self._status.state, policy))
+        pattern_checks.check(policy, self._status.state.remote_sites.policy)
+        warnings = policy_warnings.warnings_for(
+            self._status.state, self._status.known_sites(), policy
+        )
+        policy_warnings.require_confirmation(warnings, is_confirmed=is_confirmed)
+        await self._management.commit(policy_warnings.command_for(self._status.state, policy))
         # Even if nothing changed, so that asking again shows who still lacks the import list.
         pending = await self._management.wait_for_sites(self._status.state.interest_version)
         return self._describe_policy() | {"pending_sites": pending, "warnings": warnings}

@@ -9,8 +9,8 @@ from typing import Any
 from meshmq import topics
 from meshmq.errors import MeshMQError, Problem, quoted
 from meshmq.wire import DeadLetter
+from meshmq_node.admin.services.management import Document, Management
 from meshmq_node.admin.services.queues import QueueManagement, refuse_outbox
-from meshmq_node.admin.services.service import Document, Management
 from meshmq_node.delivery.scanning import browsing, message_json
 from meshmq_node.delivery.scanning.browsing import Moving, Query
 from meshmq_node.gateway.gateway import Gateway

@@ -5,7 +5,7 @@ from meshmq.errors import MeshMQError, Problem, outcome_unknown, quoted
 from meshmq.version import __version__
 from meshmq_consensus.membership import Member
 from meshmq_consensus.replica import Replica
-from meshmq_node.admin.services.service import Document, Management
+from meshmq_node.admin.services.management import Document, Management
 from meshmq_node.cluster.membership import Roster
 from meshmq_node.cluster.upgrades import Upgrade
 from meshmq_node.gateway.gateway import Gateway

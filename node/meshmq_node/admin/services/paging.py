@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 from meshmq.errors import invalid, quoted
-from meshmq_node.admin.services.service import Document
+from meshmq_node.admin.services.management import Document
 
 _CURSOR_PREFIX = "after:"  # So that text which was never a cursor is not taken for one.
 

@@ -7,8 +7,8 @@ from msgspec.structs import asdict
 
 from meshmq.errors import MeshMQError
 from meshmq_node.admin.services import checks, restrictions, views
+from meshmq_node.admin.services.management import Document, Management
 from meshmq_node.admin.services.paging import WHOLE_LIST, Page
-from meshmq_node.admin.services.service import Document, Management
 from meshmq_node.statemachine import commands, problems
 from meshmq_node.statemachine.queues.kinds import QueueKind, kind_of
 from meshmq_node.statemachine.queues.queue import Queue

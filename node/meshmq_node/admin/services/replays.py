@@ -3,9 +3,9 @@
 from meshmq.errors import MeshMQError
 from meshmq.wire import ReplayRequest
 from meshmq_node.admin.services import checks, views
+from meshmq_node.admin.services.management import Document, Management
 from meshmq_node.admin.services.messages import MessageManagement
 from meshmq_node.admin.services.queues import QueueManagement, refuse_outbox
-from meshmq_node.admin.services.service import Document, Management
 from meshmq_node.delivery.scanning import replays
 from meshmq_node.delivery.scanning.browsing import Query
 from meshmq_node.gateway.gateway import Gateway, Login

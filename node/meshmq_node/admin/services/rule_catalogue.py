@@ -12,7 +12,7 @@ from meshmq.topics import SubscriptionTree, pattern_of
 from meshmq.units import format_time
 from meshmq_mesh.fan_out_set import listeners
 from meshmq_mesh.router import Router
-from meshmq_node.admin.services.service import Document, Management
+from meshmq_node.admin.services.management import Document, Management
 from meshmq_node.gateway.gateway import Gateway
 from meshmq_node.statemachine.queues.kinds import QueueKind, kind_of
 from meshmq_node.statemachine.rules.parts import DeclaredEvent

@@ -10,7 +10,7 @@ from yarl import URL
 from meshmq import tls, topics
 from meshmq.errors import InvalidInput, invalid, quoted
 from meshmq.templates.levels import Context, Template
-from meshmq_node.admin.services.documents import BadSetting
+from meshmq_node.admin.services.request_bodies import BadSetting
 from meshmq_node.base import address_filter
 from meshmq_node.base.selectors import compile_selector
 from meshmq_node.rules import outputs, request_templates, requests

@@ -5,7 +5,12 @@ from typing import Any
 from msgspec.structs import replace
 
 from meshmq.errors import MeshMQError
-from meshmq_node.admin.services import documents, new_patterns, private_receivers, rule_checks
+from meshmq_node.admin.services import (
+    pattern_checks,
+    private_receivers,
+    request_bodies,
+    rule_checks,
+)
 from meshmq_node.admin.services.rules import RuleManagement, with_checked_owner
 from meshmq_node.gateway.gateway import Gateway, Login
 from meshmq_node.rules.plans import Plan
@@ -27,21 +32,23 @@ def draft_plan(
     def saved(kind: Kind, wanted: str | None) -> Any:
         return None if wanted is None else rules.find(login.tenant, kind, wanted)
 
-    rule, tenant = documents.convert(settings, Rule), rules.tenant_of(login)
+    rule, tenant = request_bodies.convert(settings, Rule), rules.tenant_of(login)
     if levels is None:
         template = saved("topic-template", rule.topic_template)
     else:
-        rule_checks.check(name, template := documents.convert({"levels": levels}, TopicTemplate))
+        rule_checks.check(
+            name, template := request_bodies.convert({"levels": levels}, TopicTemplate)
+        )
         rule = replace(rule, topic_template=name)
     if receiver_settings is None:
         receiver = saved("receiver", rule.receiver)
     else:
-        rule_checks.check(name, receiver := documents.convert(receiver_settings, Receiver))
+        rule_checks.check(name, receiver := request_bodies.convert(receiver_settings, Receiver))
         stored = tenant.rule_table.parts["receiver"].get(rule.receiver or name)
         private_receivers.with_allow_private(gateway, login, receiver, stored)
         rule = replace(rule, receiver=name)
     rule_checks.check(name, rule)
-    new_patterns.check(rule, tenant.rule_table.rules.get(name))
+    pattern_checks.check(rule, tenant.rule_table.rules.get(name))
     rule = with_checked_owner(rule, tenant, name, login)
     if rule.queue is not None and rule.queue not in tenant.queues:
         raise MeshMQError(problems.missing("queue", rule.queue))

@@ -14,8 +14,8 @@ from meshmq.errors import InvalidInput, quoted
 from meshmq.templates.bodies import unusable
 from meshmq.templates.events import Event
 from meshmq_mesh.policy import TopicList
-from meshmq_node.admin.services import documents, rule_secrets
-from meshmq_node.admin.services.service import Document
+from meshmq_node.admin.services import request_bodies, rule_secrets
+from meshmq_node.admin.services.management import Document
 from meshmq_node.cluster import costs
 from meshmq_node.gateway.gateway import Gateway
 from meshmq_node.rules.plans import Plan
@@ -160,4 +160,6 @@ def _body(sample: Sample) -> bytes:
     try:
         return base64.b64decode(sample.body_base64, validate=True)
     except ValueError:
-        raise documents.BadSetting("body_base64", "The body_base64 is not base64.", "") from None
+        raise request_bodies.BadSetting(
+            "body_base64", "The body_base64 is not base64.", ""
+        ) from None

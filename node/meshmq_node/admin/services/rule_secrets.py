@@ -8,8 +8,8 @@ from typing import Any
 
 import msgspec
 
-from meshmq_node.admin.services.documents import BadSetting
-from meshmq_node.admin.services.service import Document
+from meshmq_node.admin.services.management import Document
+from meshmq_node.admin.services.request_bodies import BadSetting
 from meshmq_node.rules.request_templates import split_url
 from meshmq_node.statemachine.rules.parts import OAuth, Part, Receiver, Rule
 

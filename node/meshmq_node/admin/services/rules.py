@@ -10,9 +10,9 @@ from msgspec.structs import asdict, replace
 
 from meshmq.errors import MeshMQError, Problem
 from meshmq.units import format_time
-from meshmq_node.admin.services import documents, private_receivers, rule_checks, rule_secrets
+from meshmq_node.admin.services import private_receivers, request_bodies, rule_checks, rule_secrets
+from meshmq_node.admin.services.management import Document, Management
 from meshmq_node.admin.services.paging import WHOLE_LIST, Page
-from meshmq_node.admin.services.service import Document, Management
 from meshmq_node.gateway.gateway import Gateway, Login
 from meshmq_node.rules.plans import CLIENT_PREFIX, Plan
 from meshmq_node.statemachine.access.rights import denied
@@ -120,7 +120,7 @@ class RuleManagement:
         if not is_whole:
             before = rule_secrets.hide(rule_secrets.plain(self.find(login.tenant, kind, name)))
             given = {key: value for key, value in before.items() if key != "owner"} | given
-        rule_checks.check(name, part := documents.convert(given, SHAPES[kind]))
+        rule_checks.check(name, part := request_bodies.convert(given, SHAPES[kind]))
         tenant = self._management.find_tenant(login.tenant)
         old = tenant.rule_table.parts[kind].get(name)
         part = rule_secrets.restore(part, old)

@@ -4,8 +4,8 @@ from msgspec.structs import asdict
 
 from meshmq import topics
 from meshmq.errors import MeshMQError
+from meshmq_node.admin.services.management import Document, Management
 from meshmq_node.admin.services.paging import WHOLE_LIST, Page
-from meshmq_node.admin.services.service import Document, Management
 from meshmq_node.statemachine import commands
 from meshmq_node.statemachine.apply import tenant_deletion
 from meshmq_node.statemachine.settings import TenantSettings

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 
 from meshmq.units import format_time
 from meshmq_mesh.topology import Routes
-from meshmq_node.admin.services.service import Document
+from meshmq_node.admin.services.management import Document
 from meshmq_node.federation.tracing.tracer import Findings
 from meshmq_node.statemachine.history.search import Exclusion, Fate
 from meshmq_node.statemachine.queues.kinds import QueueKind

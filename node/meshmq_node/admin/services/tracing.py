@@ -3,7 +3,7 @@
 from meshmq import topics
 from meshmq_mesh.router import Router
 from meshmq_node.admin.services import forecast, trace_report
-from meshmq_node.admin.services.service import Document, Management
+from meshmq_node.admin.services.management import Document, Management
 from meshmq_node.federation.tracing.tracer import Findings, Inquiry, Tracer
 from meshmq_node.gateway.gateway import Gateway, Login
 from meshmq_node.gateway.security import permissions

@@ -12,8 +12,8 @@ from meshmq import topics
 from meshmq.errors import MeshMQError, invalid, quoted
 from meshmq.units import format_time
 from meshmq_node.admin.services import restrictions
+from meshmq_node.admin.services.management import Document, Management
 from meshmq_node.admin.services.paging import WHOLE_LIST, Page
-from meshmq_node.admin.services.service import Document, Management
 from meshmq_node.admin.services.user_passwords import Hashes, hashes_after
 from meshmq_node.gateway.gateway import Gateway
 from meshmq_node.gateway.security.login import Login

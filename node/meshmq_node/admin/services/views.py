@@ -4,7 +4,7 @@ from msgspec.structs import asdict, replace
 
 from meshmq.units import format_time
 from meshmq_consensus.membership import Membership
-from meshmq_node.admin.services.service import Document
+from meshmq_node.admin.services.management import Document
 from meshmq_node.statemachine.queues.backlog import Backlog
 from meshmq_node.statemachine.queues.kinds import QueueKind
 from meshmq_node.statemachine.queues.queue import Queue

@@ -10,9 +10,9 @@ from urllib.parse import urlencode
 import click
 
 from meshmq.errors import MeshMQError, invalid, quoted
-from meshmq_node.admin.definitions import files, layout, places
-from meshmq_node.admin.definitions.places import FileSyntaxError, KeyPath, LocatedProblem
-from meshmq_node.admin.services.documents import BYTES_MAX
+from meshmq_node.admin.definitions import file_errors, file_formats, layout
+from meshmq_node.admin.definitions.file_errors import FileSyntaxError, KeyPath, LocatedProblem
+from meshmq_node.admin.services.request_bodies import BYTES_MAX
 from meshmq_node.base import secret_files
 from meshmq_node.cli.common import prompts
 from meshmq_node.tools import output, target
@@ -27,7 +27,7 @@ _ITEMS_SHOWN_WHOLE = 3
 _format_option = click.option(
     "--format",
     "form",
-    type=click.Choice(files.FORMATS),
+    type=click.Choice(file_formats.FORMATS),
     help="The syntax, if the file's name does not say.",
 )
 
@@ -52,10 +52,10 @@ def export(file: str, form: str | None, url: str, as_json: bool) -> None:
     if file == "-" and as_json and form == "json":
         output.say_json(document)
     elif file == "-" and sys.stdout.isatty():
-        for line in files.write(document, form).rstrip("\n").split("\n"):
+        for line in file_formats.write(document, form).rstrip("\n").split("\n"):
             output.say(line)
     else:
-        _write(file, files.write(document, form).encode())
+        _write(file, file_formats.write(document, form).encode())
     if file != "-":
         output.say_change({"file": file}, f"Wrote the definitions to {file}.", as_json)
 
@@ -133,7 +133,9 @@ def apply(
             warnings = answer.get("warnings", [])
     except MeshMQError as error:
         if isinstance(problem := error.problem, LocatedProblem):
-            raise MeshMQError(places.in_file(name, source.line_of(problem.key), problem)) from None
+            raise MeshMQError(
+                file_errors.in_file(name, source.line_of(problem.key), problem)
+            ) from None
         raise
     for line in () if as_json else _diff(answer):
         output.say(line)
@@ -142,15 +144,15 @@ def apply(
     output.say_change(answer, _summary(answer), as_json)
 
 
-def _read(file: str, name: str, form: str | None) -> files.Source:
+def _read(file: str, name: str, form: str | None) -> file_formats.Source:
     try:
         with open(0 if file == "-" else file, "rb", closefd=file != "-") as stream:
-            source = files.read(stream.read(BYTES_MAX + 1), form or _form_of(file))
+            source = file_formats.read(stream.read(BYTES_MAX + 1), form or _form_of(file))
     except OSError as error:
         message = f"{name} cannot be read: {error.strerror}."
         raise invalid("definitions", message, "Correct the path, or its permissions.") from None
     except FileSyntaxError as error:
-        raise MeshMQError(places.in_file(name, error.line, error.problem)) from None
+        raise MeshMQError(file_errors.in_file(name, error.line, error.problem)) from None
     if source.guessed_line:
         output.note(f"{name}, line {source.guessed_line}: not UTF-8, so read as Windows-1252.")
     return source
@@ -160,7 +162,7 @@ def _form_of(file: str) -> str | None:
     return _FORMAT_BY_SUFFIX.get(Path(file).suffix.lower())
 
 
-def _resolve_secrets(source: files.Source, folder: Path) -> None:
+def _resolve_secrets(source: file_formats.Source, folder: Path) -> None:
     """Read the secrets that a file refers to. A node never does, as that would expose its files."""
     if source.guessed_line:
         layout.refuse_guessed_secrets(source.document)
@@ -175,7 +177,7 @@ def _resolved(value: Any, key: KeyPath, folder: Path) -> object:
         return value
     ((source, where),) = value.items()
     if not isinstance(where, str) or "\0" in where:
-        raise places.invalid_at(
+        raise file_errors.invalid_at(
             key, f"Its {source} must be a name.", "Write {file: PATH} or {env: NAME}."
         )
     try:
@@ -184,8 +186,10 @@ def _resolved(value: Any, key: KeyPath, folder: Path) -> object:
         if secret := os.environ.get(where, "").rstrip("\r\n"):
             return secret
     except ValueError as error:
-        raise places.invalid_at(key, str(error)) from None
-    raise places.invalid_at(key, f"The variable {quoted(where)} is empty, or not set.", "Set it.")
+        raise file_errors.invalid_at(key, str(error)) from None
+    raise file_errors.invalid_at(
+        key, f"The variable {quoted(where)} is empty, or not set.", "Set it."
+    )
 
 
 def _ask(plan: Document) -> None:

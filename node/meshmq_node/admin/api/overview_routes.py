@@ -8,7 +8,7 @@ from meshmq_mesh.frames import Advert
 from meshmq_mesh.link_state import LinkStateDatabase
 from meshmq_node.admin.api import schemas
 from meshmq_node.admin.api.calls import Call, Route
-from meshmq_node.admin.services.service import Document, Management
+from meshmq_node.admin.services.management import Document, Management
 from meshmq_node.statemachine.queues.queue import Queue
 
 _BEST_FIRST = "up", "quiet", "down", "unknown"

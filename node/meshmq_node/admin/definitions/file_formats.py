@@ -8,10 +8,10 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any, NamedTuple
 
-from meshmq_node.admin.definitions import places
-from meshmq_node.admin.definitions.places import FileSyntaxError, KeyPath
-from meshmq_node.admin.services import documents
-from meshmq_node.admin.services.documents import BYTES_MAX, LEVELS_MAX
+from meshmq_node.admin.definitions import file_errors
+from meshmq_node.admin.definitions.file_errors import FileSyntaxError, KeyPath
+from meshmq_node.admin.services import request_bodies
+from meshmq_node.admin.services.request_bodies import BYTES_MAX, LEVELS_MAX
 from meshmq_node.base import pasted_text
 
 FORMATS = ("yaml", "json", "toml")
@@ -69,7 +69,7 @@ def _explained(error: FileSyntaxError, text: str) -> FileSyntaxError:
         return error
     line = "".join(text.split("\n", error.line)[error.line - 1 :][:1])
     if found := pasted_text.fault_in(line):
-        return places.pasted(found, error.line)
+        return file_errors.pasted(found, error.line)
     return error
 
 
@@ -100,9 +100,9 @@ def write(document: dict[str, Any], form: str) -> str:
         import tomli_w
 
         return tomli_w.dumps(_mapped(document, lambda each: _TOML_NULL if each is None else each))
-    from meshmq_node.admin.definitions import yaml_text
+    from meshmq_node.admin.definitions import yaml_format
 
-    return yaml_text.write(document)
+    return yaml_format.write(document)
 
 
 def _form_of(text: str) -> str:
@@ -113,9 +113,9 @@ def _form_of(text: str) -> str:
 
 
 def _read_yaml(text: str) -> tuple[object, Lines]:
-    from meshmq_node.admin.definitions import yaml_text
+    from meshmq_node.admin.definitions import yaml_format as yaml_text
 
-    document, lines = yaml_text.read(text)
+    document, lines = yaml_format.read(text)
     return document, lambda: iter(lines.items())
 
 
@@ -128,9 +128,9 @@ def _parsed(parse: Callable[[str], object], text: str) -> object:
     except ValueError:
         raise FileSyntaxError("A number has too many digits.", "Shorten it.") from None
     except RecursionError:
-        raise places.too_deep() from None
-    if documents.is_too_deep(document):
-        raise places.too_deep()
+        raise file_errors.too_deep() from None
+    if request_bodies.is_too_deep(document):
+        raise file_errors.too_deep()
     return document
 
 
@@ -157,9 +157,9 @@ def _repeat_in(text: str) -> FileSyntaxError:
     seen = set()
     for key, line in _json_lines(text):
         if key in seen:
-            return places.duplicate(key, line)
+            return file_errors.duplicate(key, line)
         seen.add(key)
-    return places.too_deep()
+    return file_errors.too_deep()
 
 
 def _json_lines(text: str) -> Iterator[tuple[KeyPath, int]]:
@@ -183,7 +183,7 @@ def _json_lines(text: str) -> Iterator[tuple[KeyPath, int]]:
 
 def _read_toml(text: str) -> tuple[object, Lines]:
     if found := _TOML_DEEP.search(text):  # Its parser needs the square of a key's length.
-        raise places.too_deep(places.line_at(text, found.start()))
+        raise file_errors.too_deep(file_errors.line_at(text, found.start()))
     try:
         document = _parsed(tomllib.loads, text)
     except tomllib.TOMLDecodeError as error:

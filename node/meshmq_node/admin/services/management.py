@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from meshmq import futures
 from meshmq.errors import MeshMQError, Problem, invalid
-from meshmq_node.admin.services import new_patterns
+from meshmq_node.admin.services import pattern_checks
 from meshmq_node.cluster.admission import Done
 from meshmq_node.cluster.change_requests import NO_QUORUM, ChangeRequest
 from meshmq_node.cluster.message_reader import Bodies
@@ -55,7 +55,7 @@ class Management:
         # Settings that were worked out, and not decoded, have met no check of their ranges.
         if (fault := fault_in(command)) is not None:
             raise invalid("setting", f"A setting is out of range. {fault}. Nothing was changed.")
-        new_patterns.check_command(self.status.state, command)
+        pattern_checks.check_command(self.status.state, command)
         request = self._request()
         return await self._ask(partial(request.commit, command), request.timed_out)
 

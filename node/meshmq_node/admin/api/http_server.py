@@ -3,9 +3,9 @@
 from aiohttp import web
 
 from meshmq.errors import Problem
-from meshmq_node.admin.api import conditions, openapi
+from meshmq_node.admin.api import openapi, preconditions
 from meshmq_node.admin.api.calls import Call, Download, Route
-from meshmq_node.admin.services import documents
+from meshmq_node.admin.services import request_bodies
 from meshmq_node.cluster.node_status import NodeStatus
 from meshmq_node.gateway.security import permissions
 from meshmq_node.statemachine.apply.preconditions import entity_tag
@@ -51,11 +51,11 @@ def _handler(served: Route, status: NodeStatus) -> Handler:
         names = served.names_in(request.rel_url.raw_path.split("/", 3)[3])
         if names is None:
             raise web.HTTPNotFound
-        body = await read_body(request, documents.BYTES_MAX, documents.too_large)
+        body = await read_body(request, request_bodies.BYTES_MAX, request_bodies.too_large)
         call = Call(request.method, login_of(request), names, request.query, body)
-        subject = conditions.subject_of(served.path, call.tenant, names)
+        subject = preconditions.subject_of(served.path, call.tenant, names)
         is_read = served.method == "GET"
-        wanted = None if is_read else conditions.precondition(subject, _joined(request))
+        wanted = None if is_read else preconditions.precondition(subject, _joined(request))
         answer = await served.serve(call, wanted)
         if isinstance(answer, Download):
             return await answer.send(request)

@@ -9,7 +9,7 @@ from meshmq import topics
 from meshmq.errors import MeshMQError, quoted
 from meshmq_node.admin.api import schemas
 from meshmq_node.admin.api.calls import Call, Route
-from meshmq_node.admin.services.service import Document, Management
+from meshmq_node.admin.services.management import Document, Management
 from meshmq_node.rules.plans import CLIENT_PREFIX
 from meshmq_node.statemachine import problems
 from meshmq_node.statemachine.apply import user_commands

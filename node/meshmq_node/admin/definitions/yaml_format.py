@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 
 import yaml
 
-from meshmq_node.admin.definitions import places
-from meshmq_node.admin.definitions.places import FileSyntaxError, KeyPath
-from meshmq_node.admin.services.documents import BYTES_MAX, LEVELS_MAX
+from meshmq_node.admin.definitions import file_errors
+from meshmq_node.admin.definitions.file_errors import FileSyntaxError, KeyPath
+from meshmq_node.admin.services.request_bodies import BYTES_MAX, LEVELS_MAX
 from meshmq_node.base import pasted_text
 
 _WORDS = {"~": None, "null": None, "true": True, "false": False}
@@ -46,14 +46,14 @@ def read(text: str) -> tuple[Any, dict[KeyPath, int]]:
         remedy = f"Check its indentation. {_QUOTE}"
         line = mark.line + 1 if mark else None
         if "nesting depth" in (error.problem or ""):  # Its scanner reads ahead of the events.
-            raise places.too_deep(line) from None
+            raise file_errors.too_deep(line) from None
         if line and _has_stray_tab(text.split("\n", line)[line - 1 :][:1], error):
             fault = "This line has a tab where YAML takes only spaces."
             raise FileSyntaxError(fault, "Replace it with spaces.", line) from None
         raise FileSyntaxError(f"This is not YAML: {error.problem}.", remedy, line) from None
     except yaml.reader.ReaderError:
         found = yaml.reader.Reader.NON_PRINTABLE.search(text)
-        line = places.line_at(text, found.start()) if found else None
+        line = file_errors.line_at(text, found.start()) if found else None
         raise FileSyntaxError(
             "YAML cannot hold this control character.", "Remove it.", line
         ) from None
@@ -72,7 +72,7 @@ def _check_plain(event: Any, text: str) -> None:
     is_prose = start.line == end.line and text.endswith(": ", 0, start.index)
     is_pasted = _PASTED.search(event.value) or (not is_prose and _SPOILT_SYNTAX.search(event.value))
     if is_pasted and (found := pasted_text.fault_in(event.value)):
-        raise places.pasted(found, _line_of(event))
+        raise file_errors.pasted(found, _line_of(event))
 
 
 class _Reader:
@@ -120,7 +120,7 @@ class _Reader:
             fault = f"With its aliases written out, this is over {BYTES_MAX // 2**20} MiB."
             raise _fault(event, fault, "Split it into several files.")
         if level > LEVELS_MAX:
-            raise places.too_deep(_line_of(event))
+            raise file_errors.too_deep(_line_of(event))
 
     def _scalar(self, event: Any) -> object:
         text: str = event.value
@@ -156,7 +156,7 @@ class _Reader:
             _check_plain(event, self._text)
             name, line = event.value, _line_of(event)
             if name in own:
-                raise places.duplicate((*key, name), line)
+                raise file_errors.duplicate((*key, name), line)
             self._grow(event, len(name) + 1, 0)
             self._lines[*key, name] = line
             item = self._node(next(self._events), (*key, name), level + 1)

@@ -17,7 +17,7 @@ from meshmq_node.admin.semp.attributes import (
     text,
 )
 from meshmq_node.admin.semp.kinds import DEFAULT, Change, Kind, ObjectRef
-from meshmq_node.admin.semp.unhonoured import CONNECTION_FACTORY, SPOOL_THRESHOLD
+from meshmq_node.admin.semp.unsupported import CONNECTION_FACTORY, SPOOL_THRESHOLD
 
 _OBJECTS_MAX = 10_000
 _NOT_IN_TEMPLATES = (

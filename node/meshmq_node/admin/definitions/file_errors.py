@@ -3,7 +3,7 @@
 import re
 
 from meshmq.errors import InvalidInput, Problem, quoted
-from meshmq_node.admin.services.documents import LEVELS_MAX
+from meshmq_node.admin.services.request_bodies import LEVELS_MAX
 
 KeyPath = tuple[str, ...]  # The keys that lead to a value, from the top of the file.
 

@@ -14,8 +14,8 @@ from meshmq_mesh.frames import Name, SiteToSite, Subject
 from meshmq_mesh.router import Router
 from meshmq_node.admin.api import schemas
 from meshmq_node.admin.api.calls import Call, Route
-from meshmq_node.admin.api.overview import rates_of
-from meshmq_node.admin.services.service import Document
+from meshmq_node.admin.api.overview_routes import rates_of
+from meshmq_node.admin.services.management import Document
 from meshmq_node.cluster.node_status import NodeStatus
 from meshmq_node.gateway.gateway import Gateway
 from meshmq_node.transport import waiting
