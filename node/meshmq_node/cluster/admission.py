@@ -1,8 +1,10 @@
-"""Which of the commands that wait at a node go to the log next.
+"""Decides which of the commands that wait at this node go to the log next.
 
-Whatever has been sent is applied before anything sent later, so a node keeps little in flight, and
-shares that between tenants. Each client's commands keep their order, and so do a tenant's retained
-and last values. While there is room for all that wait, so do all commands.
+A command that has been sent is applied before every later one, and so delays them all. A node
+therefore keeps only a small window of commands in flight, measured by the time to apply them, and
+shares it between tenants. Each client's commands keep their order, and so do the commands that set
+a tenant's retained or last values. While the window has room for every waiting command, all
+commands keep their order.
 """
 
 from collections import deque
@@ -17,26 +19,30 @@ from meshmq_node.statemachine.effects import Result
 Done = Callable[[Result], None]
 Source = tuple[str, str]  # A tenant, and a client id.
 
-SITE: Source = "", ""  # The node's own commands, and management.
-HEAVY_NS = 30_000_000  # Such commands go one at a time in the whole site: see pacing.py.
+SITE: Source = "", ""  # The source of the node's own commands, and of management's.
+# A command that takes longer than this to apply is "heavy". The whole site sends only one heavy
+# command at a time: see pacing.py.
+HEAVY_NS = 30_000_000
 
 _WINDOW_NS = 50_000_000
-_TRICKLE_NS = 5_000_000  # So much a tenant may have in flight when the window is full.
+_TRICKLE_NS = 5_000_000  # What a tenant may still have in flight when the window is full.
 _CLIENT_BACKLOG_NS_MAX = 250_000_000
 _TENANT_BACKLOG_NS_MAX = 500_000_000
 
 
 @dataclass(slots=True)
 class Waiting:
+    """A submitted command, from `Batcher.submit` until its result is known."""
+
     serial: int
     tenant: str
-    parts: list[msgspec.Raw]  # Of a large message. Each becomes an entry of its own.
+    parts: list[msgspec.Raw]  # The rest of a large message. Each part gets its own log entry.
     guard: msgspec.Raw | None
     command: msgspec.Raw
     items: int
     done: Done | None
-    apply_ns: int
-    cost_ns: int  # With that of its bytes.
+    apply_ns: int  # The estimated time to apply the command.
+    cost_ns: int  # `apply_ns` plus the time to handle the command's bytes.
     memory: int
     submitted_at: float
     tenant_index: int
@@ -58,19 +64,21 @@ class _Tenant:
     def __init__(self, name: str) -> None:
         self.name = name
         self.clients: dict[str, _Client] = {}
-        self.line: FairQueue[_Client] = FairQueue()  # Those whose next command is not heavy.
-        self.values: deque[tuple[_Client, Waiting]] = deque()  # The commands that set one.
+        self.line: FairQueue[_Client] = FairQueue()  # The clients whose next command is not heavy.
+        # The waiting commands that set a retained or last value, oldest first.
+        self.values: deque[tuple[_Client, Waiting]] = deque()
         self.waiting_ns = 0
         self.in_flight_ns = 0
 
 
 class Admission:
     def __init__(self) -> None:
-        self.count = 0  # Of commands that wait.
-        self.is_held = False  # A node of the site is behind, so only a trickle may go.
-        self.has_turn = False  # One heavy command may go.
+        self.count = 0  # How many commands are waiting.
+        self.is_held = False  # A node of the site is behind, so only `_TRICKLE_NS` may be sent.
+        self.has_turn = False  # The leader has allowed this node to send one heavy command.
         self._tenants: dict[str, _Tenant] = {}
-        self._busy: dict[_Tenant, None] = {}  # Those that have a line, the last served last.
+        # The tenants with a client in `line`, least recently served first.
+        self._busy: dict[_Tenant, None] = {}
         self._heavy: TenantQueue[_Client] = TenantQueue()
         self._in_flight_ns = 0
 
@@ -79,7 +87,11 @@ class Admission:
         return len(self._heavy) > 0
 
     def has_room(self, source: Source) -> bool:
-        """A client that has nothing waiting always has, so it need not suffer for its tenant."""
+        """Whether a client may submit more.
+
+        A client with nothing waiting always may, so that it is not blocked by its tenant's other
+        clients.
+        """
         tenant = self._tenants.get(source[0])
         if tenant is None or (client := tenant.clients.get(source[1])) is None:
             return True
@@ -155,7 +167,7 @@ class Admission:
     def _line_up(self, tenant: _Tenant, client: _Client) -> None:
         command = client.waiting[0]
         if command.sets_value and tenant.values[0][1] is not command:
-            return  # It joins the line when the value before it has gone.
+            return  # The client is queued once the earlier command that sets a value has been sent.
         if command.is_heavy:
             self._heavy.push(tenant.name, client, command.cost_ns)
         else:
@@ -164,7 +176,11 @@ class Admission:
 
 
 def _weight(command: Waiting) -> int:
-    """A heavy command has had its turn, and holding others back would not make it any shorter."""
+    """Return the share of the window that a command takes up while it is in flight.
+
+    A heavy command takes almost none: it has been given its turn, and holding other commands back
+    would not make it finish sooner.
+    """
     return 1 if command.is_heavy else command.cost_ns
 
 

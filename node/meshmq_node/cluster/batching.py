@@ -1,4 +1,8 @@
-"""How commands reach the log: gathered and numbered at their node, and taken in by the leader."""
+"""Takes commands to the log: each node batches and numbers them, and the leader drops repeats.
+
+A "boot" is one numbered sequence of a node's batches. A new boot begins at each start, and whenever
+the node installs a snapshot. The node "is open" once the site has applied the boot's first batch.
+"""
 
 from collections import deque
 from dataclasses import dataclass
@@ -30,29 +34,36 @@ from meshmq_node.statemachine.commands import (
 from meshmq_node.statemachine.effects import Result
 from meshmq_node.statemachine.state import State
 
-_ENTRY_ITEMS = 4096  # Commands and messages. It keeps every ordinal within its 16 bits.
+_ENTRY_ITEMS = 4096  # Counts commands and messages, so that each ordinal fits its 16 bits.
 _IN_FLIGHT_BYTES_MAX = 4 * 2**20
 _IN_FLIGHT_BATCHES_MAX = 64
 _COMMAND_OVERHEAD_BYTES = 1000
 _MESSAGE_OVERHEAD_BYTES = 100
-_DEFINITION_BYTE_NS = 300  # A subscription, or a setting, takes far longer than a body of its size.
+# Per byte, a subscription or a setting takes far longer to apply than a message body.
+_DEFINITION_BYTE_NS = 300
 _RESEND_S = 2.0
 _LINGER_S = 0.025
-_SPAN_S_MAX = 0.25  # Between the commands of one batch, which has only the time of its first.
+# The longest time between the submissions of one batch's commands, because a batch records only the
+# time of its first command.
+_SPAN_S_MAX = 0.25
 
-_SEALED = msgspec.Raw()  # In place of a command whose bytes are in its batch.
+_SEALED = msgspec.Raw()  # Replaces a command's bytes once they are copied into a batch.
 _LOST_TRACK = outcome_unknown("The node fell behind its site and lost track of the request")
 
 
 @dataclass(slots=True)
 class _Sealed:
-    data: bytes
-    slots: list[Waiting | None]  # One for each result. A guard, or a part, has nobody to tell.
-    proposed_at: float | None = None  # For the first time.
+    data: bytes  # An encoded batch, which no longer changes.
+    # One for each result; None for a guard or a part, which has no callback.
+    slots: list[Waiting | None]
+    proposed_at: float | None = None  # When the batch was first sent.
 
 
 class Batcher:
-    """Resends each batch until it is applied, so an election loses and reorders nothing."""
+    """Gathers this node's commands into batches, and sends them to the leader.
+
+    Each batch is resent until it is applied, so an election loses and reorders nothing.
+    """
 
     def __init__(self, node: str, boot: int, view: LogView, memory: Pool) -> None:
         self.boot = boot
@@ -60,8 +71,8 @@ class Batcher:
         self.admission = Admission()
         self.led_term = 0  # The last term in which this node did a leader's work.
         self.waits = Durations()
-        self.due_at = inf  # When the commands that linger must go.
-        self._is_pressing = False  # Whether any that waits may not linger.
+        self.due_at = inf  # When the lingering commands must be sent.
+        self._is_pressing = False  # Whether some waiting command must be sent without lingering.
         self._node = node
         self._memory = memory
         self._serial = 0
@@ -83,11 +94,14 @@ class Batcher:
         return not (self.admission.count or self._admitted or self._sealed)
 
     def is_full(self, source: Source = SITE) -> bool:
-        """Whoever submits must then pause, refuse or shed."""
+        """Whether the caller must pause, refuse or drop its input instead of submitting more."""
         return self.has_no_memory(source[0]) or not self.admission.has_room(source)
 
     def has_no_memory(self, tenant: str) -> bool:
-        """Others may have overdrawn the pool, which must not stop a tenant that holds little."""
+        """Whether a tenant has used up its memory for commands that are not yet applied.
+
+        Other tenants may have overdrawn the pool, which must not stop a tenant that holds little.
+        """
         pool = self._memory
         is_modest = pool.held_by(tenant) < pool.limit // 1024 and pool.used < 2 * pool.limit
         return pool.room(tenant) <= 0 and not is_modest
@@ -102,11 +116,12 @@ class Batcher:
         lingers: bool = False,
         guard: Guard | None = None,
     ) -> None:
-        """`done` gets the result once the command is applied here, in the order of its source.
+        """Queue a command for the log. `done` gets the result once this node has applied it.
 
-        `cost_ns` is what the command's size does not show: see costs.py. One that `lingers` waits a
-        moment for company, which spares every node an entry and a sync. Version 1 has no guards, so
-        a site that is still at it applies the command unchecked.
+        The commands of one `source` are applied in order. `cost_ns` is the part of the cost that
+        the command's size does not show: see costs.py. A command that `lingers` waits briefly to
+        share a batch with others, which spares every node an entry and a sync. Site version 1 has
+        no guards, so a site that is still at that version applies the command unchecked.
 
         Raises NotStorable, having changed nothing, if the site's version cannot hold the command.
         """
@@ -131,7 +146,8 @@ class Batcher:
         checks = _encode(guard, state.version) if guard and state.version > 1 else None
         size = len(packed) + sum(map(len, parts))
         apply_ns = cost_ns + work.COMMAND_NS + size * byte_ns
-        # The callback holds the messages too, until subscribers have had them.
+        # The size counts twice, because `done` also holds the messages until subscribers have had
+        # them.
         memory = 2 * size + items * _MESSAGE_OVERHEAD_BYTES + _COMMAND_OVERHEAD_BYTES
         self._serial += 1
         waiting = Waiting(
@@ -156,7 +172,10 @@ class Batcher:
     def submit_as_leader(
         self, command: Command, done: Done | None = None, cost_ns: int = 0, source: Source = SITE
     ) -> None:
-        """The command is void in a later term, whose leader works out afresh what is needed."""
+        """Submit a command that has no effect in a later term.
+
+        The next leader works out again from the state what is needed.
+        """
         self.submit(command, done, cost_ns, source=source, guard=Guard(self.led_term))
 
     def take_proposals(self, leader: str, term: int, now: float) -> list[Propose]:
@@ -188,6 +207,7 @@ class Batcher:
         return proposals
 
     def rewind(self) -> None:
+        """Send every unanswered batch again, because some may have been lost."""
         self._sent = self._sent_bytes = 0
         self.view.interruptions += 1
 
@@ -205,7 +225,11 @@ class Batcher:
             self._finish(waiting, result)
 
     def start_next_boot(self) -> None:
-        """A snapshot hides whether the sealed batches were applied. The others never left."""
+        """Call when a snapshot is installed, which hides whether the sealed batches were applied.
+
+        Their commands fail with an unknown outcome. Unsealed commands never left this node, so they
+        go on in the new boot.
+        """
         lost, self._sealed = self._sealed, deque()
         self.boot += 1
         self.view.is_open = False
@@ -224,9 +248,9 @@ class Batcher:
                 waiting.done(result)
 
     def _begin_boot(self) -> None:
-        """The first batch tells the site that this node's last boot is over.
+        """Seal a boot's first batch, which tells the site that this node's previous boot is over.
 
-        The others wait for its answer, from which the node learns the site's version and its time.
+        Later batches wait for its answer, from which the node learns the site's version and time.
         """
         self._seal([_encode(Barrier(), OLDEST)], [None], 0, ())
 
@@ -235,7 +259,7 @@ class Batcher:
         seen: tuple[int, ...] = ()
         if self.view.state().version > 1:
             seen = first.tenant_index, self.view.time_ms_at(first.submitted_at)
-        while first.parts:  # Each is let go of at once, so that the message is not held thrice.
+        while first.parts:  # Each part is released at once, to avoid a third copy of the message.
             self._seal([first.parts.pop(0)], [None], 0, seen)
         taken, size, items, cost_ns = [first], len(first.command), first.items, first.apply_ns
         while self._admitted and _may_follow(first, following := self._admitted[0]):
@@ -279,7 +303,11 @@ def _sets_value(state: State, command: Publish) -> bool:
 
 
 def _may_follow(first: Waiting, other: Waiting) -> bool:
-    """A batch says what its node knew when its commands came, which must be true of them all."""
+    """Whether `other` may join the batch that `first` begins.
+
+    A batch records what its node knew when the commands were submitted, and that record must be
+    true of all of them.
+    """
     is_alike = other.tenant_index == first.tenant_index
     span_s = abs(other.submitted_at - first.submitted_at)
     return is_alike and not other.parts and span_s <= _SPAN_S_MAX
@@ -290,7 +318,10 @@ def _encode(command: Command, version: int) -> msgspec.Raw:
 
 
 class Intake:
-    """Keeps repeats and strays out of the log. The state machine would only skip them."""
+    """The leader's check that keeps repeated and out-of-order batches out of the log.
+
+    The state machine would skip such batches anyway, so this only saves space and work.
+    """
 
     def __init__(self) -> None:
         self._expected: dict[str, tuple[int, int, int]] = {}  # By node: term, boot, next number.

@@ -66,12 +66,10 @@ class ChangeRequest:
         self._batcher.submit(commands.Barrier(), answered, source=self.source)
 
     def commit(self, command: commands.Command, done: Done) -> None:
+        is_conditional = self.precondition is not None or self.discard_max is not None
         if not self._status.is_open:  # The node does not yet know the site's version or time.
             done(NO_QUORUM)
-        elif self._status.state.version > 1 or (self.precondition, self.discard_max) == (
-            None,
-            None,
-        ):
+        elif self._status.state.version > 1 or not is_conditional:
             self._submit(command, done)
         else:
             self.catch_up(lambda _: self._check_and_submit(command, done))

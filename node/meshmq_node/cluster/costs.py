@@ -1,6 +1,7 @@
-"""What commands will cost the state machine, worked out before they enter the log.
+"""Estimates what commands will cost the state machine, before they enter the log.
 
-An entry is applied in one go, on every node, so all of a site's clients wait for a long one.
+Every node applies an entry without a break, so all of a site's clients wait for a long entry. A
+"run" is a series of consecutive messages that have the same route.
 """
 
 from meshmq.envelope import body_start, split_by_size, topic_of
@@ -13,7 +14,7 @@ from meshmq_node.statemachine.tenant import Route, Tenant
 ENTRY_BYTES = 256 * 2**10
 ENTRY_COST_NS = 15_000_000
 
-# These are for one message, which no cut can shorten.
+# These limits are for a single message, whose work cannot be split between entries.
 QUEUES_REACHED_MAX = 25_000
 _SELECTING_NS_MAX = 250_000_000
 
@@ -38,7 +39,7 @@ def refusal(route: Route, envelope: bytes) -> Problem | None:
 
 
 def screen(tenant: Tenant | None, envelopes: list[bytes], faults: dict[int, Problem]) -> None:
-    """Add to `faults` the messages that would take too long by themselves."""
+    """Add to `faults` each message that would take too long even in an entry of its own."""
     if tenant is not None and (tenant.has_had_selectors or len(tenant.queues) > QUEUES_REACHED_MAX):
         for at, each in enumerate(envelopes):
             if at not in faults and (problem := refusal(tenant.routes[topic_of(each)], each)):
@@ -46,12 +47,15 @@ def screen(tenant: Tenant | None, envelopes: list[bytes], faults: dict[int, Prob
 
 
 def run_ns(route: Route) -> int:
-    """What a run costs, however short it is."""
+    """Return the fixed cost of a run, however few messages it has."""
     return (len(route.queues) + len(route.sites)) * (work.RUN_NS + work.DISPATCH_NS)
 
 
 def entry_ns_max(first_ns: int) -> int:
-    """Where one run costs more than an entry should, a few more messages add little to that."""
+    """Return the cost limit of an entry that holds a run whose fixed cost is `first_ns`.
+
+    If that alone is near or over the usual limit, a few more messages add little to it.
+    """
     return max(ENTRY_COST_NS, first_ns * 3 // 2)
 
 

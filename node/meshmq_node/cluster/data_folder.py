@@ -1,4 +1,4 @@
-"""Taking hold of a data folder."""
+"""Creates a node's data folder, and locks it against other processes."""
 
 import contextlib
 import os
@@ -40,13 +40,16 @@ def hold(folder: Path) -> Iterator[FileDisk]:
 
 
 def note_removal(folder: Path) -> None:
-    """For a supervisor, since the exit status is that of any other orderly stop."""
+    """Leave a file that tells a supervisor that the node was removed from its site.
+
+    The exit status cannot tell it, because it is the same as for any other orderly stop.
+    """
     with contextlib.suppress(OSError):
         (folder / "removed").touch()
 
 
 def _create(folder: Path) -> None:
-    """A new folder is durable only once the one above it is synced."""
+    """Create a folder and its parents, syncing each parent so that the new name is durable."""
     if not folder.exists():
         _create(folder.parent)
         folder.mkdir(exist_ok=True)

@@ -1,4 +1,4 @@
-"""Who a node is. It is stored with the data, so a wiped node is a new node."""
+"""A node's identity file. It is stored with the data, so a wiped node becomes a new node."""
 
 import msgspec
 from msgspec import Struct
@@ -20,9 +20,9 @@ class Identity(Struct, omit_defaults=True, forbid_unknown_fields=True):
     site: str
     starts: int = 0  # Rises with each run, so that every boot has a higher number than the last.
     incarnation: str = ""  # The id of the site, once this node has founded or joined it.
-    founders: tuple[Member, ...] = ()  # Only a proposal, until there is an incarnation.
-    peers: tuple[str, ...] = ()  # The other members' addresses, for when damage hides the log's.
-    version: int = 1  # The site's, which is also this file's format version.
+    founders: tuple[Member, ...] = ()  # Only a proposal, until `incarnation` is set.
+    peers: tuple[str, ...] = ()  # The other members' addresses, for use if the log is damaged.
+    version: int = 1  # The site's version, which is also this file's format version.
 
 
 def save(disk: Disk, identity: Identity) -> None:
@@ -38,14 +38,14 @@ def read(disk: Disk) -> Identity:
 
 
 def start(disk: Disk, site: str | None, name: str | None, new_id: str) -> Identity:
-    """Count one more run of the folder's node, or make the node if the folder has none."""
+    """Count one more start of the folder's node, or create an identity if the folder has none."""
     folder = disk.path("")
     if is_used(disk):
         identity = read(disk)
     else:
         identity = Identity(new_id, "", DEFAULT_SITE)
         hard_state.create(disk, hard_state.HardState())
-    if not identity.name:  # A new or restored folder, which its first start names.
+    if not identity.name:  # A new or restored folder gets its name at its first start.
         identity.name, identity.site = name or f"node-{identity.id[:6]}", site or identity.site
     if site is not None and site != identity.site:
         raise Halt(

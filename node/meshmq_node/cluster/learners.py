@@ -1,4 +1,4 @@
-"""How a leader lets nodes into its site: as learners, which vote once they have caught up."""
+"""The leader's side of joining: a new node is a learner, and votes once it has caught up."""
 
 from msgspec.structs import replace
 
@@ -14,7 +14,10 @@ NODES_MAX = 5
 
 
 class Joiners:
-    """It makes one change a round. A node asks again until it finds itself listed."""
+    """Makes at most one membership change each round.
+
+    A joining node repeats its request until it finds itself listed, so none need be remembered.
+    """
 
     def __init__(
         self,
@@ -25,7 +28,7 @@ class Joiners:
         replica: Replica,
         network: Network,
     ) -> None:
-        """`connected` and `admitted` are the roster's own tables, which it keeps up to date."""
+        """`connected` and `admitted` belong to the membership manager, which keeps them current."""
         self.asking: dict[str, None] = {}
         self._me = me
         self._address = address
@@ -33,7 +36,8 @@ class Joiners:
         self._admitted = admitted
         self._replica = replica
         self._network = network
-        self._caught_up_index = 0  # What was committed one round ago.
+        # The commit index one round ago. A learner must reach it to vote.
+        self._caught_up_index = 0
 
     def review(self) -> None:
         """Call once a round, while this node leads."""
@@ -50,7 +54,8 @@ class Joiners:
             if member.voter or member.id not in self._admitted or replica.leading is None:
                 continue
             if replica.leading.followers[member.id].match_index >= caught_up_index > 0:
-                # Its old self goes first: with both voting, the site would bear one loss fewer.
+                # A wiped node's old id is removed first. If both ids voted, the site would survive
+                # one failure fewer.
                 old = self._old_self(membership, member.id, member.name, member.address)
                 promoted = membership.with_member(replace(member, voter=True))
                 replica.change_membership(membership.without(old.id) if old else promoted)
@@ -65,7 +70,7 @@ class Joiners:
         names = {member.name for member in membership.members}
         old = self._old_self(membership, peer.id, peer.name, peer.address)
         if old is not None and not old.voter:
-            return membership.without(old.id)  # It was wiped again before it had caught up.
+            return membership.without(old.id)  # The node was wiped again before it had caught up.
         if old is None and peer.name in names:
             reason = f"A running node is already named {quoted(peer.name)}. Choose another --name."
         elif old is None and len(names) >= NODES_MAX:

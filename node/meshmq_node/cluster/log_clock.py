@@ -1,15 +1,20 @@
-"""The time that a leader puts on an entry."""
+"""Chooses the time that the leader writes into each log entry."""
 
 from meshmq_node.base.context import Clock
 
 
 class Stamper:
+    """Follows the voters' wall clocks, so that the log's time is one a majority has reached."""
+
     def __init__(self, clock: Clock) -> None:
         self._clock = clock
-        # Each peer's wall clock, less our steady one, so that a jump of our own moves none of them.
+        # Each peer's wall clock minus this node's monotonic clock, so that a jump of this node's
+        # wall clock changes none of the offsets.
         self._offsets_ms: dict[str, int] = {}
-        self._agreed_offset_ms: int | None = None  # Likewise, as a majority last had it.
-        self._creeping_from: tuple[int, int] | None = None  # A stamp, and our steady time then.
+        # The same offset, for the time that a majority last agreed on.
+        self._agreed_offset_ms: int | None = None
+        # While the log runs at half speed: its time when that began, and the monotonic time then.
+        self._creeping_from: tuple[int, int] | None = None
 
     def heard(self, peer: str, time_ms: int) -> None:
         self._offsets_ms[peer] = time_ms - int(self._clock.now * 1000)
@@ -18,7 +23,10 @@ class Stamper:
         self._offsets_ms.pop(peer, None)
 
     def stamp(self, voters: list[str], last_ms: int) -> int:
-        """Never ahead of the voters' median, so one wrong clock cannot expire everything."""
+        """Return the time for the next entry, given the last entry's.
+
+        It is never ahead of the voters' median, so one wrong clock cannot expire every message.
+        """
         now_ms, own_ms = int(self._clock.now * 1000), self._clock.wall_ms
         times = [now_ms + self._offsets_ms[peer] for peer in voters if peer in self._offsets_ms]
         times = sorted([own_ms, *times], reverse=True)
@@ -33,9 +41,10 @@ class Stamper:
         return self._creep(now_ms, last_ms)
 
     def _creep(self, now_ms: int, last_ms: int) -> int:
-        """The log is ahead of the clocks, as after one was set back.
+        """Advance at half speed while the log is ahead of the clocks, as after one was set back.
 
-        Standing still would stop every timer until they had caught up. At half speed, both happen.
+        Standing still would stop every timer until the clocks had caught up. At half speed, timers
+        still fire and the clocks still catch up.
         """
         from_ms, since_ms = self._creeping_from or (0, now_ms)
         if (crept_ms := from_ms + (now_ms - since_ms) // 2) >= last_ms:

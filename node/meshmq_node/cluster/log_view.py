@@ -1,4 +1,7 @@
-"""What a node knows of the log when it submits a command, by which a late one is recognised."""
+"""What a node knows of the log when it submits a command.
+
+The command carries this knowledge, so that the state machine can refuse it if it arrives late.
+"""
 
 from collections.abc import Callable
 
@@ -15,37 +18,46 @@ _REPEATS_MAX = 5
 
 
 class LogView:
+    """The log's index and time, as this node sees them."""
+
     def __init__(self, clock: Clock, state: Callable[[], State], index: Callable[[], int]) -> None:
-        """`index` gives the last applied entry's."""
+        """`index` returns the index of the last applied entry."""
         self.clock = clock
         self.state = state
         self.index = index
         self.interruptions = 0  # Rises whenever batches may have been lost on the way.
         self.is_open = False  # Whether the site has applied this boot's first batch.
-        self._offset_ms: int | None = None  # The log's time, less the steady clock's.
+        self._offset_ms: int | None = None  # The log's time minus the monotonic clock's.
 
     def learn_time(self, *, is_fresh: bool = False) -> None:
-        """Call after applying entries. They may be old, so only a fresh one sets the time back."""
+        """Call after applying entries.
+
+        An entry may be old, so the estimate moves backwards only if the entry `is_fresh`.
+        """
         offset_ms = self.state().now_ms - int(self.clock.now * 1000)
         if is_fresh or self._offset_ms is None or offset_ms > self._offset_ms:
             self._offset_ms = offset_ms
 
     def time_ms_at(self, moment: float) -> int:
-        """The log's time at a moment of the steady clock. It needs no right wall clock."""
+        """Return the log's time at a moment of the monotonic clock. The wall clock is not used."""
         return int(moment * 1000) + (self._offset_ms or 0)
 
     @property
     def now_ms(self) -> int:
-        """It errs towards the past, since a log that is ahead of the clocks goes at half speed."""
+        """The log's time now.
+
+        The estimate errs early, because a log that is ahead of the clocks runs at half speed.
+        """
         return max(min(self.time_ms_at(self.clock.now), self.clock.wall_ms), self.state().now_ms)
 
 
 class Viewpoint:
-    """How much of the log the sender of one request can be taken to have seen.
+    """How much of the log the sender of one request can be assumed to have seen.
 
-    At first that is what the node had applied when the request came. The node may have been a
-    moment behind, so each prompt answer from the log brings it forward. After an answer that was
-    held up it stays where it is, since all that happened meanwhile was hidden from the sender.
+    At first that is what the node had applied when the request arrived. The node may have lagged
+    slightly, so each prompt answer from the log moves the position forward. After a delayed answer
+    the position stays where it is, because the sender cannot have seen what happened during the
+    delay.
     """
 
     def __init__(self, view: LogView) -> None:
@@ -73,7 +85,7 @@ class Viewpoint:
             self._look()
 
     def may_repeat(self) -> bool:
-        """Ask after a refusal for lateness. It is true if only the node's own lag caused that."""
+        """Whether to resend a command refused as late: only if this node's lag caused that."""
         self._repeats += 1
         return not self._is_held_up and self._repeats <= _REPEATS_MAX
 
@@ -83,7 +95,7 @@ class Viewpoint:
         self._interruptions = view.interruptions
 
     def _notice_opening(self) -> None:
-        """A node that is starting has seen nothing yet, so it gets a moment to catch up."""
+        """Give a starting node, which has seen none of the log yet, a short time to catch up."""
         if self._is_early and self._view.is_open:
             self._is_early = False
             self._is_held_up = self._view.clock.now - self._seen_at > _OPENING_S_MAX

@@ -1,7 +1,8 @@
-"""How a node comes to belong to a site, and to leave it.
+"""Founds a site, joins one and leaves one, and tracks which peers belong to it.
 
-A site is founded only when every listed peer is empty, and all have stored the same list of ids.
-Silence never founds a site. Any other node asks to join, and joiners.py has the leader's side.
+A site is founded only when every listed peer is empty, and all have stored the same list of ids. A
+peer that does not answer therefore prevents founding. Any other node asks to join, and learners.py
+has the leader's side of that.
 """
 
 import contextlib
@@ -27,24 +28,24 @@ from meshmq_node.cluster.site_frames import Declined, Join, Presence, Remove
 log = structlog.get_logger()
 
 _ASK_INTERVAL_S = 0.25
-# A site that grew from one node has a first node with no --peer. Should it be wiped, it must give
-# the others time to call before it founds a site of its own.
+# A site that grew from one node has a first node with no --peer. If that node is wiped, it must
+# give the others time to connect to it before it founds a site of its own.
 _LISTEN_S = 0.75
 
 
 @dataclass(frozen=True, slots=True)
 class Place:
     address: str  # Where peers reach this node.
-    clients: str  # Where clients do.
+    clients: str  # Where clients reach this node.
     seeds: tuple[str, ...]  # The configured peers.
 
 
 class Removed(Halt):
-    """The site no longer lists this node, so stopping is no failure."""
+    """The site no longer lists this node, so the node stops without having failed."""
 
 
 class Host(Protocol):
-    """The node that a roster belongs to."""
+    """What the membership manager needs from the node's core."""
 
     def skipped_entries(self) -> tuple[int, ...]: ...
 
@@ -57,6 +58,12 @@ class Host(Protocol):
 
 
 class Roster:
+    """This node's dealings with its peers about who belongs to the site.
+
+    The list of members itself is the log's `Membership`. A connected peer is "admitted" once its
+    `Presence` shows that it has the same incarnation of the site and can share its log.
+    """
+
     def __init__(
         self,
         me: Identity,
@@ -68,8 +75,8 @@ class Roster:
     ) -> None:
         self.me = me
         self.connected: dict[str, Peer] = {}
-        self.admitted: dict[str, None] = {}  # The peers that are truly of this site.
-        self.refused: dict[str, str] = {}  # Those that cannot share its log, with the reason.
+        self.admitted: dict[str, None] = {}  # The connected peers that share this site's log.
+        self.refused: dict[str, str] = {}  # The peers that cannot share it, with the reason.
         self.waiting_for = ""  # Why this node is not yet a voter.
         self.is_removed = False
         self._address = place.address
@@ -92,7 +99,10 @@ class Roster:
 
     @property
     def full_disk(self) -> str | None:
-        """The name of a member that is up and short of space. Every node stores every message."""
+        """The name of a running member whose disk is full.
+
+        One such member is enough to matter, because every node stores every message.
+        """
         if self._replica.space.is_full:
             return self.me.name
         for peer in self.admitted:
@@ -102,7 +112,10 @@ class Roster:
 
     @property
     def is_voter(self) -> bool:
-        """Both as applied, which is certain, and as the log has it, which is in force."""
+        """Whether this node votes, both in the applied membership and in the log's latest one.
+
+        The applied membership is certain, but the latest is the one in force.
+        """
         memberships = self.membership, self._replica.log.membership
         return all(self.me.id in each.voters for each in memberships)
 
@@ -113,12 +126,12 @@ class Roster:
         return self._presence() if node == self.me.id else self._presences.get(node)
 
     def survives_without(self, node: str) -> bool:
-        """Whether most of the voters that would be left are up."""
+        """Whether a majority of the remaining voters would be up if `node` were removed."""
         left = self._replica.log.membership.without(node).voters
         return sum(map(self.is_reachable, left)) * 2 > len(left)
 
     def addresses(self) -> set[str]:
-        """Where this node should dial."""
+        """Return the addresses that this node should dial."""
         members = self._replica.log.membership.members
         if not self._replica.log.membership.find(self.me.id):
             told = [self._presences[peer].membership for peer in self.admitted]
@@ -207,11 +220,10 @@ class Roster:
 
     def _presence(self) -> Presence:
         me, replica = self.me, self._replica
-        is_full = replica.space.is_full and not replica.is_catching_up  # It is sent no messages.
-        place = me.incarnation, me.founders, self.membership, self._clients
-        return Presence(
-            *place, is_full, __version__, (OLDEST, NEWEST), self._host.skipped_entries()
-        )
+        # A node that is catching up is sent no new messages, so its full disk stops no publisher.
+        is_full = replica.space.is_full and not replica.is_catching_up
+        site = me.incarnation, me.founders, self.membership, self._clients
+        return Presence(*site, is_full, __version__, (OLDEST, NEWEST), self._host.skipped_entries())
 
     def _admit(self) -> None:
         for peer, presence in self._presences.items():
@@ -241,7 +253,11 @@ class Roster:
             log.info("waiting", reason=reason)
 
     def _seek_site(self) -> None:
-        """Any node with the secret could have dialled this one, so a mere caller does not count."""
+        """Join the site of a configured peer, or else try to found one with those peers.
+
+        Any node with the secret could have dialled this one, so a peer that merely connected counts
+        only if its site lists this node's name and address.
+        """
         others = sorted(set(self._reached.values()) & set(self._presences))
         presences = [self._presences[peer] for peer in others]
         claimants = [each for each in self._presences.values() if self._knew_old_self(each)]
@@ -268,7 +284,8 @@ class Roster:
     def _found(self, founders: tuple[Member, ...]) -> None:
         names = [member.name for member in founders]
         if len(set(names)) < len(names) or len(names) not in (1, 3, 5):
-            for peer in self.connected:  # So that they stop for the same reason, and do not wait.
+            # Tell the peers, so that they stop for the same reason and do not wait.
+            for peer in self.connected:
                 site_frames.send(self._network, peer, self._presence())
             raise Halt(
                 f"A site cannot be founded by {', '.join(names)}. "
@@ -294,7 +311,8 @@ class Roster:
             self.is_removed = True
             return
         self._remember_peers()
-        # As applied: a leader that was being deposed may have listed this node to no effect.
+        # Use the applied membership, because a leader that then lost its term may have listed this
+        # node in an entry that is never committed.
         listed = self.membership.find(self.me.id)
         if listed is None or listed.address != self._address:
             for peer in self.admitted:

@@ -16,34 +16,38 @@ _MESSAGE_OVERHEAD_BYTES = 48
 _COMMAND_OVERHEAD_BYTES = 600
 _RUN_OVERHEAD_BYTES = 4096
 
-_MESSAGE_WORK = 64
+_MESSAGE_WORK = 64  # Reading is budgeted in units of work. One unit is about one byte handled.
 NS_PER_WORK = 2
 WORK_PER_STEP = 4 * 2**20  # About 10 ms.
 
 
 class _Opened(NamedTuple):
     time_ms: int
-    ordinals: list[int]  # Of each command's first message.
+    ordinals: list[int]  # The ordinal of each command's first message.
     commands: list[Publish | Import]
     cost: int
 
 
 class Bodies:
+    """Queues hold only log positions. This turns positions into messages, through a small cache."""
+
     def __init__(
         self, read: Callable[[int], bytes | None], incarnation_at: Callable[[int], str]
     ) -> None:
-        # Bytes handled, ever. Whoever reads in a loop watches this and not what it gets, because
-        # one small message can cost the reading of a whole entry.
+        # A running total of the work done. Code that reads in a loop limits itself by this total
+        # and not by the size of the results, because one small message can cost the reading of a
+        # whole entry.
         self.work = 0
         self._read = read
         self._incarnation_at = incarnation_at
         self._cache: OrderedDict[int, _Opened] = OrderedDict()
         self._cache_bytes = 0
-        self._large: tuple[tuple[int, ...], bytes] = (), b""  # The last that was put together.
+        # The large message that was last reassembled, with the indexes of its parts.
+        self._large: tuple[tuple[int, ...], bytes] = (), b""
         self._large_work = 0
 
     def remember(self, index: int, time_ms: int, batch: Batch, size: int) -> _Opened:
-        """Keep an entry that has been decoded anyway. Live traffic then needs no read at all."""
+        """Cache an entry that has been decoded anyway, so that live traffic needs no disk read."""
         ordinals, carriers, count = [], [], 0
         for command in batch.commands:
             if isinstance(command, Publish | Import):
@@ -92,13 +96,16 @@ class Bodies:
         """Add the rest of a large message to the start of its envelope."""
         if not parts:
             return start
-        if parts != self._large[0]:  # Else its consumers all share one copy.
+        if parts != self._large[0]:  # All consumers of a large message share the cached copy.
             self._large = (), b""
             self._large = parts, b"".join([start, *map(self._read_part, parts)])
         return self._large[1]
 
     def forget_large(self) -> None:
-        """Call now and then. It lets go of a large message if nothing has been read since."""
+        """Call periodically.
+
+        Drops the cached large message if nothing was read since the last call.
+        """
         if self.work == self._large_work:
             self._large = (), b""
         self._large_work = self.work

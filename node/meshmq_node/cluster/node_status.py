@@ -67,7 +67,11 @@ class NodeStatus:
 
     @property
     def has_quorum(self) -> bool:
-        """This is judged as of the last step, so that the node's own stall does not count."""
+        """Whether a leader was known recently.
+
+        The answer is as of the last step, so that a stall of this node does not count as a lost
+        quorum.
+        """
         return self.stepped_at - self.leader_seen_at < _QUORUM_GRACE_S
 
     @property

@@ -1,10 +1,11 @@
-"""Keeps a site's nodes together from putting more into the log than the slowest can apply.
+"""Keeps a site's nodes from adding to the log faster than the slowest node can apply it.
 
-Each node bounds what it has in flight (admission.py), but judges that only by its own progress. So
-a node that falls behind says so, and the others then send only a trickle. And since a heavy command
-cannot be cut, the leader lets one go at a time, with a rest after each.
+Each node bounds what it has in flight (admission.py), but knows only its own progress. So a node
+that falls behind tells the others, which then send very little. A heavy command cannot be split, so
+the leader gives one node at a time a turn to send one, and pauses after each.
 
-All of this is advice. If a frame is lost, or the site is at version 1, commands still get through.
+All of this is advisory. If a frame is lost, or the site is at version 1, commands still get
+through.
 """
 
 from collections.abc import Callable
@@ -21,7 +22,7 @@ from meshmq_node.cluster.site_frames import AskTurn, Behind, Turn
 from meshmq_node.statemachine.state import State
 
 _LAG_S_MIN = 0.1
-_LAG_S_MAX = 3.0  # Further behind than this, it has been away, and nobody should wait for it.
+_LAG_S_MAX = 3.0  # A node that lags by more has been away, and the others do not wait for it.
 _HOLD_S = 0.2
 _ASK_AGAIN_S = 1.0
 _TURN_S_MAX = 2.0
@@ -48,15 +49,19 @@ class Pacing:
         self._clock = clock
         self._state = state
         self._spreading = spreading
-        self._due: tuple[int, float] | None = None  # An index, and since when it could be applied.
+        # An unapplied index, and since when it has been ready to apply.
+        self._due: tuple[int, float] | None = None
         self._held_until = self._told_at = self._asked_at = -inf
         self._asked: str | None = None
         self._askers: dict[str, None] = {}
-        self._next_turn_at = self._stalled_at = -inf  # The second is of any node.
+        # `_stalled_at` is the last stall of any node of the site.
+        self._next_turn_at = self._stalled_at = -inf
         self._awaiting_since: float | None = None
-        self._is_stalled = False  # Since the clock last moved. It stands still during a step.
-        self._rest_s: float | None = None  # Before the next turn.
-        self._last_rest_s = 0.0  # A node that stalls later than the others gets as much again.
+        # Whether this node has stalled since the clock last moved. The clock does not move during a
+        # step.
+        self._is_stalled = False
+        self._rest_s: float | None = None  # The pause before the next turn.
+        self._last_rest_s = 0.0  # If a node stalls later than the others, this pause is repeated.
 
     def receive(self, peer: str, frame: AskTurn | Turn | Behind) -> None:
         if isinstance(frame, AskTurn):
@@ -68,15 +73,16 @@ class Pacing:
             self._stalled_at = self._clock.now if frame.is_stalled else self._stalled_at
 
     def applied(self, cost_ns: int) -> None:
-        """Give each batch's cost, as its node reckoned it."""
+        """Call for each applied batch, with the cost that its node estimated."""
         if cost_ns <= HEAVY_NS:
             return
         self._is_stalled, self._stalled_at = True, self._clock.now
         self._next_turn_at = deadline = self._clock.now + _TURN_S_MAX
 
         def rest() -> None:
-            if self._next_turn_at == deadline:  # Else the next turn has not waited for this.
-                # Its deliveries and their acknowledgements follow, and must not meet the next.
+            if self._next_turn_at == deadline:  # Otherwise the next turn has been given already.
+                # The command's deliveries and their acknowledgements come next, and must finish
+                # before another heavy command stalls the site.
                 self._rest_s = min(cost_ns / HEAVY_NS * cost_ns / 1e9, _REST_S_MAX)
 
         if self._replica.leading or self._state().version == 1:
@@ -88,9 +94,10 @@ class Pacing:
             site_frames.send(self._network, peer, Behind(is_stalled))
 
     def await_calm(self) -> bool:
-        """Whether long work of the node's own may start. Call it in each step until it may.
+        """Whether this node may start long work of its own. Call in each step until it may.
 
-        Clients who have waited for one stall must be answered first, or they would wait twice.
+        Clients that have waited through one stall must be answered first, or they would wait
+        through two in a row.
         """
         now = self._clock.now
         if self._awaiting_since is None:

@@ -28,12 +28,14 @@ class _Round:
 
 @dataclass(slots=True)
 class _SiteWait:
-    version: int  # Of this site's durable subscriptions.
+    version: int  # The version of this site's durable subscriptions that is awaited.
     deadline: float
     done: Callable[[], None]
 
 
 class Spreading:
+    """Asks peers to confirm that they have caught up, and answers the same question from them."""
+
     def __init__(
         self,
         replica: Replica,
@@ -68,7 +70,10 @@ class Spreading:
         self._callbacks.append(done)
 
     def reach_sites(self, done: Callable[[], None]) -> None:
-        """Call back once the site knows our subscriptions, and other sites have had their time."""
+        """Call back once this site's nodes know our subscriptions, and so do the other sites.
+
+        The other sites are waited for only up to `_SITES_S_MAX`.
+        """
         version = self._state().interest_version
 
         def wait_for_sites() -> None:
@@ -90,7 +95,7 @@ class Spreading:
             waiting.peers.discard(peer)
 
     def step(self) -> None:
-        """Call after the atlas has announced its changes."""
+        """Call after the link-state database has announced its changes."""
         if self._callbacks:
             question = CatchUp(next(self._tokens), self._index, self._link_state.interest_version)
             peers, deadline = self._roster.admitted, self._clock.now + _PATIENCE_S
@@ -115,7 +120,10 @@ class Spreading:
             waits.popleft().done()
 
     def _sites_hold(self, version: int) -> bool:
-        """Without a quorum, no site's answer could be committed, so none is waited for."""
+        """Whether every reachable site has confirmed this version of our durable subscriptions.
+
+        Without a quorum no site's answer could be committed, so none is waited for.
+        """
         sites = map(self._state().sites.get, self._link_state.routes.sites)
         return not self._has_quorum() or all(
             each and each.holds_version >= version for each in sites

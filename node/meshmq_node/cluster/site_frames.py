@@ -1,4 +1,4 @@
-"""What the nodes of one site say to each other, apart from Raft and the mesh."""
+"""The frames that the nodes of one site exchange, other than Raft's and the mesh's."""
 
 import msgspec
 from msgspec import Struct
@@ -18,12 +18,13 @@ class Presence(Base, tag=1):
 
     incarnation: str
     founders: tuple[Member, ...]
-    membership: Membership  # As applied, and so certain.
-    clients: str  # The address of its native port.
+    membership: Membership  # The applied membership, which can no longer be undone.
+    clients: str  # The address of the sender's native client port.
     is_disk_full: bool
     release: str = version1.RELEASE
-    versions: tuple[int, int] = (1, 1)  # The oldest and the newest site version that it can run.
-    skipped: tuple[int, ...] = ()  # As in its state.
+    # The oldest and newest site versions that the sender can run.
+    versions: tuple[int, int] = (1, 1)
+    skipped: tuple[int, ...] = ()  # The log entries that the sender has skipped.
 
 
 class Join(Base, tag=2):
@@ -50,7 +51,7 @@ class Propose(Base, tag=6):
 
 
 class CatchUp(Base, tag=7):
-    """Answer once you have applied this index, and hold this version of my subscriptions."""
+    """Asks for `CaughtUp` once the receiver has applied `index` and knows these subscriptions."""
 
     token: int
     index: int
@@ -62,7 +63,10 @@ class CaughtUp(Base, tag=8):
 
 
 class AskTurn(Base, tag=9):
-    """For leave to propose one heavy command. This and the next two are of version 2."""
+    """Asks the leader for a turn to propose one heavy command.
+
+    This frame, `Turn` and `Behind` need site version 2.
+    """
 
 
 class Turn(Base, tag=10):
@@ -72,17 +76,17 @@ class Turn(Base, tag=10):
 class Behind(Base, tag=11):
     """The sender cannot apply entries as fast as they come."""
 
-    is_stalled: bool  # It is in the midst of work that cannot be cut.
+    is_stalled: bool  # The sender is in the middle of work that cannot be interrupted.
 
 
 class AskClients(Base, tag=30):
-    """For the first `count` of a tenant's connections whose ids come after `after`."""
+    """Asks for the first `count` of a tenant's connections whose ids come after `after`."""
 
     token: int
     tenant: str
     after: str
     count: int
-    only: str = ""  # The id of the one that is wanted.
+    only: str = ""  # If set, the id of the only connection that is wanted.
     disconnect: bool = False
 
 

@@ -1,4 +1,7 @@
-"""The state's time moves only with the log, so a leader writes an entry when a timer is due."""
+"""Has the leader write an empty entry when a timer is due.
+
+The state machine's time moves only with the log, so an idle site would otherwise fire no timer.
+"""
 
 from math import inf
 
@@ -14,10 +17,11 @@ class Ticker:
         self.due_at = inf
         self._batcher = batcher
         self._clock = clock
-        self._free_at = -inf  # Infinite while a tick is on its way.
+        # The earliest time for the next tick; infinite while one is in flight.
+        self._free_at = -inf
 
     def step(self, wait_ms: int) -> None:
-        """`wait_ms` is how far the next timer lies beyond the stamp that an entry would get now."""
+        """`wait_ms` is how far the next timer lies beyond the time that an entry would get now."""
         now = self._clock.now
         self.due_at = max(now + wait_ms / 1000, self._free_at)
         if wait_ms <= 0 and now >= self._free_at:

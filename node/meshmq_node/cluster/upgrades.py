@@ -1,4 +1,4 @@
-"""The site's version: when it may rise, and which peers a node must then turn away."""
+"""Rolling upgrades: when the site's version may rise, and which peers must then be refused."""
 
 import contextlib
 from collections.abc import Callable
@@ -25,14 +25,14 @@ class Upgrade:
         self._state = state
 
     def waits_for(self) -> list[str]:
-        """The members that keep the site below this release's version: too old, or not up."""
+        """Return the members that keep the site below this release's version: too old, or down."""
         if self._state().version >= NEWEST:
             return []
         members = self._replica.log.membership.members
         return [each.name for each in members if self._newest_of(each.id) < NEWEST]
 
     def possible_version(self) -> int:
-        """The highest that every member is known to run, learners included."""
+        """Return the highest version that every member, learners included, is known to support."""
         return min(self._newest_of(each.id) for each in self._replica.log.membership.members)
 
     def unfinished(self, feature: str) -> Problem:
@@ -45,7 +45,10 @@ class Upgrade:
         )
 
     def mark_folder(self) -> None:
-        """So that a release which is too old refuses the folder before it reads the log."""
+        """Record the site's version in the identity file.
+
+        A release that is too old then refuses the folder before it reads the log.
+        """
         me, version = self._roster.me, self._state().version
         if version > me.version:
             with contextlib.suppress(DiskFull):  # The next step tries again.

@@ -1,4 +1,8 @@
-"""What a node does for its site while it leads, beside feeding the followers."""
+"""The work that a node does for its site while it is the leader, apart from replicating the log.
+
+The leader appends proposed batches, raises the site's version, reports lost nodes, fires timers,
+publishes MQTT wills, feeds replays, and forwards messages to other sites.
+"""
 
 from math import inf
 
@@ -22,12 +26,15 @@ from meshmq_node.statemachine import commands, formats
 from meshmq_node.statemachine.entries import make_entry
 from meshmq_node.statemachine.queues.timetable import NEVER
 
-_LOST_AFTER_S = 0.3  # A connection that merely broke is back within this.
+_LOST_AFTER_S = 0.3  # A node whose connection merely broke reconnects within this time.
 _START_GRACE_S = 2.0
 
 
 class Duties:
-    """Followers keep the clocks, the absences and the history up too, as any may lead next."""
+    """Every node has one of these, because any node may be the next leader.
+
+    Followers too keep `log_clock`, `down_since` and `history` up to date.
+    """
 
     def __init__(
         self,
@@ -43,7 +50,8 @@ class Duties:
     ) -> None:
         self.stamper = Stamper(status.clock)
         self.history = InterestHistory()
-        self.forwarder: Forwarder | None = None  # For one term, and one state.
+        # Replaced whenever the term or the state object changes.
+        self.forwarder: Forwarder | None = None
         self.down_since: dict[str, float] = {}
         self._status = status
         self._replica = replica
@@ -58,8 +66,8 @@ class Duties:
         self._feeder = Feeder(batcher, bodies)
         self._ticker = Ticker(batcher, status.clock)
         self._started_at = status.clock.now
-        self._losing: set[str] = set()  # Nodes whose NodeLost is on its way.
-        self._raised = 0, 0  # The last rise that was proposed: its term, and the version.
+        self._losing: set[str] = set()  # The nodes for which a NodeLost command is in flight.
+        self._raised = 0, 0  # The term and the version of the last proposed RaiseVersion.
 
     @property
     def due_at(self) -> float:
@@ -71,7 +79,10 @@ class Duties:
             replica.propose(make_entry(self._stamp(), proposal.batch))
 
     def raise_version(self) -> None:
-        """It bypasses the batcher, which might resend it after a node had gone back a release."""
+        """Propose a higher site version once every member supports it.
+
+        The command bypasses the batcher, which might resend it after a node had been downgraded.
+        """
         status, replica = self._status, self._replica
         if status.state.version >= NEWEST or not replica.may_propose:
             return
@@ -106,7 +117,8 @@ class Duties:
             self._ticker.due_at = inf
         else:
             self._ticker.step(timer_ms - self._stamp())
-        # A replay writes no bodies, but it keeps them on a disk that consumers are trying to free.
+        # A replay writes no message bodies, but it keeps them on a disk that consumers are trying
+        # to free.
         may_replay = self._roster.full_disk is None and not self._batcher.is_full()
         return self.forwarder.step() | (may_replay and self._feeder.step(status.state))
 
@@ -117,7 +129,7 @@ class Duties:
         status = self._status
         voters = self._replica.log.membership.voters
         if sum(map(self._roster.is_reachable, voters)) * 2 <= len(voters):
-            return  # It is this node that is cut off.
+            return  # This node is the one that is cut off.
         for node, boot in status.state.boots.items():
             is_idle = not (boot.consumers or boot.clients)
             if is_idle or node == status.me.id or node in self._losing:

@@ -1,7 +1,21 @@
-"""A whole node with no I/O: input goes in, and frames, disk work and callbacks come out.
+"""`Core`: a whole node with no I/O, which builds the node's parts and steps them in order.
 
-The asyncio shell (server/server.py) drives it with real sockets and files. Call `step` after any
-input, and again at `due_at`.
+Input arrives through method calls. Output leaves as frames for the network, jobs for disk workers,
+and callbacks. The core never waits or reads a real clock, so server/event_loop.py can drive it with
+real sockets and files, and the simulator with fake ones. Call `step` after any input, and again at
+`due_at`.
+
+A guaranteed message passes through these parts:
+
+- `batcher` (cluster/) takes the gateway's command, and `_propose` sends it to the leader.
+- `replica` (meshmq_consensus) stores it in the log of a majority of the site's nodes.
+- `machine` (statemachine/) applies it on every node, which puts the message in its queues. `_apply`
+  hands the resulting effects to the other parts.
+- `consumers` (delivery/) reads the message back through `reader`, and sends it to clients.
+- `LeaderTasks` forwards it to other sites (federation/), on the leader only.
+
+A direct message skips the log: `fan_out` offers it to this node's subscribers, and `router` sends
+it to other nodes. Start reading at `Core.step` and `Core._step_all`.
 """
 
 import contextlib
@@ -70,10 +84,12 @@ log = structlog.get_logger()
 
 _TICK_S = 0.1
 _CLOCK_INTERVAL_S = 1.0
-_STALL_S = 0.2  # Between two steps. Beyond this, the node was not listening.
-_APPLY_NS = 10_000_000  # In one step.
-_BEHIND_FACTOR = 5  # A node that is behind applies so much more, and so reads less from clients.
-_REPLAY_NS_MAX = 400_000_000  # What a restart may have to apply again, if a snapshot costs little.
+_STALL_S = 0.2  # A longer gap between two steps means that the node was not listening.
+_APPLY_NS = 10_000_000  # The budget for applying entries in one step.
+# A node that is behind multiplies that budget by this, and so reads less from clients.
+_BEHIND_FACTOR = 5
+# The most work that a restart should have to apply again, provided that snapshots are cheap.
+_REPLAY_NS_MAX = 400_000_000
 _SNAPSHOT_BYTE_NS = 4
 _MANY_QUEUES = 2000
 _BOOTS_PER_START = 2**24
@@ -98,7 +114,7 @@ class Core:
         self.work = work.Work()
         self.work.pulse = self._pulse
         self.due_at = clock.now
-        self.damage: Damaged | None = None  # Met outside a step. The next step raises it.
+        self.damage: Damaged | None = None  # Damage found outside a step. The next step raises it.
         self.machine = Machine(State(), me.id, me.starts * _BOOTS_PER_START)
         self.machine.state.work = self.work
         self.view = LogView(clock, lambda: self.state, lambda: self.replica.applied_index)
@@ -164,19 +180,24 @@ class Core:
             self.router,
             self.sessions,
         )
-        self.chores: list[Callable[[], None]] = []  # What is built on the core, and steps with it.
+        # The layers above the core set these hooks. Each of `step_hooks` is called in every full
+        # step.
+        self.chores: list[Callable[[], None]] = []
         self.on_clients_frame: Callable[[str, AskClients | Clients], None] = lambda *_: None
         self.on_traffic_frame: Callable[[frames.SiteToSite], None] = lambda _: None
-        self.step_rules: Callable[[], float] = lambda: inf  # It returns when it is next due.
-        self.on_applied: Callable[[int, bytes], None] | None = None  # To compare replicas.
-        self.flush_peers: Callable[[], None] = lambda: None  # Writes frames out in mid-step.
+        self.step_rules: Callable[[], float] = lambda: inf  # Returns when the rules are next due.
+        self.on_applied: Callable[[int, bytes], None] | None = None  # Lets tests compare replicas.
+        # Writes frames out in the middle of a step.
+        self.flush_peers: Callable[[], None] = lambda: None
         self.is_site_backed_up: Callable[[], bool] = lambda: False
-        self.flooders: set[Source] = set()  # They sent direct messages to other nodes while it was.
+        # The publishers that sent direct messages to other nodes while the site was backed up.
+        self.flooders: set[Source] = set()
         self._snapshot_due_ns = _REPLAY_NS_MAX
         self._led_by: str | None = None
         self._clock_at = clock.now
-        self._has_news = False  # A frame has come that is not for the log alone.
-        self._standing: tuple[str | None, int, bool] = None, 0, False  # At the last whole step.
+        self._has_news = False  # Whether a frame has arrived that concerns more than the log.
+        # The leader, the term, and whether the node was catching up, as of the last full step.
+        self._standing: tuple[str | None, int, bool] = None, 0, False
         if loaded is not None:
             self._load(loaded)
 
@@ -257,9 +278,10 @@ class Core:
             self._duties.forwarder.receive(frame, has_disk_room=self.roster.full_disk is None)
 
     def step(self, *, is_stirred: bool = True) -> None:
-        """It is not stirred if the only input since the last step was peers' frames, and syncs.
+        """Act on all input since the last step, and set `due_at`.
 
-        Most such steps just move entries on, and those skip all that is built on the log.
+        `has_client_input` is false when only peer frames and disk syncs have arrived. Most such
+        steps only replicate entries, so they skip everything above the log.
         """
         replica, now = self.replica, self.clock.now
         replica.now = now
@@ -290,7 +312,7 @@ class Core:
             self._network.send(peer, Plane.CONSENSUS, payload, urgent=messages.is_urgent(message))
 
     def _pulse(self) -> None:
-        """Some work cannot be cut, and heartbeats must not wait for it."""
+        """Send heartbeats during long work that cannot be split, so that peers do not time out."""
         self._send(self.replica.keep_alive_messages())
         if self.batcher.is_open:
             self.pacing.say_behind(is_stalled=True)
@@ -342,7 +364,7 @@ class Core:
         has_more |= replica.has_unapplied or self.spreading.has_work or rules_due_at <= now
         due_at = min(replica.due_at, rules_due_at, batch_due_at, self._duties.due_at)
         if self.flooders and self.is_site_backed_up():
-            due_at = now  # Nothing says when a socket has drained.
+            due_at = now  # No event reports that a socket has drained, so poll.
         else:
             self.flooders.clear()
         self.due_at = now if has_more else min(max(due_at, now + 0.002), now + _TICK_S)
@@ -352,7 +374,8 @@ class Core:
         if isinstance(frame, Presence):
             self.roster.receive_presence(peer, frame)
         elif isinstance(frame, WallClock):
-            # It may overtake the presence. Without it, a new leader could not tell the time.
+            # This urgent frame may overtake the peer's Presence, so it is taken before the peer is
+            # admitted. Without it, a new leader could not tell the time.
             self._duties.stamper.heard(peer, frame.time_ms)
         elif peer not in self.roster.admitted:
             return
@@ -368,7 +391,8 @@ class Core:
             self.roster.receive(peer, frame)
 
     def _step_mesh(self) -> None:
-        # The rules may have changed while it was away, so nothing crosses until it has caught up.
+        # The export policy may have changed while this node was away, so no message crosses to
+        # another site until the node has caught up.
         if self._has_rules or self.batcher.is_open:
             self._has_rules = True
             self.router.set_policy(self.state.remote_sites.policy)
@@ -403,7 +427,10 @@ class Core:
         self.machine.state, self.machine.boot = state, self.batcher.boot
 
     def _install(self, snapshot: Snapshot) -> None:
-        """The effects of the entries that it skips are lost, so the node starts a new boot."""
+        """Replace the state with the leader's snapshot.
+
+        The effects of the entries that the snapshot covers are lost, so the node starts a new boot.
+        """
         self.batcher.start_next_boot()
         self.state.clear_backlogs()
         self._load(snapshot)
@@ -419,7 +446,8 @@ class Core:
         self.work.add(work.ENTRY_NS)
         self.pacing.applied(batch.cost_ns)
         if batch.cost_ns > HEAVY_NS:
-            self._pulse()  # Followers hear of the commit now, and so stall at the same time.
+            # Tell followers of the commit now, so that all nodes stall at the same time.
+            self._pulse()
         if self.consumers.bindings or (self._duties.forwarder and self.state.sites):
             self.bodies.remember(index, time_ms, batch, len(entry))
         term = self.replica.log.term_at(index) or 0
@@ -443,7 +471,8 @@ class Core:
         if self.machine.skips and (index, term) in self.machine.skips:
             for action in skipped_entries.descriptions(self.state, [index]):
                 log.warning("skipped part of an entry", action=action)
-            self.replica.is_snapshot_urgent = True  # Then no later start, or node, meets it again.
+            # After a snapshot, no restart or new node has to apply the entry again.
+            self.replica.is_snapshot_urgent = True
         if self.on_applied is not None:
             self.on_applied(index, entry)
 
@@ -460,7 +489,7 @@ class Core:
             self.consumers.stand_down(everyone=False)
 
     def _propose(self) -> float:
-        """Returns when it next has something to propose."""
+        """Send this node's batches to the leader. Returns when more will be due."""
         replica, leader = self.replica, self.leader
         if (
             leader is None

@@ -1,4 +1,8 @@
-"""The consumers that are connected to this node, and sending them what the site checked out."""
+"""This node's queue consumers, and the sending of the messages that are checked out to them.
+
+The state machine decides which consumer gets each message, and reports that as a `CheckedOut`
+effect. This module reads those messages from the log and passes them to the consumer's protocol.
+"""
 
 from collections import deque
 from collections.abc import Callable
@@ -8,7 +12,6 @@ from typing import Protocol
 
 from meshmq.envelope import Stamp
 from meshmq.errors import Problem, stale_epoch
-from meshmq.topics import ENDPOINT_PREFIX, GROUP_PREFIX, TEMPORARY_PREFIX
 from meshmq.wire import MessageDisposition, QueueDeclaration
 from meshmq_node.base.selectors import compile_selector
 from meshmq_node.cluster.admission import Source
@@ -31,6 +34,7 @@ from meshmq_node.statemachine.effects import (
     Unexamined,
     Withdrawn,
 )
+from meshmq_node.statemachine.queues.kinds import QueueKind, kind_of
 from meshmq_node.statemachine.queues.lease import LeaseClaim
 from meshmq_node.statemachine.queues.ranges import Range, Ranges, joined
 from meshmq_node.statemachine.queues.replay import ReplayPlan
@@ -40,15 +44,15 @@ Finished = Callable[[Problem | None], None]
 
 _SLACK_BYTES = 2**16
 
-_CONSUMER_WORK = 10_000  # For each that is sent anything in a step, however little.
+_CONSUMER_WORK = 10_000  # Charged once in a step for each consumer that is sent anything.
 
 
 class ConsumerSink(Protocol):
-    """A protocol's end of a consumer."""
+    """The callbacks through which a protocol receives one consumer's messages and events."""
 
     @property
     def has_room(self) -> bool:
-        """While it is false, messages wait on disk. Wake the gateway when it turns true."""
+        """While this is false, messages wait on disk. Wake the gateway when it turns true."""
 
     def started(self) -> None: ...
 
@@ -64,7 +68,10 @@ class ConsumerSink(Protocol):
 
 @dataclass(slots=True, eq=False)
 class Binding:
-    """It keeps its sink when it has to bind again, but gets a new number and a new epoch."""
+    """One consumer of one queue.
+
+    If it has to bind again, it keeps its sink but gets a new number and a new epoch.
+    """
 
     tenant: str
     queue: str
@@ -73,24 +80,28 @@ class Binding:
     sink: ConsumerSink
     selector: str = ""
     owner: bytes = b""
-    create: QueueDeclaration | None = None  # These two are asked for only until it has started.
+    # `create` and `replay` are cleared once the first Bind has succeeded.
+    create: QueueDeclaration | None = None
     replay: ReplayPlan | None = None
     ticket: bytes = b""
     meter: Meter | None = None
-    refusal: Callable[[], Problem | None] | None = None  # Asked again whenever rights change.
-    # Whether the first of some messages may be read, and how many from there on are alike in that.
+    # Called again whenever access rights change.
+    refusal: Callable[[], Problem | None] | None = None
+    # Returns whether the user may read the first of some messages, and for how many consecutive
+    # messages that answer holds.
     readable: Callable[[list[bytes]], tuple[bool, int]] | None = None
-    viewpoint: Viewpoint | None = None  # From when its client asked.
+    viewpoint: Viewpoint | None = None  # Starts from when the client asked to bind.
     claim: LeaseClaim | None = None
-    audit: AuditEntry | None = None  # Of its replay.
+    audit: AuditEntry | None = None  # The audit entry for the binding's replay.
     number: int = 0
     epoch: int = 0
     is_started: bool = False
     is_closed: bool = False
-    early: list[ConsumerEffect] = field(default_factory=list)  # They wait until it has started.
+    # Effects that arrived before the binding had started.
+    early: list[ConsumerEffect] = field(default_factory=list)
     examined: int = 0  # The selector has been tried on every sequence below this.
     unsent: deque[CheckedOut] = field(default_factory=deque)
-    offset: int = 0  # How much of the first of those has been sent.
+    offset: int = 0  # How many messages of `unsent[0]` have been sent.
     unsettled: Ranges = field(default_factory=Ranges)
 
     @property
@@ -111,7 +122,7 @@ class Consumers:
         state: Callable[[], State],
         spread: Callable[[Callable[[], None]], None],
     ) -> None:
-        """`spread` calls back once the site's other nodes have applied what this one has."""
+        """`propagate` calls back once the site's other nodes have applied what this one has."""
         self.bindings: dict[int, Binding] = {}
         self.is_stopping = False
         self.meters: Meters[Binding] = Meters(batcher, self._unexamined_end)
@@ -120,8 +131,9 @@ class Consumers:
         self._state = state
         self._spread = spread
         self._numbers = count(1)
-        self._deferred: dict[Binding, None] = {}  # They are bound once the node has caught up.
-        self._backed_up: dict[Binding, None] = {}
+        self._deferred: dict[Binding, None] = {}  # Bindings that wait for the node to catch up.
+        self._backed_up: dict[Binding, None] = {}  # Bindings that have unsent messages.
+        # Bindings whose selectors have messages to test.
         self._unexamined: dict[Binding, None] = {}
 
     def bind(self, binding: Binding) -> None:
@@ -130,11 +142,13 @@ class Consumers:
         self.meters.restart(binding)
         view, sent_at = self._batcher.view, self._batcher.view.clock.now
         viewpoint = binding.viewpoint = binding.viewpoint or Viewpoint(view)
-        is_temporary = binding.queue.startswith(TEMPORARY_PREFIX)
+        kind = kind_of(binding.queue)
+        is_temporary, is_endpoint = kind is QueueKind.TEMPORARY, kind is QueueKind.TOPIC_ENDPOINT
         # A replay may empty the queue, and an endpoint's declaration replaces its subscription.
-        is_change = binding.replay or (binding.create and binding.queue.startswith(ENDPOINT_PREFIX))
+        is_change = binding.replay or (binding.create and is_endpoint)
         if (is_temporary or is_change) and not view.is_open:
-            self._deferred[binding] = None  # It knows neither the site's version nor its time.
+            # The node knows neither the site's version nor its time yet.
+            self._deferred[binding] = None
             return
 
         def start() -> None:
@@ -151,11 +165,12 @@ class Consumers:
             viewpoint.answered(sent_at)
             if not isinstance(result, Problem):
                 subscribes = binding.create is not None and binding.create.subscriptions
-                if binding.create is not None and binding.queue.startswith(ENDPOINT_PREFIX):
-                    binding.selector = ""  # It has become the endpoint's own.
+                if binding.create is not None and is_endpoint:
+                    binding.selector = ""  # The selector has become the endpoint's own setting.
                 binding.create = binding.replay = None
                 self._spread(start) if subscribes else start()
-            elif result.code != "outcome-unknown":  # After that, every consumer binds again.
+            elif result.code != "outcome-unknown":
+                # After an unknown outcome, every consumer binds again anyway.
                 self._forget(binding)
                 if not binding.is_started and _may_bind_again(result, binding.queue, viewpoint):
                     binding.claim = None
@@ -180,9 +195,10 @@ class Consumers:
         is_final: bool = False,
         is_interrupted: bool = False,
     ) -> None:
-        """`seen` is what counts as a failed attempt: by default, all that is unsettled.
+        """End a consumer. The ranges in `seen` count as failed attempts: by default, all unsettled.
 
-        It `is_interrupted` if the node ends it, through no fault of its client or its messages.
+        `is_interrupted` means that the node ends it, through no fault of its client or its
+        messages.
         """
         named = [] if self.is_stopping else list(binding.unsettled) if seen is None else seen
         failed = [sent for span in named for sent in binding.unsettled.remove(*span)]
@@ -202,7 +218,8 @@ class Consumers:
         ranges: list[Range],
         done: Finished | None,
     ) -> None:
-        # Only what was sent can be settled. Else a body could be swept while it waits to be read.
+        # Only messages that were sent can be settled. Otherwise a body could be deleted from the
+        # disk while it still waits to be read.
         claimed = ranges if epoch == binding.epoch else []
         ranges = [sent for named in claimed for sent in binding.unsettled.remove(*named)]
 
@@ -221,7 +238,7 @@ class Consumers:
         )
 
     def _has_slack(self, binding: Binding) -> bool:
-        """Whether nothing waits for this consumer's acknowledgements, or is about to."""
+        """Whether this consumer's acknowledgements can be delayed without holding anything up."""
         if (queue := self._state().find_queue(binding.tenant, binding.queue)) is None:
             return False
         backlog, settings = queue.backlog, queue.settings
@@ -234,7 +251,7 @@ class Consumers:
     def perform(self, effect: ConsumerEffect) -> None:
         binding = self.bindings.get(effect.consumer)
         if binding is None:
-            return  # It has left, and its Unbind is on the way.
+            return  # The consumer has left, and its Unbind is in flight.
         if not binding.is_started:
             binding.early.append(effect)
         elif isinstance(effect, CheckedOut):
@@ -258,7 +275,7 @@ class Consumers:
             binding.sink.ended(effect.problem)
 
     def stand_down(self, *, everyone: bool) -> None:
-        """Make the active consumers, or all, stand by again. The site may have replaced them."""
+        """Bind the active consumers, or all, again, because the site may have replaced them."""
         for binding in list(self.bindings.values()):
             if (everyone or binding.epoch) and not binding.is_closed:
                 self._bind_again(binding)
@@ -271,7 +288,8 @@ class Consumers:
         work_max = self._bodies.work + WORK_PER_STEP
         ready, served = deque(self._backed_up), set()
         while ready and self._bodies.work < work_max:
-            # A run each, by turns: it is fair, and those with messages in one entry share its read.
+            # Send one run to each consumer in turn. That is fair, and consumers whose messages are
+            # in the same entry share one read of it.
             if not (binding := ready.popleft()).may_be_sent:
                 continue
             if binding not in served:
@@ -292,13 +310,13 @@ class Consumers:
         return queue.settled_end if queue is not None and self.is_examining(binding) else 0
 
     def _examine(self) -> bool:
-        """Try selectors on messages that they have not met. Returns whether more wait."""
+        """Test selectors on the messages that they have not seen. Returns whether more wait."""
         work_max = self._bodies.work + WORK_PER_STEP
         while self._unexamined and self._bodies.work < work_max and not self._batcher.is_full():
             binding = next(iter(self._unexamined))
             del self._unexamined[binding]
             if binding.ticket and binding.unsettled:
-                continue  # It has been served, and will get no more.
+                continue  # A pull that has been served gets no more messages.
             if (queue := self._state().find_queue(binding.tenant, binding.queue)) is None:
                 continue
             selector, matches = compile_selector(binding.selector), []
@@ -348,8 +366,9 @@ class Consumers:
         if is_readable:
             binding.sink.deliver(stamp, envelopes, binding.epoch, sequence, checked_out.past)
             return
-        # These may be other users' too, so what this one may not read is kept as dead.
-        is_shared = binding.queue.startswith((ENDPOINT_PREFIX, GROUP_PREFIX))
+        # A shared queue's message may be meant for another user, so one that this user may not read
+        # becomes a dead letter instead of being dropped.
+        is_shared = kind_of(binding.queue).is_shared_by_users
         disposition = MessageDisposition.REJECT if is_shared else MessageDisposition.ACK
         self.settle(
             binding, binding.epoch, disposition, [(sequence, sequence + len(envelopes))], None
@@ -366,7 +385,7 @@ class Consumers:
     def _bind_again(self, binding: Binding) -> None:
         if binding.epoch:
             binding.sink.activity(0)
-        if not binding.is_closed:  # A sink may give up on hearing that.
+        if not binding.is_closed:  # The sink may have closed the binding in `activity`.
             self.unbind(binding, seen=[], is_interrupted=True)
             self.bind(binding)
 
@@ -385,7 +404,7 @@ class Consumers:
 
 
 def _may_bind_again(problem: Problem, queue: str, viewpoint: Viewpoint) -> bool:
-    """Whether a first Bind was taken for late only because this node was a moment behind."""
+    """Whether a first Bind was refused as late only because this node lagged slightly."""
     refusals = (
         late_commands.DEADLINE_PASSED,
         late_commands.OBJECT_REPLACED,

@@ -1,4 +1,4 @@
-"""Offers direct messages to this node's subscribers: at once if it can, and otherwise in slices."""
+"""Offers direct messages to this node's subscribers: at once if possible, otherwise in slices."""
 
 from collections import Counter, deque
 from collections.abc import Callable
@@ -11,46 +11,55 @@ from meshmq_node.cluster.admission import Source
 from meshmq_node.delivery.subscribers import Subscribers, SubscriberSink, TenantSubscribers
 from meshmq_node.statemachine.work import VISIT_NS
 
-SLICE_NS = 10_000_000  # So much may be done at once between two steps, and as much in a step.
+# The budget for immediate delivery between two steps, and also for each step.
+SLICE_NS = 10_000_000
 OFFER_NS = 8_000
 MESSAGE_NS = 100
 
 _TURN_NS = 2_000_000
-_MEMBERS_TRIED_MAX = 256  # The next message goes on from there.
+_MEMBERS_TRIED_MAX = 256  # The next message continues from the following member.
 _DELIVERY_OVERHEAD_BYTES = 400
 _MESSAGE_OVERHEAD_BYTES = 48
 
 
 class _Delivery:
-    """It goes run by run. A run's messages all have the same subscribers."""
+    """Messages that are being offered one run at a time.
+
+    A run's messages have the same subscribers.
+    """
 
     def __init__(self, stamp: Stamp, envelopes: list[bytes]) -> None:
         self.stamp = stamp
         self.envelopes = envelopes
         self.memory = 0
-        self.end = 0  # Of the present run.
+        self.end = 0  # The end of the current run.
         self.run: list[bytes] = []
-        self.sinks: list[SubscriberSink] = []  # As they matched.
-        self.left: list[SubscriberSink] = []  # Those that have yet to be offered it, last first.
+        self.sinks: list[SubscriberSink] = []  # The subscribers that matched the run.
+        # The subscribers still to be offered the run, in reverse order.
+        self.left: list[SubscriberSink] = []
 
 
 class FanOut:
     def __init__(self, subscribers: Subscribers, memory: Pool) -> None:
-        self.dropped = 0  # For subscribers that were too far behind.
-        self.shed = 0  # For all subscribers, because the node was.
-        self.spent_ns = 0  # Ever. A sink adds what its protocol costs beyond an ordinary offer.
-        # Whether a tenant's output waits for its turn. More would only pile up behind that.
+        self.dropped = 0  # Messages dropped for one subscriber, because it was too far behind.
+        self.shed = 0  # Messages dropped for all subscribers, because this node was too far behind.
+        # A running total. A sink adds whatever its protocol costs beyond an ordinary offer.
+        self.spent_ns = 0
+        # Whether a tenant's output is already waiting to be written. More deliveries would only
+        # pile up behind it.
         self.is_writing: Callable[[str], bool] = lambda tenant: False
         self._subscribers = subscribers
         self._memory = memory
         self._limit_ns = SLICE_NS
-        # By tenant, in one order, or a subscriber could end with an older value than the retained.
+        # Each tenant's deliveries stay in one order. Otherwise a subscriber's last message could be
+        # older than the retained one.
         self._waiting: dict[str, deque[_Delivery]] = {}
-        self._backlogs: Counter[Source] = Counter()  # How many of those each publisher has.
+        # How many waiting deliveries each publisher has.
+        self._backlogs: Counter[Source] = Counter()
         self._line: FairQueue[str] = FairQueue()
 
     def is_behind(self, source: Source) -> bool:
-        """While it is, the publisher should be read no further."""
+        """Whether this publisher's messages are waiting. If so, stop reading from it."""
         return source in self._backlogs
 
     def deliver(self, tenant: str, stamp: Stamp, envelopes: list[bytes]) -> None:
@@ -72,7 +81,7 @@ class FanOut:
         self._waiting[tenant].append(delivery)
 
     def deliver_shared(self, tenant: str, share: str, stamp: Stamp, envelopes: list[bytes]) -> None:
-        """To the next member that has room."""
+        """Offer messages to the next member of a shared subscription that has room."""
         held = self._subscribers.tenants.get(tenant)
         members = held.shares.get(share, deque()) if held else deque()
         for _ in range(min(len(members), _MEMBERS_TRIED_MAX)):
@@ -106,7 +115,7 @@ class FanOut:
             del self._backlogs[source]
 
     def _advance(self, tenant: str, delivery: _Delivery, limit_ns: int) -> bool:
-        """Returns whether it is finished."""
+        """Offer messages until `limit_ns` is spent. Returns whether the delivery is finished."""
         held = self._subscribers.tenants.get(tenant)
         if held is None:
             return True
@@ -144,7 +153,8 @@ class FanOut:
 
     def _pass_over_those_that_left(self, held: TenantSubscribers, delivery: _Delivery) -> None:
         if (sinks := held.matches[topic_of(delivery.run[0])]) is not delivery.sinks:
-            # The run's other topics matched as its first did, and a sink may since want only some.
+            # The run's other topics had the same subscribers as its first, but a subscriber may
+            # since have dropped some of them.
             present = set(sinks)
             for other in set(map(topic_of, delivery.run)):
                 if (matched := held.matches[other]) is not sinks:

@@ -1,7 +1,8 @@
-"""Consumers whose credit is used up by each delivery, as in AMQP, and not freed by settling.
+"""Link credit: flow control in which each delivery uses up credit, as in AMQP.
 
-The site is told a limit on all that it has ever handed such a consumer. So one that has no credit
-holds nothing back from the others, and a grant cannot cross with messages that are on their way.
+Settling a message does not give such credit back. The site is told a limit on the total that it has
+ever handed to the consumer. A consumer with no credit therefore keeps no messages from the others,
+and a grant is not confused by messages that are already in flight.
 """
 
 from collections import deque
@@ -18,11 +19,14 @@ from meshmq_node.statemachine.effects import CheckedOut
 
 
 class _Drain(Enum):
-    """A drain is over when all that the site held as it was asked for has had its chance."""
+    """The stages of a drain.
+
+    It ends once every message that the site held when the client asked has been considered.
+    """
 
     ASKED = auto()
-    GRANTED = auto()  # Once that is applied, this node knows of all those messages.
-    EXAMINING = auto()  # The selector has yet to be tried on some.
+    GRANTED = auto()  # Once the Grant is applied, this node knows of all those messages.
+    EXAMINING = auto()  # The selector has yet to be tried on some of them.
     SENDING = auto()
 
 
@@ -30,11 +34,11 @@ class _Drain(Enum):
 class Meter:
     allowance: int = 0  # How many more messages the client may be sent.
     drained: Callable[[], None] | None = None
-    # These start afresh with each bind.
-    received: int = 0  # From the site.
+    # The remaining fields are reset by each bind.
+    received: int = 0  # Messages that the site has checked out to the consumer.
     spent: int = 0  # Those of them that no longer wait to be sent.
-    limit: int = 0
-    unanswered: int = 0  # Grants.
+    limit: int = 0  # The total that the site was last told it may check out.
+    unanswered: int = 0  # Grants that are not yet applied.
     drain: _Drain = _Drain.ASKED
     examine_to: int = 0
 
@@ -58,8 +62,10 @@ Metered = TypeVar("Metered", bound=MeteredConsumer)
 
 
 class Meters(Generic[Metered]):
+    """Keeps the site's limit for each consumer equal to the credit that its client has given."""
+
     def __init__(self, batcher: Batcher, unexamined_end: Callable[[Metered], int]) -> None:
-        """`unexamined_end` is where a consumer's selector has yet to get to, or else 0."""
+        """`unexamined_end` gives the sequence a consumer's selector has yet to reach, or 0."""
         self._batcher = batcher
         self._unexamined_end = unexamined_end
         self._stirred: dict[Metered, None] = {}
@@ -76,7 +82,7 @@ class Meters(Generic[Metered]):
             self._stirred[binding] = None
 
     def recount(self, binding: Metered) -> None:
-        """Call when messages that waited have gone without being sent."""
+        """Call when unsent messages have been dropped from a binding."""
         if (meter := binding.meter) is not None:
             waiting = sum(len(each.positions) for each in binding.unsent) - binding.offset
             meter.spent = meter.received - waiting
@@ -96,7 +102,8 @@ class Meters(Generic[Metered]):
             self._grant(binding, meter)
             meter.drain = _Drain.GRANTED if is_asked else meter.drain
         elif not meter.unanswered and meter.received > meter.limit:
-            # Only now is nothing more on its way, which could overtake what goes back.
+            # Only now is it certain that no more messages are in flight, which could overtake those
+            # that are released.
             self._give_back(binding, meter.received - meter.limit)
         if meter.drained is not None:
             self._draining[binding] = None
@@ -109,7 +116,7 @@ class Meters(Generic[Metered]):
             meter.drain = _Drain.EXAMINING if binding.selector else _Drain.SENDING
         if meter.drain is _Drain.EXAMINING:
             if binding.examined >= min(meter.examine_to, self._unexamined_end(binding)):
-                self._grant(binding, meter)  # It follows the matches through the log.
+                self._grant(binding, meter)  # This Grant is applied after the selector's matches.
                 meter.drain = _Drain.SENDING
         elif not binding.unsent:
             meter.drained = None
@@ -125,7 +132,7 @@ class Meters(Generic[Metered]):
         self._batcher.submit(Grant(binding.number, meter.limit), answered, source=binding.source)
 
     def _give_back(self, binding: Metered, count: int) -> None:
-        """The client has taken back credit for messages that had been handed out already."""
+        """Release unsent messages, because the client has withdrawn the credit for them."""
         ranges = []
         while count:
             last = binding.unsent.pop()

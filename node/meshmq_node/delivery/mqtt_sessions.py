@@ -1,4 +1,4 @@
-"""The MQTT sessions that are connected to this node, and the leader's chores for all of them."""
+"""The MQTT sessions that are connected to this node, and the leader's tasks for all sessions."""
 
 from collections import deque
 from collections.abc import Callable
@@ -47,7 +47,7 @@ class Attachment:
     tenant: str
     user: str
     client_id: str
-    ended: Callable[[Problem], None]  # The session is no longer this connection's.
+    ended: Callable[[Problem], None]  # Called when the connection loses its session.
     may_ask_again: bool = True  # Until the client has been told that it is connected.
 
     @property
@@ -77,7 +77,8 @@ class Sessions:
         self._numbers = count(1)
         self._attachments: dict[int, Attachment] = {}
         self._by_client_id: dict[tuple[str, str], Attachment] = {}
-        self._wills: set[tuple[str, str]] = set()  # These two are on their way through the log.
+        self._wills: set[tuple[str, str]] = set()  # The wills whose commands are in flight.
+        # Each site and tenant with a SendCopies in flight.
         self._copying: set[tuple[str, str]] = set()
         # The generations of the due wills that every node has had its chance to publish.
         self._unclaimed_wills: dict[tuple[str, str], int] = {}
@@ -92,7 +93,7 @@ class Sessions:
         return int(self._status.clock.now - self._started_at)
 
     def connected_count(self, tenant: Tenant) -> int:
-        """The count may be a second old, since it takes a look at every session."""
+        """The count may be a second old, because making it visits every session."""
         if self._counted_at_s != self.uptime_s:
             self._connected_counts, self._counted_at_s = {}, self.uptime_s
         if tenant.name not in self._connected_counts:
@@ -106,7 +107,10 @@ class Sessions:
     def attach(
         self, tenant: str, user: str, client_id: str, ended: Callable[[Problem], None]
     ) -> Attachment:
-        """It ends the id's other connection on this node at once, as that needs no quorum."""
+        """Claim a client id.
+
+        Another connection with that id on this node is ended at once, which needs no quorum.
+        """
         if (old := self._by_client_id.get((tenant, client_id))) is not None:
             old.ended(session_lifecycle.TAKEN_OVER)
         attachment = Attachment(next(self._numbers), tenant, user, client_id, ended)
@@ -121,7 +125,10 @@ class Sessions:
         will: commands.Will | None,
         done: Callable[[MqttSession, bool], None],
     ) -> None:
-        """`done` also hears whether the session was there. If it fails, the attachment ends."""
+        """Open the session in the log. `done` gets it, and whether it existed before.
+
+        If opening fails, the attachment ends.
+        """
         key = attachment.tenant, attachment.client_id
 
         def finish(is_present: bool) -> None:
@@ -134,13 +141,15 @@ class Sessions:
             elif isinstance(result, Problem):
                 attachment.ended(result)
             elif (due := self._status.state.due_wills.get(key)) is not None:
-                # Left to the leader, the old "offline" could follow this connection's "online".
+                # Publish the previous connection's will first. If that were left to the leader, an
+                # old "offline" message could follow this connection's "online".
                 self._publish_will(key, due, lambda: finish(bool(result)))
             else:
                 finish(bool(result))
 
         state = self._status.state
-        tenant = state.tenants.get(attachment.tenant)  # If it has gone, the log will say so.
+        # If the tenant is gone, the command will fail.
+        tenant = state.tenants.get(attachment.tenant)
         held = tenant.mqtt.sessions.get(attachment.client_id) if tenant else None
         seen = max(self._status.clock.wall_ms, state.now_ms), held.generation if held else 0
         who = attachment.client, attachment.tenant, attachment.user, attachment.client_id
@@ -164,7 +173,7 @@ class Sessions:
             self._batcher.submit(command, closed, cost_ns, source=attachment.source)
 
     def _publish_own_will(self, key: tuple[str, str], generation: int, _: Result) -> None:
-        """From the client's own node, a will takes the same path as its earlier messages."""
+        """Publish a will from the client's node, so that it follows the client's other messages."""
         due = self._status.state.due_wills.get(key)
         if due is not None and due.generation == generation and key not in self._wills:
             self._publish_will(key, due, lambda: None)
@@ -175,7 +184,7 @@ class Sessions:
         command: commands.MqttCommand | Barrier,
         done: Callable[[Result], None] | None = None,
     ) -> None:
-        """`done` is called only if it succeeds, and the attachment has not ended."""
+        """`done` is called only if the command succeeds and the attachment has not ended."""
 
         def applied(result: Result) -> None:
             if attachment.client not in self._attachments:
@@ -199,21 +208,22 @@ class Sessions:
                 attachment.ended(effect.problem)
         elif not isinstance(effect, SessionEnded):
             self.recalls.copies_arrived(effect.tenant, effect.topics)
-        elif self._batcher.is_open:  # Else the node is reading its log again.
+        elif self._batcher.is_open:  # Otherwise the node is replaying old entries of its log.
             facts = {"tenant": effect.tenant, "client_id": effect.client_id, "cause": effect.cause}
             write = log.warning if effect.count or effect.dead_lettered else log.info
             counts = {"discarded_messages": effect.count, "dead_lettered": effect.dead_lettered}
             write("ended an MQTT session", **facts, **counts)
 
     def abandon(self) -> None:
-        """Call when a new boot starts: the site ends every connection of the last."""
+        """Call when a new boot starts: the site ends every connection of the previous boot."""
         for attachment in list(self._attachments.values()):
             attachment.ended(session_lifecycle.CUT_OFF)
 
     def run_in_slices(self, do_slice: Callable[[], bool]) -> None:
-        """Call it once in each step, until it returns False.
+        """Call `do_slice` once in each step, until it returns False.
 
-        Tasks run one after another, so an old connection's filters go before the new one's come.
+        Tasks run one after another, so an old connection's filters are removed before the new
+        connection's are added.
         """
         self._sliced.append(do_slice)
 
@@ -224,7 +234,10 @@ class Sessions:
         return self.recalls.step() or bool(self._sliced)
 
     def lead(self) -> None:
-        """It works from the current state, so a new leader takes up whatever was left."""
+        """As the leader, publish due wills and send retained messages to the sites that need them.
+
+        This works from the current state, so a new leader continues whatever was left undone.
+        """
         state = self._status.state
         if self._batcher.is_full():
             return
@@ -239,15 +252,15 @@ class Sessions:
             self._unclaimed_wills.clear()
         for site in state.sites.values():
             for tenant in site.owed:
-                # One lot at a time, so that a site which keeps asking cannot fill its outbox.
+                # Send one lot at a time, so that a site which keeps asking cannot fill its outbox.
                 outbox = site.outboxes.get(tenant)
                 if (site.name, tenant) not in self._copying and not (outbox and outbox.has_copies):
                     self._send_copies(site.name, tenant)
 
     def _poll_nodes(self) -> None:
-        """A will must not overtake messages that the client's node has yet to send to subscribers.
+        """Wait until the running nodes have applied the log this far, before publishing due wills.
 
-        So the leader publishes it only once the nodes that are up have applied the log this far.
+        A will must not overtake messages that the client's node has yet to send to subscribers.
         """
         if self._is_polling_nodes:
             return
@@ -301,7 +314,7 @@ def _resuming_ns(session: MqttSession | None) -> int:
 
 
 def _cost_ns(session: MqttSession | None, command: commands.MqttCommand | Barrier) -> int:
-    """Taking a filter off the session's queue makes that queue afresh from all the others."""
+    """Estimate a command's cost. Removing a filter rebuilds the queue from the other filters."""
     if isinstance(command, commands.Subscribe):
         texts = [each.filter for each in command.subscriptions]
         dropped = [each.filter for each in command.subscriptions if not each.qos]

@@ -19,8 +19,8 @@ from meshmq_node.statemachine.state import State
 
 _SLICE_TOPICS = 500
 _SLICE_BYTES = 4 * 2**20
-_TOPIC_WORK = 1024  # Looking at a topic costs about as much as reading this many bytes.
-_SEARCH_TOPICS = 5  # Starting a search costs as much as looking at so many.
+_TOPIC_WORK = 1024  # Checking a topic costs about as much as reading this many bytes.
+_SEARCH_TOPICS = 5  # Starting a search costs as much as checking this many topics.
 _HEARD_MAX = 100_000
 
 
@@ -33,7 +33,7 @@ class RecallSink(Protocol):
 
 class CopyListener(Protocol):
     def copy_arrived(self, topic: str) -> None:
-        """Another site's retained message has come, perhaps long after the search for it."""
+        """Another site's retained message has arrived, perhaps long after the search for it."""
 
 
 @dataclass(slots=True, eq=False)
@@ -43,13 +43,14 @@ class Recall:
     source: Source
     client: int
     filter: Filter
-    sink: RecallSink | None  # With none, the messages go through the session's queue.
-    after: str | None  # How far the search has come. None when there is no more to search.
+    sink: RecallSink | None  # If None, the messages go through the session's queue.
+    after: str | None  # The last topic searched, or None when the search is complete.
     finished: Callable[["Recall"], None]
     serial: int = 0
     found: deque[str] | None = None
-    heard: set[str] | None = None  # Topics whose newer value the sink has had meanwhile.
-    is_in_log: bool = False
+    # Topics for which the sink has meanwhile been sent a newer message.
+    heard: set[str] | None = None
+    is_in_log: bool = False  # Whether its command is in flight.
 
     def hear(self, topic: str) -> None:
         if self.after is not None or self.found:
@@ -96,7 +97,8 @@ class Recalls:
         self._busy.pop(recall, None)
 
     def add(self, recall: Recall, topic: str) -> None:
-        if recall.after is None or topic <= recall.after:  # Else the search will find it.
+        # Otherwise the search will still find the topic.
+        if recall.after is None or topic <= recall.after:
             recall.found = recall.found or deque()
             recall.found.append(topic)
             self._busy[recall] = None

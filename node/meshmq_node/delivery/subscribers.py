@@ -30,7 +30,10 @@ class SubscriberSink(Protocol):
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Subscriber:
-    """Several may have one sink, which gets a message once however many of them match it."""
+    """Subscriptions for one sink.
+
+    Several subscribers may share a sink, which gets a message once however many of them match it.
+    """
 
     tenant: str
     subscriptions: tuple[str, ...]
@@ -38,18 +41,21 @@ class Subscriber:
 
     @property
     def is_inbox(self) -> bool:
-        """A reply address says where it is, so nobody needs to be told of it."""
+        """Whether these are all reply addresses, which name their node and are not announced."""
         return all(each.startswith(INBOX_PREFIX) for each in self.subscriptions)
 
 
 class TenantSubscribers:
     def __init__(self) -> None:
         self.tree: SubscriptionTree[SubscriberSink] = SubscriptionTree()
-        self.shares: dict[str, deque[SubscriberSink]] = {}  # Each one's members, in order of turn.
+        # Each shared subscription's members, in turn order.
+        self.shares: dict[str, deque[SubscriberSink]] = {}
         self.counts: dict[str, int] = {}
-        self.totals = [0, 0]  # Of ordinary subscriptions, and of those to reply addresses.
+        self.totals = [0, 0]  # The counts of ordinary subscriptions and of reply addresses.
         self.matches = TopicCache(self._match, len)
-        self.listed = 0  # Sinks that it has ever put in a list. With the tree's visits, its work.
+        # A running total of the sinks put in match lists. This plus `tree.visits` measures the work
+        # of matching.
+        self.listed = 0
         self._by_patterns: dict[tuple[str, ...], list[SubscriberSink]] = {}
         self._size = 0
 
@@ -59,7 +65,10 @@ class TenantSubscribers:
         self._size = 0
 
     def _match(self, topic: str) -> list[SubscriberSink]:
-        """Topics that match alike share a list, so a new one costs little however many want it."""
+        """Topics that match the same patterns share one list.
+
+        A new topic then costs little, however many subscribers it has.
+        """
         patterns = () if topic.startswith(QUEUE_PREFIX) else self.tree.patterns(topic)
         if (sinks := self._by_patterns.get(patterns)) is None:
             if self._size >= MATCHES_MAX or len(self._by_patterns) >= TOPICS_MAX:
@@ -72,7 +81,7 @@ class TenantSubscribers:
 
 class Subscribers:
     def __init__(self, link_state: LinkStateDatabase) -> None:
-        self.count = 0  # Of subscriptions.
+        self.count = 0  # The number of subscriptions.
         self.levels = 0
         self.tenants: dict[str, TenantSubscribers] = {}
         self._link_state = link_state
@@ -95,7 +104,7 @@ class Subscribers:
         self._count(tenant, subscriber, 1)
 
     def remove(self, subscriber: Subscriber) -> None:
-        """Give the same sink and subscriptions as were added."""
+        """`subscriber` must have the same sink and subscriptions as when it was added."""
         tenant = self.tenants[subscriber.tenant]
         for subscription in subscriber.subscriptions:
             if share := share_of(subscription):

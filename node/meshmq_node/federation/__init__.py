@@ -1,5 +1,6 @@
-"""Guaranteed forwarding between sites. It is the leader's job, and it works from current state.
+"""Guaranteed forwarding between sites, which the leader does from the current state.
 
-Any letter may be lost or repeated. Each side keeps saying what it has committed, and the other
-sends whatever is missing, so a new leader or a new route needs nothing but a resend.
+Any site-to-site frame may be lost or repeated. Each side keeps reporting what it has committed, and
+the other sends whatever is missing, so a new leader or a new route needs nothing but a resend.
+Start at forwarder.py.
 """

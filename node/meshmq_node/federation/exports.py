@@ -1,4 +1,4 @@
-"""Sending one outbox: a window of messages, and all of it again if no confirmation comes."""
+"""Sends one outbox through a sliding window, and resends the window if it is not confirmed."""
 
 from collections import deque
 from collections.abc import Iterator
@@ -21,9 +21,11 @@ _WINDOW_BYTES = 8 * 2**20
 _WINDOW_LETTERS = 4096
 _RESEND_S = 1.0
 _RESEND_MAX_S = 4.0
-_SLOWEST_BYTES_PER_S = 2**18  # So that a large message on a slow link is not taken for lost.
+# Extends the time-out, so that a large message on a slow link is not taken for lost.
+_SLOWEST_BYTES_PER_S = 2**18
 
-# It takes a withheld message's number. By its note, a destination of any version stores nothing.
+# The placeholder takes the number of a withheld message. Its flags make a destination of any
+# version store nothing.
 _PLACEHOLDER = envelope.pack(b"#P2P/WITHHELD", b"", b"")
 _PLACEHOLDER_NOTE = ForwardingFlags(is_optional=True, is_copy=True)
 
@@ -35,11 +37,13 @@ class Exporter:
         self._tenant = tenant
         self._confirmed = 0
         self._next = 0
-        self._in_flight: deque[tuple[int, int]] = deque()  # end, bytes
+        # Each frame's end number and size in bytes.
+        self._in_flight: deque[tuple[int, int]] = deque()
         self._in_flight_bytes = 0
         self._progress_at = self._report_at = 0.0
         self._patience_s = _RESEND_S
-        self._held_up: tuple[int, str] | None = None  # The number and topic that could not go.
+        # The number and topic of a message with no path.
+        self._held_up: tuple[int, str] | None = None
 
     def confirm(self, end: int, now: float) -> None:
         """The destination has committed everything before `end`."""
@@ -59,7 +63,10 @@ class Exporter:
         self._in_flight.clear()
 
     def watch_path(self, policy: Policy, routes: Routes) -> None:
-        """A path that avoids some sites may break while the shortest one holds."""
+        """Resend if the chosen path has changed.
+
+        A path that avoids some sites may break while the shortest path holds.
+        """
         if self.path.is_outdated(policy, routes):
             self.rewind()
             self.path.reset()
@@ -73,17 +80,21 @@ class Exporter:
         work_max: int,
         now: float,
     ) -> Export | None:
-        """The letter must be posted with the origin that `path` then has."""
+        """Return the next frame, if any may go.
+
+        It must be sent with the origin that `path` then has.
+        """
         if not self._in_flight:
             self.path.reset()
         stream, stream_end = outbox.oldest_stream()
-        # After a time-out the destination may be full, so one letter finds out for the rest.
+        # After a time-out the destination may be full, so probe it with a single frame.
         letters_max = _WINDOW_LETTERS if self._patience_s == _RESEND_S else 1
         is_full = len(self._in_flight) >= letters_max or self._in_flight_bytes >= _WINDOW_BYTES
         if is_full or self._next >= stream_end:
             return None
         start = self._next
-        # So that a message which waits for a path is not read again in every step.
+        # Check the remembered topic first, so that a message which waits for a path is not read
+        # again in every step.
         if (held_up := self._held_up) and held_up[0] == start and start in outbox.backlog.held:
             if not self.path.admit(held_up[1], policy, routes):
                 return None
@@ -120,7 +131,10 @@ class Exporter:
         return len(run)
 
     def take_gap_report(self, outbox: Outbox, now: float) -> Export | None:
-        """For a destination that has no record of some messages, when no other will tell it so."""
+        """Return an empty export that reports which messages the outbox no longer holds.
+
+        This is for a destination that has no record of them, when no other export will tell it.
+        """
         if now < self._report_at:
             return None
         self._report_at = now + _RESEND_S
@@ -131,7 +145,7 @@ class Exporter:
 def _contents(
     outbox: Outbox, bodies: Bodies, stream: str, start: int, end: int
 ) -> Iterator[tuple[Stamp, list[bytes], ForwardingFlags]]:
-    """Yield what one letter has room for, with a placeholder for each withheld message."""
+    """Yield what one frame has room for, with a placeholder for each withheld message."""
     number, room = start, _LETTER_BYTES
     for first, stop in [*outbox.backlog.held.within(start, end), (end, end)]:
         if number < first:

@@ -1,4 +1,9 @@
-"""A leader's dealings with the other sites, for one term."""
+"""The leader's exchange with the other sites: status, durable subscriptions and messages.
+
+Each site tells the others its "interest", which is its queues' subscriptions. A matching message
+waits in an outbox, is sent as an `Export`, and is released once the destination's `Status` shows it
+committed. A `Forwarder` lasts for one term.
+"""
 
 from dataclasses import dataclass, field
 from functools import partial
@@ -10,7 +15,6 @@ import structlog
 from meshmq import topics, wire
 from meshmq.envelope import Stamp
 from meshmq.errors import InvalidInput, invalid
-from meshmq.topics import OUTBOX_PREFIX
 from meshmq_mesh import remote_checks
 from meshmq_mesh.frames import Origin, SiteToSite, Subject
 from meshmq_mesh.router import Router
@@ -27,6 +31,7 @@ from meshmq_node.federation.forwarding_frames import Content, Export, InterestPi
 from meshmq_node.federation.interest import InterestHistory, InterestSender
 from meshmq_node.federation.outbox_sweeper import Sweeper
 from meshmq_node.statemachine import commands
+from meshmq_node.statemachine.queues.kinds import QueueKind
 from meshmq_node.statemachine.sites.forwarding_flags import NO_FLAGS
 from meshmq_node.statemachine.sites.remote_sites import Outbox, RemoteSite
 from meshmq_node.statemachine.state import State
@@ -34,15 +39,15 @@ from meshmq_node.statemachine.work import SUBSCRIPTION_NS
 
 log = structlog.get_logger()
 
-_STATUS_INTERVAL_S = 1.0  # It is also sent whenever it changes, or may have been lost.
+_STATUS_INTERVAL_S = 1.0  # A status is also sent whenever it changes, or may have been lost.
 _COPIES_S_MAX = 1.0
-_RECLAIM_MESSAGES_MAX = 1024  # For each entry.
+_RECLAIM_MESSAGES_MAX = 1024  # The most that one entry reclaims.
 _NO_STAMP = Stamp("", 0, 0, 0, "", "")
 
 
 @dataclass(slots=True)
 class _Link:
-    """What has been said to and by one incarnation of a site. None of it needs to survive."""
+    """The exchange with one incarnation of a site. A new leader can rebuild all of it."""
 
     incarnation: str
     route: SiteRoute
@@ -54,10 +59,12 @@ class _Link:
     interest: InterestSender = field(default_factory=InterestSender)
     held_version: int = -1  # The last InterestHeld submitted.
     spreading_index: int = -1
-    in_effect: tuple[str, int] | None = None  # Its interest, once all our nodes have applied it.
-    interest_at: float = -inf  # When that last changed.
+    # The other site's interest version, once all of this site's nodes have applied it.
+    in_effect: tuple[str, int] | None = None
+    interest_at: float = -inf  # When the other site's interest last changed.
     exporters: dict[str, Exporter] = field(default_factory=dict)
-    # By tenant: the stream and the end of the imports that wait for the log, and how many they are.
+    # By tenant, for the imports that are in flight to the log: their stream, their end number, and
+    # their count.
     logging: dict[str, tuple[str, int, int]] = field(default_factory=dict)
 
     def logged(self, tenant: str, _: object) -> None:
@@ -136,7 +143,8 @@ class Forwarder:
 
     def _send_status(self, link: _Link, site: RemoteSite) -> None:
         if site.interest_index > link.spreading_index:
-            # Whichever node a direct message comes in at must already know to promote it.
+            # Before confirming the interest, wait until every node knows it. A direct message may
+            # arrive at any node, which must then promote it to a guaranteed one.
             held = site.incarnation, site.interest_version
             link.spreading_index, link.in_effect = site.interest_index, None
             link.held_version, link.interest_at = -1, self._clock.now
@@ -152,7 +160,8 @@ class Forwarder:
         imported = [(tenant, stream, end) for (tenant, stream), end in site.imported.items()]
         refused = [(tenant, stream, end) for (tenant, stream), end in site.refused.items()]
         now = self._clock.now
-        # Its new subscribers wait for this word, and should find our retained messages there.
+        # The other site's new subscribers wait for this confirmation, and should then find this
+        # site's retained messages there.
         is_early = now - link.interest_at < _COPIES_S_MAX and site.awaits_copies
         interest = None if is_early else link.in_effect
         status = Status(self.term, interest, imported, link.heard is None, staged, refused)
@@ -164,7 +173,8 @@ class Forwarder:
         if link.heard is not None and status.term < link.heard.term:
             return
         if link.heard is None or status.asks or status.term > link.heard.term:
-            self._rewind(link)  # It has started afresh, and dropped whatever was on its way.
+            # The other site's leader is new, and has dropped whatever was in flight.
+            self._rewind(link)
         link.heard = status
         link.imported = {(tenant, stream): end for tenant, stream, end in status.imported}
         if self._state.version > 1:  # Only an export that says how it was routed is refused.
@@ -193,15 +203,17 @@ class Forwarder:
             and piece.version <= site.interest_version
         ):
             return
-        # A bad one would otherwise be in the log, where every node would meet it at every start.
+        # An invalid subscription would otherwise enter the log, where every node would fail on it
+        # at every start.
         for _, _, subscription in piece.added:
             topics.check_subscription(subscription, on_queue=True)
         origin = frame.origin.site, frame.origin.incarnation
         command = commands.SiteInterest(*origin, *msgspec.structs.astuple(piece))
-        # The pieces before the last are only put by, and take effect with it.
+        # The pieces before the last are only stored. They all take effect with the last.
         items = piece.piece * forwarding_frames.PIECE_ITEMS + len(piece.added) + len(piece.removed)
         cost_ns = items * SUBSCRIPTION_NS if piece.piece + 1 == piece.pieces else 0
-        self._batcher.submit_as_leader(command, None, cost_ns, (SITE[0], OUTBOX_PREFIX + origin[0]))
+        source = SITE[0], QueueKind.OUTBOX.queue_name(frame.origin.site)
+        self._batcher.submit_as_leader(command, None, cost_ns, source)
 
     def _send_outboxes(self, link: _Link, site: RemoteSite) -> bool:
         has_more, now = False, self._clock.now
@@ -232,7 +244,10 @@ class Forwarder:
         return has_more
 
     def _let_go(self, link: _Link, site: str, tenant: str, outbox: Outbox) -> None:
-        """Act on what the destination has committed. What it refused comes first in the stream."""
+        """Release what the destination has committed, after reclaiming what it refused.
+
+        The refused messages come first in the stream.
+        """
         exporter, (stream, stream_end) = link.exporters[tenant], outbox.oldest_stream()
         confirmed = max(outbox.lowest, min(link.imported.get((tenant, stream), 0), stream_end))
         exporter.confirm(confirmed, self._clock.now)
@@ -249,10 +264,10 @@ class Forwarder:
         """Log only what can be imported now. The origin keeps the rest, and sends it again."""
         tenant, site = self._state.tenants.get(export.tenant), self._state.sites.get(origin)
         expected = site.imported.get((export.tenant, export.stream), 0) if site else 0
-        client = export.tenant, OUTBOX_PREFIX + origin
+        client = export.tenant, QueueKind.OUTBOX.queue_name(origin)
         if self._batcher.has_no_memory(export.tenant):
             return
-        # A costly letter may take longer than its origin's patience, and so come again.
+        # A costly frame may take longer to apply than its origin's time-out, and so arrive again.
         stream, logged, unanswered = link.logging.get(export.tenant, ("", 0, 0))
         if unanswered and stream == export.stream:
             expected = max(expected, logged)
@@ -261,22 +276,22 @@ class Forwarder:
         if not export.runs and tenant is not None and self._state.version > 1:
             source = export.tenant, origin, export.stream, number, export.held
             self._batcher.submit_as_leader(commands.Import(*source, _NO_STAMP, []), source=client)
-        for place, (stamp, envelopes) in enumerate(export.runs):
+        for run_index, (stamp, envelopes) in enumerate(export.runs):
             remote_checks.check_run(stamp, envelopes)
             if not stamp.index:
                 raise invalid("frame", "An export holds a message that has no id.")
-            note = export.notes.get(place, NO_FLAGS)
-            for run, cost_ns in costs.split(tenant, envelopes, is_retained=note.is_retained):
+            flags = export.notes.get(run_index, NO_FLAGS)
+            for run, cost_ns in costs.split(tenant, envelopes, is_retained=flags.is_retained):
                 if number + len(run) > expected:
                     source = export.tenant, origin, export.stream, number, export.held
-                    command = commands.Import(*source, stamp, run, note=note, routing=routing)
+                    command = commands.Import(*source, stamp, run, note=flags, routing=routing)
                     imports.append((command, cost_ns))
                 number, stamp = number + len(run), stamp.skip(len(run))
         if not imports or tenant is None:
             return
         first = imports[0][0].envelopes[max(expected - imports[0][0].number, 0)]
         if not tenant.queued_bytes or tenant.has_import_room(len(first)):
-            if export.number <= expected or not expected:  # Else one before it was lost.
+            if export.number <= expected or not expected:  # Otherwise an earlier frame was lost.
                 link.logging[export.tenant] = export.stream, number, unanswered + len(imports)
             else:
                 link.logging[export.tenant] = stream, logged, unanswered + len(imports)

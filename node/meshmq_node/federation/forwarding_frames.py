@@ -1,4 +1,4 @@
-"""What the leaders of two sites say to each other."""
+"""The frames that the leaders of two sites exchange."""
 
 from typing import Annotated
 
@@ -23,13 +23,14 @@ class Base(Struct, array_like=True):
 
 
 class Status(Base, tag=1):
-    """What the sender has committed of the receiver's."""
+    """How much of the receiver's interest and messages the sender has committed."""
 
-    term: int  # When it changes, what was on its way to the last leader may be lost.
+    term: int  # When this changes, frames in flight to the previous leader may have been lost.
     interest: tuple[str, Number] | None  # Incarnation and version. None: ask again in a moment.
     imported: list[tuple[str, str, int]]  # tenant, stream, the next number
     asks: bool  # The sender has yet to hear the receiver's status.
-    staged: tuple[Number, Number, Number]  # Of interest that is partly in: base, version, pieces.
+    # The base, version and piece count of a partly received interest.
+    staged: tuple[Number, Number, Number]
     refused: list[tuple[str, str, int]] = []  # Like `imported`: keep these as dead letters.
 
 
@@ -48,7 +49,7 @@ class Export(Base, tag=3):
     number: Number
     held: tuple[Number, Number]  # The stream's first number, and the lowest still held.
     runs: list[tuple[Stamp, list[bytes]]]  # With none, it only reports what is held.
-    notes: dict[int, ForwardingFlags] = {}  # By the place of a run. Most have none.
+    notes: dict[int, ForwardingFlags] = {}  # By the index of a run. Most runs have no flags.
     routing: Routing | None = None
 
 

@@ -1,4 +1,4 @@
-"""This site's durable interest as another site needs it: a delta if we can, or else the whole."""
+"""Sends this site's durable subscriptions to another site: as changes if possible, or whole."""
 
 from collections import deque
 
@@ -33,7 +33,7 @@ class InterestHistory:
                 net |= dict.fromkeys(change.added, True) | dict.fromkeys(change.removed, False)
         else:
             base, net = 0, dict.fromkeys(state.interest(), True)
-        items = sorted(net)  # A new leader carries on from the piece that the last one reached.
+        items = sorted(net)  # Sorted, so that a new leader makes the same pieces and can carry on.
         groups = [items[at : at + PIECE_ITEMS] for at in range(0, len(items) or 1, PIECE_ITEMS)]
         return [
             InterestPiece(
@@ -72,7 +72,8 @@ class InterestSender:
         if held_version >= state.interest_version:
             self._pieces = []
             return []
-        # A long list is finished even if it is overtaken, or steady changes would hold it up.
+        # A list of several pieces is finished even if a newer version exists. Otherwise steady
+        # changes would keep restarting it.
         is_overtaken = len(self._pieces) == 1 and self._pieces[0].version < state.interest_version
         if not self._pieces or held_version != self._held_version or is_overtaken:
             self._held_version, self._pieces = held_version, history.pieces(state, held_version)

@@ -12,7 +12,10 @@ from meshmq_node.statemachine.sites.remote_sites import Outbox
 def runs_of(
     outbox: Outbox, bodies: Bodies, start: int, end: int, *, is_whole: bool
 ) -> Iterator[tuple[Stamp, list[bytes], ForwardingFlags]]:
-    """All of the range must be held. Unless `is_whole`, a large message is only its start."""
+    """Yield a range's runs, all of which the outbox must hold.
+
+    Unless `is_whole`, only the first part of a large message is read.
+    """
     backlog, number = outbox.backlog, start
     positions = backlog.positions(start, end)
     while number < end:

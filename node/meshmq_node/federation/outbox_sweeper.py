@@ -1,4 +1,4 @@
-"""Has the messages that an outbox may no longer send made dead letters, some in each entry."""
+"""Dead-letters the messages that an outbox may no longer send, a limited number in each entry."""
 
 from meshmq.envelope_bytes import by_topic
 from meshmq_node.cluster.batching import Batcher
@@ -9,12 +9,12 @@ from meshmq_node.statemachine.queues.ranges import joined
 from meshmq_node.statemachine.sites.remote_sites import Outbox, Review
 from meshmq_node.statemachine.state import State
 
-_MESSAGES_MAX = 512  # That one command makes dead letters of.
-_READ_MESSAGES_MAX = 2048  # For one command.
+_MESSAGES_MAX = 512  # The most messages that one command dead-letters.
+_READ_MESSAGES_MAX = 2048  # The most messages that are read for one command.
 
 
 class Sweeper:
-    """It works whether or not the other sites can be reached, and lasts for one term."""
+    """The leader's task for one term. It runs whether or not the other sites can be reached."""
 
     def __init__(self, state: State, batcher: Batcher, bodies: Bodies) -> None:
         self._state = state
@@ -50,7 +50,7 @@ class Sweeper:
         return None
 
     def _read(self, site: str, outbox: Outbox, review: Review) -> tuple[int, list[int]]:
-        """Returns how far it came, and the numbers of the messages that may not go."""
+        """Return where reading stopped, and the numbers of the messages that may not be sent."""
         policy, work_max = self._state.remote_sites.policy, self._bodies.work + WORK_PER_STEP
         start = max(review.start, outbox.backlog.lowest)
         end = min(review.end, start + _READ_MESSAGES_MAX)

@@ -1,4 +1,4 @@
-"""Which path an outbox's messages take, so that none enters a site that it may not go to."""
+"""Chooses the path of an outbox's messages, so that none enters a site that it is barred from."""
 
 from msgspec.structs import replace
 
@@ -12,16 +12,17 @@ from meshmq_node.statemachine.sites.remote_sites import Outbox
 
 
 class PathChoice:
-    """The destination takes letters only in order, so all that are on their way share a path."""
+    """An outbox's frames in flight share one path, as the destination takes them only in order."""
 
     def __init__(self, site: str) -> None:
-        self.origin: Origin | None = None  # What they carry. None before the first message.
+        # The origin for those frames; None before the first message.
+        self.origin: Origin | None = None
         self._site = site
         self._route: SiteRoute | None = None
         self._policy: Policy | None = None
 
     def reset(self) -> None:
-        """Call when no letter is on its way."""
+        """Call when no frame is in flight."""
         self.origin = self._route = None
 
     def is_outdated(self, policy: Policy, routes: Routes) -> bool:
@@ -30,9 +31,9 @@ class PathChoice:
         )
 
     def admit(self, topic: str, policy: Policy, routes: Routes) -> bool:
-        """Whether a message may go now. If so, the path is kept fit for it from then on."""
+        """Whether a message may be sent now. If so, the path stays one that its topic may take."""
         if not policy.may_export(topic, self._site):
-            return False  # It is about to be withheld.
+            return False  # The message is about to be withheld.
         origin = routes.origin_of(topic, policy)
         if self.origin is not None:
             origin = _narrower(self.origin, origin)

@@ -1,17 +1,22 @@
-"""Drives the core from asyncio: it keeps its clock, steps it after input, and writes its output."""
+"""Drives the core from asyncio: sets its clock, steps it after input, and writes its output."""
 
 import asyncio
 import time
 from collections.abc import Callable
 
 from meshmq.errors import InvalidInput
+from meshmq.futures import resolve
 from meshmq_mesh.network import Peer, Plane
 from meshmq_node.base.context import Clock
 from meshmq_node.core.node import Core
 
 
 class Shell:
-    """Any error from the core ends `failed`: a core that broke off midway cannot be trusted."""
+    """Passes input to the core, and schedules its steps.
+
+    Any error from the core stops the stepping and becomes the result of `failed`, because a core
+    that broke off in the middle of a change cannot be trusted.
+    """
 
     core: Core
 
@@ -30,18 +35,24 @@ class Shell:
         self.clock.wall_ms = time.time_ns() // 1_000_000
 
     def wake(self) -> None:
-        """Step once this turn of the loop is over, so that all its input makes one batch."""
+        """Step after this turn of the asyncio loop, so that all of its input makes one batch."""
         self._is_stirred = True
         if not self._is_scheduled:
             self._schedule()
 
     def run(self, action: Callable[[], None]) -> None:
-        """Feed the core. InvalidInput passes through, because it changed nothing."""
+        """Run an action on the core, and schedule a full step.
+
+        InvalidInput is raised to the caller, because it means that nothing was changed.
+        """
         self._is_stirred = True
         self.run_quietly(action)
 
     def run_quietly(self, action: Callable[[], None]) -> None:
-        """For a frame or a sync, of which the core itself can tell how far they reach."""
+        """Like `run`, for a peer's frame or a disk sync.
+
+        The core decides whether it needs a full step.
+        """
         if self._is_stopped:
             return
         if not self._is_scheduled:
@@ -80,8 +91,7 @@ class Shell:
 
     def _fail(self, error: BaseException) -> None:
         self.stop()
-        if not self.failed.done():
-            self.failed.set_result(error)
+        resolve(self.failed, error)
 
     def _step(self) -> None:
         if self._is_stopped:

@@ -1,8 +1,8 @@
-"""Keeps Python's collector of cycles from walking a large node's whole memory again and again.
+"""Keeps Python's cycle collector from repeatedly scanning all of a large node's memory.
 
-A walk stops the event loop for about a second for each 30,000 sessions, and nearly all that it
-finds is alive. So what has survived a long walk is left out of later ones, until memory has grown
-by more than the node's clients and queues explain.
+A full collection stops the event loop for about a second for each 30,000 sessions, and nearly all
+that it scans is alive. So the objects that survive a long collection are frozen, which leaves them
+out of later ones, until memory has grown by more than the node's clients and queues explain.
 """
 
 import gc
@@ -12,17 +12,18 @@ from collections.abc import Callable
 
 _LONG_WALK_S = 0.04
 _GROWTH_MAX = 1.5
-_BASE_WEIGHT = 3000  # What a node with no client holds, in sessions.
+_BASE_WEIGHT = 3000  # The memory of a node with no clients, counted in sessions.
 
 
 class Collector:
     def __init__(self, weigh: Callable[[], int]) -> None:
-        """`weigh` says how much should be alive, in sessions or their like."""
+        """`weigh` estimates how much memory should be alive, counted in sessions."""
         self._weigh = weigh
         self._started_at = 0.0
         self._has_frozen = False
-        self._peak_weight = 0  # Since the last walk of everything.
-        self._density = 0.0  # Blocks of memory for each unit of weight, when last nothing was dead.
+        self._peak_weight = 0  # The highest weight since the last collection of everything.
+        # Memory blocks per unit of weight, just after garbage was last collected.
+        self._density = 0.0
         gc.callbacks.append(self._watch)
 
     def close(self) -> None:
@@ -40,7 +41,11 @@ class Collector:
             gc.collect()
 
     def _measure(self) -> float:
-        """What clients leave behind as they go is no growth, and not worth a stall."""
+        """Return memory blocks per unit of the peak weight.
+
+        Using the peak keeps the garbage of departed clients from counting as growth. It is not
+        worth a stall.
+        """
         self._peak_weight = max(self._peak_weight, self._weigh())
         return sys.getallocatedblocks() / (self._peak_weight + _BASE_WEIGHT)
 

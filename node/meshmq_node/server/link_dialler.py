@@ -1,4 +1,4 @@
-"""Dials a node's links, and tells the mesh which they are, so that a removed one is not "down"."""
+"""Dials a node's links, and advertises them so that a removed link is not reported as down."""
 
 from collections.abc import Callable
 from math import inf
@@ -11,7 +11,7 @@ from meshmq_mesh.link_status import is_fault
 from meshmq_mesh.network import Peer
 from meshmq_node.cluster.node_status import NodeStatus
 
-_PARTING_S = 0.3  # For the news of a link's removal to cross that link.
+_PARTING_S = 0.3  # A removed link stays open this long, so that the news can cross it.
 
 
 class LinkKeeper:
@@ -49,6 +49,6 @@ class LinkKeeper:
         if caller.site not in self._status.known_sites():
             return False
         advert = self._link_state.adverts.get(caller.id)
-        if advert is None:  # It has been gone for long.
+        if advert is None:  # The caller has been gone for so long that its advert has expired.
             return caller.site not in self._status.routes.representatives
         return advert.dials is None or self._status.me.site in advert.dials

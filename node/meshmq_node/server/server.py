@@ -1,4 +1,4 @@
-"""A running node: its files, its ports, and its start and stop."""
+"""Runs a node as a process: opens its files and ports, builds its parts, and stops it cleanly."""
 
 import asyncio
 import contextlib
@@ -63,7 +63,8 @@ _HANDOVER_S_MAX = 3.0
 
 def serve(settings: Settings) -> None:
     """Run a node until SIGTERM or SIGINT. Raises Halt, with one line for the operator."""
-    # A disk thread needs the interpreter's lock between its calls, and every sync waits for that.
+    # A disk thread needs the GIL between its system calls, so a short switch interval shortens
+    # every sync.
     sys.setswitchinterval(0.0005)
     gc.freeze()  # Modules never become garbage, so no collection need walk through them.
     with contextlib.ExitStack() as stack:
@@ -105,13 +106,14 @@ async def _run(settings: Settings, disk: FileDisk, sockets: dict[str, socket.soc
             await server.run_until(stopping)
             await server.transfer_leadership()
         except Damaged as damage:
-            # Opening the files again finds it too, and then repairs it or stops.
+            # Opening the files again finds the same damage, and then repairs it or stops.
             if str(damage) == last_damage:
                 raise
             last_damage = str(damage)
             log.error("found damage while running; checking every file", damage=str(damage))
         except EntryFailed as failure:
-            # It came from the leader after this start, and the next start works out what to skip.
+            # The entry came from the leader after this start. The next start works out which of its
+            # commands to skip.
             if failure.index not in settings.skip_entries or failure.index == last_failed_entry:
                 raise
             last_failed_entry = failure.index
@@ -180,7 +182,8 @@ class _Server:
         self._core.fan_out.is_writing = throttles.writes.queue.has
         self._watcher = asyncio.create_task(throttles.watch())
         self._sockets = Sockets(self._gateway, throttles)
-        # Clients first: a peer that is woken may take the processor, and they would wait for it.
+        # Write to clients first. A peer on the same machine that is woken may take the processor,
+        # and the clients would wait for it.
         shell.after_step += self._sockets.flush, self._connection_manager.flush
         shell.after_step += self._sockets.resume, throttles.serve
         self._webhook_client = WebhookClient(shell.wake, settings.receiver_networks)
@@ -198,7 +201,7 @@ class _Server:
         self._listeners: dict[str, asyncio.Server] = {}
         self._collector = Collector(self._weigh)
         self._is_stalled = False
-        self._synced = 0, time.monotonic()  # The log's durable version, and when it last moved.
+        self._synced = 0, time.monotonic()  # The log's durable version, and when it last changed.
 
     def _open_store(self, disk: FileDisk, me: identity.Identity) -> tuple[Store, Snapshot | None]:
         sizes = Sizes.for_disk(disk.capacity_bytes())
@@ -294,14 +297,18 @@ class _Server:
         }
         site_at = {address: name for address, name in added.items() if name in state.link_keys}
         self._credentials.install_keys(self._connection_manager, state.link_keys, site_at)
-        # Until it has read its log, it could miss a link's own secret and go by the shared one.
+        # Until the node has read its log, it could miss a link's own secret and use the shared one.
         self._connection_manager.takes_links |= self._core.batcher.is_open
         may_link = self._connection_manager.takes_links and not self._core.is_isolated
         self._link_keeper.keep({*self._settings.links, *added} if may_link else set())
         self._connection_manager.compress = state.remote_sites.policy.compress
 
     def _watch_disk(self) -> None:
-        """A node whose disk hangs, or is wholly full, looks alive, and would keep the lead."""
+        """Disconnect from peers while a sync is stalled.
+
+        A node whose disk hangs, or is completely full, still looks alive, and would stay the
+        leader.
+        """
         stored, now = self._core.replica.log, time.monotonic()
         if not stored.is_syncing or stored.durable_version != self._synced[0]:
             self._synced = stored.durable_version, now
@@ -313,10 +320,11 @@ class _Server:
             log.warning("the disk has stalled" if is_stalled else "the disk has recovered")
 
     async def transfer_leadership(self) -> None:
-        """Let go of clients and of the lead, so that nobody has to wait for a time-out."""
+        """Disconnect clients and hand over leadership, so that nobody waits for a time-out."""
         log.info("stopping")
         core = self._core
-        core.consumers.is_stopping = True  # What they hold comes back as no message's fault.
+        # The consumers' messages return without counting as failed attempts.
+        core.consumers.is_stopping = True
         self._rules.stop()
         for flag in (*self._starts, "--http-port"):
             self._listeners[flag].close()

@@ -60,7 +60,7 @@ class Faces:
         connection_manager: ConnectionManager,
         settings: Callable[[], Settings],
     ) -> None:
-        """`settings` gives the present ones, since secrets are replaced while a node runs."""
+        """`settings` gives the current settings, since secrets can change while a node runs."""
         gateway = sockets.gateway
         management = Management(gateway, core.status, core.spreading, core.jobs, core.bodies)
         users = UserManagement(management, gateway)
@@ -142,7 +142,7 @@ def _site_routes(
 
 
 def _starts(gateway: Gateway, tunnel: Tunnel, timeout_s: float) -> dict[str, HandlerFactory]:
-    """By the flag that names each one's port."""
+    """Return each protocol's handler factory, by the option that names its port."""
     return {
         "--port": partial(
             native.NativeHandler, gateway, heartbeat_timeout_s=timeout_s, manage=tunnel

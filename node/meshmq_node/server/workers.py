@@ -13,7 +13,7 @@ from meshmq_node.base.counters import Durations
 
 class ThreadWorker:
     def __init__(self, name: str, finish: Callable[[Callable[[], None]], None]) -> None:
-        """`finish` is called on the loop with what comes next: the callback, or a raising."""
+        """On the loop, `finish` gets a function that runs a job's callback or raises its error."""
         self._finish = finish
         self._loop = asyncio.get_running_loop()
         self._jobs: queue.SimpleQueue[tuple[Callable[[], Any], Callable[[Any], None]] | None]
@@ -37,7 +37,7 @@ class ThreadWorker:
                 if not self._loop.is_closed():
                     self._loop.call_soon_threadsafe(self._finished, _throw, error)
                 return
-            del job  # It may hold a whole snapshot.
+            del job  # The job may hold a whole snapshot, which should be freed before the wait.
 
     def _finished(self, done: Callable[[Any], None], result: object) -> None:
         self._finish(lambda: done(result))

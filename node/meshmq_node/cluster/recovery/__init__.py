@@ -1,1 +1,4 @@
-"""After a disaster: backups, restoring one, reviving a site, and checking a node's files."""
+"""Disaster recovery: backups, restoring one, recovering from quorum loss, and checking files.
+
+Start at offline.py, which replays a stopped node's log.
+"""

@@ -24,7 +24,7 @@ class Header(Struct, frozen=True):
     time_ms: int
     queues: int
     messages: int
-    parts: int  # The counts show a file that was cut between two records.
+    parts: int  # The counts reveal a file that was truncated between two records.
     entries: int
 
 
@@ -32,7 +32,7 @@ class Header(Struct, frozen=True):
 class Archive:
     header: Header
     state: list[bytes]
-    entries: Iterator[Entry]  # Read as they are asked for, and so may raise Damaged.
+    entries: Iterator[Entry]  # Read lazily, so iterating may raise Damaged.
 
 
 def encode(header: Header, state: Sequence[Bytes], entries: Iterable[Entry]) -> Iterator[Bytes]:

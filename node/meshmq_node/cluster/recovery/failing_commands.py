@@ -16,7 +16,10 @@ from meshmq_node.statemachine.entries import open_entry
 
 
 def find(stored: StoredLog, indexes: Iterable[int]) -> Skips:
-    """An entry that applies loses nothing, and nor does one that the log lacks. Raises Halt."""
+    """Return what to skip in each of these entries. Raises Halt.
+
+    Nothing is skipped in an entry that applies without error, or that the log does not hold.
+    """
     skips: Skips = {}
     for index in sorted(indexes):
         if stored.loaded.header.index < index <= stored.store.log.last_index:
@@ -30,7 +33,7 @@ def _search(stored: StoredLog, skips: Skips, index: int, term: int, entry: bytes
     time_ms, batch = open_entry(entry)
 
     def attempt(count: int) -> EntryFailed | None:
-        """A failure spoils the state, so each attempt starts from the snapshot."""
+        """A failure leaves the state half changed, so each attempt starts from the snapshot."""
         machine = stored.replay(skips, index - 1)
         try:
             machine.apply(index, time_ms, replace(batch, commands=batch.commands[:count]), term)
@@ -40,7 +43,7 @@ def _search(stored: StoredLog, skips: Skips, index: int, term: int, entry: bytes
 
     while (failure := attempt(len(batch.commands))) is not None:
         slot, skipped = failure.slot, skips.get((index, term), frozenset())
-        if slot is None:  # Blame the last command of the shortest start of the batch that fails.
+        if slot is None:  # Blame the last command of the shortest prefix of the batch that fails.
             counts = range(len(batch.commands))
             count = bisect_left(counts, True, key=lambda count: attempt(count) is not None)
             slot = count - 1 if count else TIMERS

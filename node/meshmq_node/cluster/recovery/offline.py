@@ -1,4 +1,4 @@
-"""What the commands that work on a stopped node's folder share."""
+"""Replays a stopped node's log, for the commands that work on its data folder."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -11,7 +11,7 @@ from meshmq_node.statemachine.entries import open_entry
 from meshmq_node.statemachine.machine import Machine
 from meshmq_node.statemachine.snapshot import state_snapshot
 
-# What is being done, how much of it is, and of how much.
+# Called with the name of the task, the amount done, and the total.
 Progress = Callable[[str, int, int], None]
 
 

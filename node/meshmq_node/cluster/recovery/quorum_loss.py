@@ -1,4 +1,4 @@
-"""Makes one survivor a whole site again, when the majority is gone for good."""
+"""Turns one surviving node into a site of its own, when the majority is permanently lost."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -22,8 +22,9 @@ from meshmq_node.statemachine.state import State
 class Survivor:
     me: Identity
     store: Store
-    state: State  # With the log's whole tail: the lost majority may have accepted any of it.
-    unsynced: list[str]  # Files that stay until the operator has agreed.
+    # Includes the log's uncommitted tail, because the lost majority may have accepted any of it.
+    state: State
+    unsynced: list[str]  # Files that are kept until the operator has confirmed the recovery.
 
     @property
     def messages(self) -> int:
@@ -36,7 +37,7 @@ class Survivor:
 
 
 def examine(disk: Disk, progress: Progress, skip_entries: Iterable[int] = ()) -> Survivor:
-    """It changes no file. Raises Halt or StorageError."""
+    """Load the node's data without changing any file. Raises Halt or StorageError."""
     me, worker = identity.read(disk), InlineWorker()
     store = Store(disk, worker, worker, Sizes(), hard_state.read(disk))
     loaded, unsynced = recovery.load(store, partial(progress, "Checking"))
@@ -51,10 +52,11 @@ def examine(disk: Disk, progress: Progress, skip_entries: Iterable[int] = ()) ->
 
 
 def revive(survivor: Survivor, incarnation: str, now_ms: int) -> None:
-    """One snapshot makes the whole change, so a crash leaves the old site or the new one.
+    """Make the node the only member of a new incarnation of its site.
 
-    The new incarnation shuts out the old nodes, should they return, and keeps message ids and
-    outbox numbers apart from any that they gave out.
+    One snapshot makes the whole change, so a crash leaves either the old site or the new one. The
+    new incarnation shuts out the old nodes if they return, and keeps message ids and outbox numbers
+    apart from any that they gave out.
     """
     me, store, state = survivor.me, survivor.store, survivor.state
     store.disk.sync(hard_state.NAME)
@@ -63,8 +65,9 @@ def revive(survivor: Survivor, incarnation: str, now_ms: int) -> None:
     index, listed = store.log.last_index, store.log.membership.find(me.id)
     state.begin(incarnation, index + 1)
     state.advance_epochs(now_ms)
-    # The lost majority may have replaced the log's last entries, and sent other messages under
-    # their outbox numbers. Other sites would drop ours as repeats, so none may pass for accepted.
+    # The lost majority may have replaced the log's last entries, and sent other messages under the
+    # same outbox numbers. Other sites would then drop this node's messages as repeats, so none of
+    # those messages may be reported as already accepted.
     committed_index = max(store.log.commit_hint, store.header.index if store.header else 0)
     state.producers.doubt_exports_after(committed_index)
     state.accepted_keys.forget_exports_after(committed_index)

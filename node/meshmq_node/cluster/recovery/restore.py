@@ -42,7 +42,8 @@ def _write(
     state = state_snapshot.restore(backup.state)
     state.begin(incarnation, source.index + 1)
     state.advance_epochs(now_ms)
-    # It may be a copy for a test. Version 1 has no place for the mark.
+    # The restored site starts isolated, because it may be a copy for a test. Site version 1 cannot
+    # store that flag.
     state.raise_version(2)
     state.is_isolated = True
     serial, done = 1, 0

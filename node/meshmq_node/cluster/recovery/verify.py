@@ -20,7 +20,7 @@ from meshmq_node.statemachine.apply.skipped_entries import EntryFailed
 @dataclass(slots=True)
 class Report:
     problems: list[str] = field(default_factory=list)
-    failed_entry: int | None = None  # The first whose applying raises.
+    failed_entry: int | None = None  # The index of the first entry that raises when it is applied.
     site: str | None = None
     node: str | None = None
     segments: int = 0
@@ -28,7 +28,8 @@ class Report:
     last_index: int = 0
     queues: int = 0
     messages: int = 0
-    unsynced_bytes: int = 0  # A torn tail. It was never answered for, and the next start cuts it.
+    # A torn tail of the log. It was never acknowledged, and the next start truncates it.
+    unsynced_bytes: int = 0
 
     @contextlib.contextmanager
     def noting(self) -> Iterator[None]:
@@ -53,7 +54,8 @@ def verify_folder(disk: Disk, progress: Progress) -> Report:
             report.problems.append(str(failure))
             report.failed_entry = failure.index
     if report.problems and report.failed_entry is None:
-        _check_each_file(disk, stored, report, progress)  # The first fault hides the rest.
+        # Loading stops at the first fault, which hides the rest.
+        _check_each_file(disk, stored, report, progress)
     return report
 
 

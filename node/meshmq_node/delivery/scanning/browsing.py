@@ -31,8 +31,8 @@ STAGES = ("ready", "in-flight", "scheduled", "retrying", "blocked")
 _PAGE_BYTES = 4 * 2**20
 _PAGE_EXAMINED_MAX = 100_000
 _CHUNK_WORK = 16 * CHUNK_MESSAGES
-_SENT_BACK_AT_ONCE = 4000
-_RUN_COST = 16  # Moving a run takes as long as this many more messages in one.
+_SENT_BACK_AT_ONCE = 4000  # The most work in one entry, counted in messages.
+_RUN_COST = 16  # Each run costs as much to move as this many extra messages.
 
 Moving = tuple[int, int, DeliveryAttributes]
 
@@ -46,6 +46,8 @@ class Query(NamedTuple):
 
 
 class Seen(NamedTuple):
+    """One message of a page."""
+
     sequence: int
     stamp: Stamp
     envelope: bytes
@@ -62,7 +64,7 @@ class Page(NamedTuple):
 def page(
     bodies: Bodies, backlog: Backlog, queue: Queue | None, query: Query, memory: Account
 ) -> Job[Page]:
-    """A page may be short, so that one request can neither read nor hold everything."""
+    """Read one page. It may be short, so that one request can neither read nor hold everything."""
     try:
         return (yield from _page(bodies, backlog, queue, query, memory))
     finally:
@@ -110,7 +112,7 @@ def _page(
 def find(bodies: Bodies, state: State, backlog: Backlog, wanted: MessageId) -> Job[int]:
     """Return the lowest sequence that has this id, or -1."""
     if state.gave_id(wanted.incarnation, wanted.position >> ORDINAL_BITS):
-        # Then the id says where it is in the log, and nothing else needs reading.
+        # This site gave the id, which is then a log position, so no message need be read.
         return (yield from _find_position(bodies, backlog, wanted))
     for found in walk(bodies, backlog, 0, backlog.end):
         if (offset := _offset_in(found, wanted)) is not None:
@@ -134,14 +136,14 @@ def _find_position(bodies: Bodies, backlog: Backlog, wanted: MessageId) -> Job[i
 
 
 def find_at(bodies: Bodies, backlog: Backlog, wanted: MessageId, sequence: int) -> Job[int]:
-    """Return the sequence if the message that has it has this id, or else -1."""
+    """Return `sequence` if the message there has the wanted id, and otherwise -1."""
     yield
     found = next(walk(bodies, backlog, sequence, sequence + 1), None)
     return -1 if found is None or _offset_in(found, wanted) is None else sequence
 
 
 def dead_copies(bodies: Bodies, backlog: Backlog, first: int) -> Job[dict[DeadLetter | None, int]]:
-    """The first sequence of each different dead letter that there is of one message."""
+    """Return the first sequence of each distinct dead letter of one message."""
     if first not in backlog.held or not any(each.dead_letters for each in backlog.chunks.values()):
         return {}
     position = backlog.position(first)
@@ -168,7 +170,7 @@ def _traits(found: Found) -> DeliveryAttributes:
 
 
 def to_move(bodies: Bodies, backlog: Backlog, sequence: int) -> Job[tuple[Moving, str] | None]:
-    """Return what moving a message takes, and the queue that it died in, if any."""
+    """Return what is needed to move a message, and the queue that dead-lettered it, if any."""
     yield
     for found in walk(bodies, backlog, sequence, sequence + 1):
         letter = backlog.dead_letter(sequence)
@@ -213,7 +215,7 @@ def count_origins(bodies: Bodies, backlog: Backlog) -> Job[dict[str, int]]:
 def _origins(
     bodies: Bodies, backlog: Backlog, number: int, wants: Callable[[str], bool]
 ) -> list[tuple[str, int, int]]:
-    """The runs of a chunk's dead letters from the queues that are wanted. It reads no disk."""
+    """Return the runs of a chunk's dead letters from the wanted queues, with no disk read."""
     if (chunk := backlog.chunks.get(number)) is None:
         return []
     letters = enumerate(chunk.dead_letters, 1)

@@ -1,4 +1,4 @@
-"""Runs long reads by turns, so that each step of the node stays short."""
+"""Runs long reads as generators that take turns, so that each step of the node stays short."""
 
 from collections import deque
 from collections.abc import Callable, Generator
@@ -29,7 +29,7 @@ class Jobs:
         self._running: deque[tuple[Job[Any], Callable[[Any], None]]] = deque()
 
     def start(self, job: Job[Value], done: Callable[[Value | Problem], None]) -> None:
-        """To give one up, close it. `done` then gets None."""
+        """To cancel a job, close its generator. `done` then gets None."""
         if len(self._running) >= _JOBS_MAX:
             done(_BUSY)
         else:
@@ -50,7 +50,7 @@ class Jobs:
         return bool(self._running)
 
     def abandon(self) -> None:
-        """A snapshot has replaced the state that they read."""
+        """Fail every job. Call when a snapshot has replaced the state that they were reading."""
         running, self._running = self._running, deque()
         for _, done in running:
             done(_INTERRUPTED)

@@ -13,7 +13,7 @@ _REF = re.compile(r"(.+)\.([0-9]{1,18})", re.DOTALL)
 
 
 def ref(message_id: str | None, sequence: int) -> str:
-    """It names one copy of a message, where a queue holds several."""
+    """Return a reference to one copy of a message, since a queue may hold several with one id."""
     return f"{message_id}.{sequence}"
 
 

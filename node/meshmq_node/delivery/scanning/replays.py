@@ -1,4 +1,4 @@
-"""Finds the logged messages that a replay brings: to count them, or, on the leader, to propose."""
+"""Finds the logged messages that a replay will deliver, to count them or to propose them."""
 
 from meshmq.cache import TopicCache
 from meshmq.envelope import topic_of
@@ -27,12 +27,12 @@ from meshmq_node.statemachine.state import State
 from meshmq_node.statemachine.tenant import Tenant
 
 _MESSAGES_PER_ENTRY = 8192
-_RUN_COST = 16  # Applying a run takes as long as this many more messages in one.
+_RUN_COST = 16  # Each run costs as much to apply as this many extra messages.
 _LOOK_UP_WORK = 8192  # To find a position in the replay log.
 
 
 class Sieve:
-    """Takes what the queue would have taken, had it been as it is now."""
+    """Selects the logged messages that a queue would have taken with its present settings."""
 
     def __init__(
         self,
@@ -53,7 +53,7 @@ class Sieve:
 
     def _work_out(self, topic: str) -> bool:
         if topic.startswith((TEMPORARY_PREFIX, QUEUE_PREFIX + TEMPORARY_PREFIX)):
-            return False  # It was for whichever client had that name then.
+            return False  # The message was for whichever client had that name at the time.
         if topic.startswith(QUEUE_PREFIX):
             return topic == self._own_topic
         return self._subscriptions.attracts(topic)
@@ -86,7 +86,7 @@ def check_request(request: ReplayRequest) -> None:
 
 
 def plan(bodies: Bodies, state: State, tenant: str, request: ReplayRequest) -> Job[ReplayPlan]:
-    """The request must have been checked."""
+    """Work out where a replay starts. The request must have passed `check_request`."""
     if tenant not in state.tenants or (log := state.tenants[tenant].replay_log) is None:
         return problems.replay_log_not_found(tenant)
     if state.tenants[tenant].semp_notes.is_replay_log_shut:
@@ -103,12 +103,13 @@ def plan(bodies: Bodies, state: State, tenant: str, request: ReplayRequest) -> J
 def returning(
     bodies: Bodies, log: ReplayLog, span: Range, queue: Queue, held: Backlog, taken: list[int]
 ) -> list[tuple[int, int, int]]:
-    """Find which of some held messages are in a span of the log, and not cancelled there.
+    """Find which of the `taken` messages are in a span of the replay log, and not cancelled there.
 
-    Returns their ranges, each with its first sequence in the log.
+    Returns their ranges, each with its first sequence in the replay log.
     """
     found = []
-    for start, end in joined(taken):  # They share an entry, so their positions follow one another.
+    # The messages share an entry, so their positions are consecutive.
+    for start, end in joined(taken):
         bodies.work += _LOOK_UP_WORK
         position = held.position(start)
         low = max(log.first_at(position), span[0])
@@ -148,7 +149,10 @@ def count(bodies: Bodies, log: ReplayLog, queue: Queue, plan: ReplayPlan) -> Job
 
 
 class Feeder:
-    """Works from the present state, so a new leader carries on where the last one stopped."""
+    """The leader's task that proposes each running replay's next messages.
+
+    It works from the current state, so a new leader carries on where the last one stopped.
+    """
 
     def __init__(self, batcher: Batcher, bodies: Bodies) -> None:
         self._batcher = batcher
@@ -164,9 +168,8 @@ class Feeder:
             for queue in tenant.replaying.values():
                 if (replay := queue.replay) is None or tenant.replay_log is None:
                     continue
-                sieve = self._sieves[queue, replay.start] = old_sieves.get(
-                    (queue, replay.start)
-                ) or Sieve(
+                key = queue, replay.start
+                sieve = self._sieves[key] = old_sieves.get(key) or Sieve(
                     self._bodies, queue.name, replay.subscriptions, replay.selector, replay.plan
                 )
                 if queue in self._proposed:
@@ -189,7 +192,7 @@ class Feeder:
     def _sift(
         self, log: ReplayLog, queue: Queue, replay: Replay, start: int, sieve: Sieve, work_max: int
     ) -> Sifted:
-        """Go on through what the replay took out of the queue."""
+        """Check more of the messages that the replay displaced, for those that will return."""
         held = queue.displaced.backlog if queue.displaced else Backlog()
         span, end, cost = (replay.log_start, replay.log_end), start, 0
         back: list[tuple[int, int, int]] = []

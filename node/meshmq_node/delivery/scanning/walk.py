@@ -1,4 +1,4 @@
-"""Goes through a backlog's messages in order, while the backlog goes on changing."""
+"""Iterates over a backlog's messages in order, while the backlog goes on changing."""
 
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -14,7 +14,10 @@ _SELECTOR_WORK = 1024
 
 
 class Found(NamedTuple):
-    """Messages that share a stamp. A large one's envelope is only its start, with the header."""
+    """Consecutive messages that share a stamp.
+
+    A large message has only its first part here, which includes the header.
+    """
 
     sequence: int
     stamp: Stamp
@@ -28,7 +31,7 @@ class Found(NamedTuple):
 def walk(
     bodies: Bodies, backlog: Backlog, start: int, end: int, among: Ranges | None = None
 ) -> Iterator[Found]:
-    """What it yields is held at that moment. Only what is held is sure to be on disk."""
+    """Yield only what the backlog holds at that moment, as the rest may have left the disk."""
     among = backlog.held if among is None else among
     while span := next(among.within(start, end), None):
         start = span[0]

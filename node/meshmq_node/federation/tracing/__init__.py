@@ -1,1 +1,1 @@
-"""Where a message went, and where one would go."""
+"""Traces where a message went across sites, and where one would go. Start at tracer.py."""

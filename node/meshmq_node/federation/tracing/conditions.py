@@ -13,13 +13,14 @@ from meshmq_node.statemachine.tenant import Tenant
 
 QUEUES_MAX = 1000
 _TOLD_CHARACTERS_MAX = 250_000
-_TRIED_CHARACTERS_MAX = 10_000  # Of selectors, which are compiled on the event loop.
+# The limit on selector text, since compiling it blocks the event loop.
+_TRIED_CHARACTERS_MAX = 10_000
 
 
 class Condition(Struct, frozen=True):
     kind: str  # selector, event-filter or payload-filter
     expression: str
-    rule: str | None = None  # Whose filter it is.
+    rule: str | None = None  # The rule that has this filter.
 
 
 def of_queues(tenant: Tenant, names: Iterable[str]) -> Iterator[tuple[str, list[Condition]]]:
@@ -39,7 +40,7 @@ def of_queues(tenant: Tenant, names: Iterable[str]) -> Iterator[tuple[str, list[
 
 
 def to_tell(tenant: Tenant, names: Iterable[str]) -> dict[str, list[Condition]]:
-    """As many as fit in an answer to another site, which takes the rest for unknown."""
+    """Return the conditions that fit in an answer. The asking site treats the rest as unknown."""
     told, room = {}, _TOLD_CHARACTERS_MAX
     for name, conditions in of_queues(tenant, names):
         if (size := sum(len(each.expression) for each in conditions)) <= room:
@@ -55,7 +56,7 @@ class Judge:
         self._room = _TRIED_CHARACTERS_MAX
 
     def verdict(self, condition: Condition) -> bool | None:
-        """None if it depends on the message."""
+        """Whether the topic meets the condition, or None if the rest of the message decides."""
         text = condition.expression
         if condition.kind == "payload-filter" or "@topic" not in text or len(text) > self._room:
             return None
@@ -71,7 +72,7 @@ class _NeedsMessage(Exception):
 
 
 class _OnlyTopic(Candidate):
-    """Every attribute but the envelope is left unset, so that to read one raises."""
+    """A message with only a topic. Reading any other attribute raises `_NeedsMessage`."""
 
     def __init__(self, topic: str) -> None:
         self.packed = envelope.pack(topic.encode(), b"", b"")

@@ -9,7 +9,6 @@ import msgspec
 from msgspec import Meta, Struct
 
 from meshmq import wire
-from meshmq.topics import OUTBOX_PREFIX
 from meshmq_consensus.disk import BackgroundWorker
 from meshmq_mesh.frames import SiteToSite, Subject
 from meshmq_mesh.router import Router
@@ -21,17 +20,21 @@ from meshmq_node.statemachine.history import search
 from meshmq_node.statemachine.history.history_page import Page
 from meshmq_node.statemachine.history.search import Exclusion, Fate, MessageId
 from meshmq_node.statemachine.queues.backlog import ORDINAL_BITS
+from meshmq_node.statemachine.queues.kinds import QueueKind
 from meshmq_node.statemachine.state import State
 
 _SEARCHES_MAX = 32
 
 
 class Findings(Struct):
+    """One site's answer to a question."""
+
     fates: list[Fate]
     since_ms: int | None  # How far back the site's history goes.
     exclusions: list[Exclusion] = []
-    conditions: dict[str, list[Condition]] = {}  # Of the queues that were asked about.
-    held_up: dict[str, str] = {}  # Why an outbox in which it waits cannot send, by its name.
+    conditions: dict[str, list[Condition]] = {}  # For the queues that were asked about.
+    # By outbox name: why an outbox that holds the message cannot send.
+    held_up: dict[str, str] = {}
 
 
 class Question(Struct, array_like=True, tag=1):
@@ -40,8 +43,8 @@ class Question(Struct, array_like=True, tag=1):
     tenant: str
     incarnation: str
     position: Annotated[int, Meta(ge=0)]
-    # With these, it is about them and no message. It never carries the topic, which an export
-    # list may keep from a site on the way.
+    # If set, the question is about these queues and not about a message. A question never carries
+    # the topic, because an export list may bar that from a site on the way.
     queues: Annotated[list[str], Meta(max_length=QUEUES_MAX)] = []
 
 
@@ -56,7 +59,7 @@ _decoder: msgspec.msgpack.Decoder[Question | Answer] = msgspec.msgpack.Decoder(Q
 @dataclass(slots=True)
 class Inquiry:
     question: Question
-    sites: Collection[str] | None  # Those to ask, or None for all.
+    sites: Collection[str] | None  # The sites to ask, or None for all.
     findings: dict[str, Findings] = field(default_factory=dict)  # By site, as they answer.
 
 
@@ -73,11 +76,11 @@ class Tracer:
         self._searches: set[tuple[str, tuple[int, int]]] = set()
 
     def open(self, tenant: str, wanted: MessageId) -> Inquiry:
-        """Call `ask` until enough have answered, and then `close`."""
+        """Start tracing a message. Call `ask` until enough sites have answered, then `close`."""
         return self._open(tenant, wanted, [], None)
 
     def open_about_queues(self, tenant: str, queues: list[tuple[str, str]]) -> Inquiry:
-        """Likewise, for the conditions of other sites' queues. Each is a site and a name."""
+        """Like `open`, but asks for the conditions of queues, each given as a site and a name."""
         names = sorted({name for _, name in queues})
         return self._open(tenant, MessageId("", 0), names, {site for site, _ in queues})
 
@@ -85,7 +88,8 @@ class Tracer:
         self, tenant: str, wanted: MessageId, queues: list[str], sites: Collection[str] | None
     ) -> Inquiry:
         own = self._router.link_state.own
-        token = own.version[0], next(self._numbers)  # With the boot, as an answer may come late.
+        # The token includes the node's start count, because an answer may arrive after a restart.
+        token = own.version[0], next(self._numbers)
         self._inquiries[token] = Inquiry(Question(token, own.node, tenant, *wanted, queues), sites)
         return self._inquiries[token]
 
@@ -99,7 +103,7 @@ class Tracer:
         ]
 
     def ask(self, inquiry: Inquiry) -> None:
-        """Put the question to the sites that have not answered. Letters may be lost."""
+        """Send the question to the sites that have not answered. Repeat it: frames get lost."""
         own, payload = self._router.link_state.own.site, msgspec.msgpack.encode(inquiry.question)
         for site in self.awaited(inquiry):
             if site == own:
@@ -160,8 +164,9 @@ class Tracer:
         remote_sites, routes = self._state().remote_sites, self._router.link_state.routes
         waiting = {fate.queue for fate in fates if fate.state == "waiting"}
         for name, site in remote_sites.sites.items():
-            if OUTBOX_PREFIX + name in waiting and tenant in site.outboxes:
+            outbox_name = QueueKind.OUTBOX.queue_name(name)
+            if outbox_name in waiting and tenant in site.outboxes:
                 why = why_held_up(
                     name, site.outboxes[tenant], remote_sites.policy, routes, self._bodies
                 )
-                yield from [(OUTBOX_PREFIX + name, why)] if why else ()
+                yield from [(outbox_name, why)] if why else ()
