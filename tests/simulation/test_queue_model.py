@@ -14,7 +14,7 @@ from meshmq.topics import DEAD_MESSAGE_QUEUE
 from meshmq.wire import MessageDisposition
 from meshmq_mesh.versions import NEWEST
 from meshmq_node.cluster.message_reader import Bodies
-from meshmq_node.delivery.scanning.replays import Feeder
+from meshmq_node.delivery.scanning.replays import ReplayFeeder
 from meshmq_node.statemachine import commands, effects
 from meshmq_node.statemachine.entries import make_entry
 from meshmq_node.statemachine.queues.backlog import ORDINAL_BITS, Backlog
@@ -263,7 +263,7 @@ class Queues(RuleBasedStateMachine):
             assert self._run(commands.CancelReplay(TENANT, "q")) is None
             return
         batcher = Mock()
-        Feeder(batcher, self.bodies).step(self.site.state)
+        ReplayFeeder(batcher, self.bodies).step(self.site.state)
         if not batcher.submit_as_leader.called:
             assert self.queue.replay.held >= self.queue.settings.max_messages // 2
             return

@@ -325,12 +325,16 @@ class Faults:
 
         def ask():
             leader = site.leader
-            if leader and leader is not host and not leader.core.roster.membership.find(node):
+            if (
+                leader
+                and leader is not host
+                and not leader.core.membership_manager.membership.find(node)
+            ):
                 host.is_retired, site.leaving = True, None
                 host.stop()
                 return
             if leader:
-                leader.feed(leader.core.roster.remove, node)
+                leader.feed(leader.core.membership_manager.remove, node)
             self._lasting(ask, seconds=0.1)
 
         return ask()

@@ -42,7 +42,7 @@ class Host:
         self.is_busy = False
         self._step_began_ns = None
         self._step_at = None
-        self._is_stirred = False
+        self._has_client_input = False
         self._workers = ()
 
     def __str__(self):
@@ -109,7 +109,7 @@ class Host:
             self._world.rules.install(self)
         self._world.checks.watch(self)
         count_commands(self.core, events.counts)
-        self.core.roster.address_reached(self.address, me.id)
+        self.core.membership_manager.address_reached(self.address, me.id)
         self.wake()
         events.after(0.02, self._world.network.supervise)
 
@@ -157,7 +157,7 @@ class Host:
         action(*arguments)
 
     def wake(self, *, is_stirring=True):
-        self._is_stirred |= is_stirring
+        self._has_client_input |= is_stirring
         self._set_clock()
         self._plan_step(self.events.now + STEP_S)
 
@@ -192,13 +192,13 @@ class Host:
         self._step_at = None
         self._set_clock()
         self._step_began_ns = self._work_ns
-        self.core.step(is_stirred=self._is_stirred)
-        took_s, self._step_began_ns, self._is_stirred = self.step_s, None, False
+        self.core.step(has_client_input=self._has_client_input)
+        took_s, self._step_began_ns, self._has_client_input = self.step_s, None, False
         self.longest_step_s = max(self.longest_step_s, took_s)
         if took_s > STEP_S:  # Meanwhile the node hears nothing, and answers nobody.
             self.is_busy = True
             self.events.after(took_s, self._finish_work, self.life)
-        if self.core.roster.is_removed:
+        if self.core.membership_manager.is_removed:
             self.is_retired = True
             self.stop()
         else:

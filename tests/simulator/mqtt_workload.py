@@ -97,7 +97,7 @@ def _retained(host):
     for topic, record in _book(host).retained.records.items():
         if not record.is_cleared:
             position = array("Q", [record.position])
-            values[topic] = host.core.bodies.run_at(position, 0, record.parts)[1][0]
+            values[topic] = host.core.reader.run_at(position, 0, record.parts)[1][0]
     return values
 
 

@@ -153,8 +153,8 @@ class Network:
         if one.site is not other.site:
             return other in one.links or one in other.links
         return (
-            other.address in one.core.roster.addresses()
-            or one.address in other.core.roster.addresses()
+            other.address in one.core.membership_manager.addresses()
+            or one.address in other.core.membership_manager.addresses()
         )
 
     def _connect(self, pair):
@@ -168,4 +168,4 @@ class Network:
                 end.other.node, far.name, far.site.name, far.address, far.site is not host.site
             )
             host.feed(host.core.peer_up, peer)
-            host.core.roster.address_reached(far.address, peer.id)
+            host.core.membership_manager.address_reached(far.address, peer.id)

@@ -20,12 +20,12 @@ class NodeLosses:
 
         def note_absences():
             if leading := replica.leading:
-                admitted, find = core.roster.admitted, replica.log.membership.find
+                admitted, find = core.membership_manager.admitted, replica.log.membership.find
                 for node in core.state.boots:
                     if node != core.me.id and not (node in admitted and find(node)):
                         self._missed[host.site, leading.term].add(node)
 
-        core.chores.append(note_absences)
+        core.step_hooks.append(note_absences)
 
     def applied(self, host, index, batch):
         state = host.core.state

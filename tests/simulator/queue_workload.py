@@ -192,12 +192,12 @@ class Workshop:
                 )
 
         if failed := core.state.find_queue(TENANT, "failed"):
-            job = browsing.dead_letters(core.bodies, failed.backlog, 0, failed.backlog.end, bool)
+            job = browsing.dead_letters(core.reader, failed.backlog, 0, failed.backlog.end, bool)
             core.jobs.start(job, found)
 
     def _note_dead(self, core, backlog, start, end):
         for sequence in (each for each in range(start, end) if each in backlog.held):
-            _, (packed,) = core.bodies.run_at(backlog.positions(sequence, sequence + 1), 0, None)
+            _, (packed,) = core.reader.run_at(backlog.positions(sequence, sequence + 1), 0, None)
             self.reasons[name_in(packed)].add(backlog.dead_letter(sequence).reason)
 
     def until_drained(self):

@@ -51,7 +51,7 @@ class Site:
 
     @property
     def voters(self):
-        ids = self.leader.core.roster.membership.voters if self.leader else ()
+        ids = self.leader.core.membership_manager.membership.voters if self.leader else ()
         return [host for host in self.hosts if host.core and host.core.me.id in ids]
 
     @property
@@ -62,7 +62,7 @@ class Site:
             return False
         membership = leader.core.replica.log.membership
         return len(membership.members) == len(voters) and all(
-            host.core.roster.membership == membership
+            host.core.membership_manager.membership == membership
             and host.core.replica.log.last >= host.core.replica.log.floor
             for host in voters
         )

@@ -159,7 +159,7 @@ class Storm:
             self.node.settle()
             wire.handler.is_over or wire.handler.tick(is_reading=True)
         elif kind == 9 and x < 16:  # As when the node has lost its quorum for a while.
-            self.node.core.consumers.stand_down(everyone=True)
+            self.node.core.consumers.rebind(everyone=True)
         elif kind == 9 and x > 240:
             wire.send(amqp.End())
             wire.send(begin(4))
@@ -199,8 +199,8 @@ def check_connection(data):
     node.settle()
     for binding in node.core.consumers.bindings.values():
         waiting = sum(len(each.positions) for each in binding.unsent) - binding.offset
-        assert waiting <= binding.meter.allowance, "a link holds more than it has credit for"
-        assert waiting or binding.meter.drained is None, "a drain has no answer"
+        assert waiting <= binding.link_credit.allowance, "a link holds more than it has credit for"
+        assert waiting or binding.link_credit.drained is None, "a drain has no answer"
     for wire in (*(each.wire for each in storms), stranger):
         wire.handler.disconnected()
     node.settle()

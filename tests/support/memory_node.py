@@ -29,7 +29,7 @@ class MemoryNode:
         place, network = Place("node:1", "node:2", ()), SimpleNamespace()
         self.core = Core(me, place, store, loaded, network, self.clock, Random(0), worker)
         self.gateway = Gateway(self.core, lambda: None, password, 100_000)
-        self.core.roster.address_reached("node:1", me.id)
+        self.core.membership_manager.address_reached("node:1", me.id)
         while not self.core.is_ready:
             self.step(0.1)
         for name, access in (("a", "exclusive"), ("b", "non-exclusive")):

@@ -11,7 +11,7 @@ from meshmq.errors import Problem
 from meshmq.units import format_time
 from meshmq_node.cluster.admission import Done, Source
 from meshmq_node.cluster.batching import Batcher
-from meshmq_node.cluster.log_view import DEADLINE_S, LogView, Viewpoint
+from meshmq_node.cluster.log_view import DEADLINE_S, LogView, ObservedLog
 from meshmq_node.cluster.node_status import NodeStatus
 from meshmq_node.cluster.upgrades import Upgrade
 from meshmq_node.statemachine import commands, formats
@@ -53,14 +53,14 @@ class ChangeRequest:
         self.audit = audit
         # Management requests queue for the log separately from every tenant's clients.
         self.source: Source = "", audit.tenant if audit else ""
-        self._viewpoint = Viewpoint(view)
+        self._observed = ObservedLog(view)
 
     def catch_up(self, done: Done) -> None:
         """Call back once this node has applied every change that the site has answered."""
         sent_at = self._status.clock.now
 
         def answered(result: Result) -> None:
-            self._viewpoint.answered(sent_at)
+            self._observed.answered(sent_at)
             done(result)
 
         self._batcher.submit(commands.Barrier(), answered, source=self.source)
@@ -84,7 +84,7 @@ class ChangeRequest:
             self._submit(command, done)
 
     def _guard(self) -> commands.Guard:
-        guard = self._viewpoint.guard(None if self.is_audited else self.audit)
+        guard = self._observed.guard(None if self.is_audited else self.audit)
         return replace(guard, precondition=self.precondition, discard_max=self.discard_max)
 
     def _submit(self, command: commands.Command, done: Done) -> None:
@@ -92,9 +92,9 @@ class ChangeRequest:
         is_guarded = self._status.state.version > 1
 
         def answered(result: Result) -> None:
-            self._viewpoint.answered(sent_at)
+            self._observed.answered(sent_at)
             is_late = result in (late_commands.DEADLINE_PASSED, late_commands.OBJECT_REPLACED)
-            if is_late and self._viewpoint.may_repeat():
+            if is_late and self._observed.may_repeat():
                 self.commit(command, done)
                 return
             if is_change(command, result):

@@ -39,7 +39,7 @@ def hold(folder: Path) -> Iterator[FileDisk]:
         yield disk
 
 
-def note_removal(folder: Path) -> None:
+def record_removal(folder: Path) -> None:
     """Leave a file that tells a supervisor that the node was removed from its site.
 
     The exit status cannot tell it, because it is the same as for any other orderly stop.

@@ -13,7 +13,7 @@ from meshmq_node.cluster.site_frames import Declined
 NODES_MAX = 5
 
 
-class Joiners:
+class Learners:
     """Makes at most one membership change each round.
 
     A joining node repeats its request until it finds itself listed, so none need be remembered.

@@ -3,7 +3,7 @@
 from meshmq_node.base.context import Clock
 
 
-class Stamper:
+class LogClock:
     """Follows the voters' wall clocks, so that the log's time is one a majority has reached."""
 
     def __init__(self, clock: Clock) -> None:

@@ -51,7 +51,7 @@ class LogView:
         return max(min(self.time_ms_at(self.clock.now), self.clock.wall_ms), self.state().now_ms)
 
 
-class Viewpoint:
+class ObservedLog:
     """How much of the log the sender of one request can be assumed to have seen.
 
     At first that is what the node had applied when the request arrived. The node may have lagged

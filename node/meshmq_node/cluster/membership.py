@@ -22,7 +22,7 @@ from meshmq_mesh.versions import NEWEST, OLDEST
 from meshmq_node.base.context import Clock, Halt
 from meshmq_node.cluster import identity, site_frames
 from meshmq_node.cluster.identity import Identity
-from meshmq_node.cluster.learners import Joiners
+from meshmq_node.cluster.learners import Learners
 from meshmq_node.cluster.site_frames import Declined, Join, Presence, Remove
 
 log = structlog.get_logger()
@@ -57,7 +57,7 @@ class Host(Protocol):
     def peer_dismissed(self, peer: str) -> None: ...
 
 
-class Roster:
+class MembershipManager:
     """This node's dealings with its peers about who belongs to the site.
 
     The list of members itself is the log's `Membership`. A connected peer is "admitted" once its
@@ -89,7 +89,9 @@ class Roster:
         self._reached: dict[str, str] = {}  # The node at each seed address.
         self._presences: dict[str, Presence] = {}
         self._announced: Presence | None = None
-        self._joiners = Joiners(me, place.address, self.connected, self.admitted, replica, network)
+        self._learners = Learners(
+            me, place.address, self.connected, self.admitted, replica, network
+        )
         self._ask_at = 0.0
         self._alone_at = clock.now + _LISTEN_S
 
@@ -151,7 +153,7 @@ class Roster:
         site_frames.send(self._network, peer.id, self._presence())
 
     def peer_down(self, peer: str) -> None:
-        tables = self.connected, self.admitted, self.refused, self._presences, self._joiners.asking
+        tables = self.connected, self.admitted, self.refused, self._presences, self._learners.asking
         for table in tables:
             table.pop(peer, None)
 
@@ -176,7 +178,7 @@ class Roster:
     def receive(self, peer: str, frame: Join | Declined | Remove) -> None:
         match frame:
             case Join() if self._replica.leading:
-                self._joiners.asking[peer] = None
+                self._learners.asking[peer] = None
             case Declined():
                 self._wait(frame.reason)
             case Remove() if self._replica.leading:
@@ -209,7 +211,7 @@ class Roster:
             self._admit()  # Applying the log may have turned a peer into one that is refused.
             self._keep_place()
             if self._replica.leading:
-                self._joiners.review()
+                self._learners.review()
 
     def _knew_old_self(self, presence: Presence) -> bool:
         return any(
@@ -245,7 +247,7 @@ class Roster:
         if peer in self.admitted:
             self._host.peer_dismissed(peer)
             del self.admitted[peer]
-            self._joiners.asking.pop(peer, None)
+            self._learners.asking.pop(peer, None)
 
     def _wait(self, reason: str) -> None:
         if reason != self.waiting_for:

@@ -9,7 +9,7 @@ from meshmq_mesh.topology import Routes
 from meshmq_node.base.context import Clock
 from meshmq_node.cluster.identity import Identity
 from meshmq_node.cluster.log_view import LogView
-from meshmq_node.cluster.membership import Roster
+from meshmq_node.cluster.membership import MembershipManager
 from meshmq_node.statemachine.machine import Machine
 from meshmq_node.statemachine.state import State
 
@@ -29,7 +29,7 @@ class NodeStatus:
         machine: Machine,
         replica: Replica,
         view: LogView,
-        roster: Roster,
+        membership_manager: MembershipManager,
         link_state: LinkStateDatabase,
     ) -> None:
         self.me = me
@@ -39,7 +39,7 @@ class NodeStatus:
         self._machine = machine
         self._replica = replica
         self._view = view
-        self._roster = roster
+        self._membership_manager = membership_manager
         self._link_state = link_state
 
     @property
@@ -97,16 +97,16 @@ class NodeStatus:
     @property
     def full_disk(self) -> str | None:
         """The name of a node of the site whose disk is full, if there is one."""
-        return self._roster.full_disk
+        return self._membership_manager.full_disk
 
     def why_not_ready(self) -> str | None:
         """None once the site can count on this node's vote, so that another may be stopped."""
-        stored, roster = self._replica.log, self._roster
+        stored, membership_manager = self._replica.log, self._membership_manager
         if self._replica.store.damage is not None or stored.last < stored.floor:
             return "The node is repairing damage, and has yet to fetch all that it had."
         if not self.is_ready:
-            return roster.waiting_for or _NOT_CAUGHT_UP
-        return None if roster.is_voter else roster.waiting_for or _LEARNER
+            return membership_manager.waiting_for or _NOT_CAUGHT_UP
+        return None if membership_manager.is_voter else membership_manager.waiting_for or _LEARNER
 
     def known_sites(self) -> list[str]:
         """The other sites that the log has recorded, or that the mesh can reach now."""

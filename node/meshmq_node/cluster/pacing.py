@@ -16,8 +16,8 @@ from meshmq_mesh.network import Network
 from meshmq_node.base.context import Clock
 from meshmq_node.cluster import site_frames
 from meshmq_node.cluster.admission import HEAVY_NS, Admission
-from meshmq_node.cluster.membership import Roster
-from meshmq_node.cluster.propagation_barrier import Spreading
+from meshmq_node.cluster.membership import MembershipManager
+from meshmq_node.cluster.propagation_barrier import PropagationBarrier
 from meshmq_node.cluster.site_frames import AskTurn, Behind, Turn
 from meshmq_node.statemachine.state import State
 
@@ -35,20 +35,20 @@ class Pacing:
         self,
         admission: Admission,
         replica: Replica,
-        roster: Roster,
+        membership_manager: MembershipManager,
         network: Network,
         clock: Clock,
         state: Callable[[], State],
-        spreading: Spreading,
+        spreading: PropagationBarrier,
     ) -> None:
         self.is_behind = False
         self._admission = admission
         self._replica = replica
-        self._roster = roster
+        self._membership_manager = membership_manager
         self._network = network
         self._clock = clock
         self._state = state
-        self._spreading = spreading
+        self._propagation = spreading
         # An unapplied index, and since when it has been ready to apply.
         self._due: tuple[int, float] | None = None
         self._held_until = self._told_at = self._asked_at = -inf
@@ -86,14 +86,14 @@ class Pacing:
                 self._rest_s = min(cost_ns / HEAVY_NS * cost_ns / 1e9, _REST_S_MAX)
 
         if self._replica.leading or self._state().version == 1:
-            self._spreading.wait(self._replica.applied_index, rest)
+            self._propagation.wait(self._replica.applied_index, rest)
 
     def say_behind(self, *, is_stalled: bool = False) -> None:
         self._told_at = self._clock.now
-        for peer in self._roster.admitted if self._state().version > 1 else ():
+        for peer in self._membership_manager.admitted if self._state().version > 1 else ():
             site_frames.send(self._network, peer, Behind(is_stalled))
 
-    def await_calm(self) -> bool:
+    def may_start_long_work(self) -> bool:
         """Whether this node may start long work of its own. Call in each step until it may.
 
         Clients that have waited through one stall must be answered first, or they would wait
@@ -159,7 +159,7 @@ class Pacing:
         if node == self._replica.id:
             self._next_turn_at = now + _TURN_S_MAX
             self._take_turn()
-        elif node in self._roster.admitted:
+        elif node in self._membership_manager.admitted:
             self._next_turn_at = now + _TURN_S_MAX
             site_frames.send(self._network, node, Turn())
 

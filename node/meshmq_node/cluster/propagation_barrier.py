@@ -10,7 +10,7 @@ from meshmq_mesh.link_state import LinkStateDatabase
 from meshmq_mesh.network import Network
 from meshmq_node.base.context import Clock
 from meshmq_node.cluster import site_frames
-from meshmq_node.cluster.membership import Roster
+from meshmq_node.cluster.membership import MembershipManager
 from meshmq_node.cluster.site_frames import CatchUp, CaughtUp
 from meshmq_node.statemachine.state import State
 
@@ -33,14 +33,14 @@ class _SiteWait:
     done: Callable[[], None]
 
 
-class Spreading:
+class PropagationBarrier:
     """Asks peers to confirm that they have caught up, and answers the same question from them."""
 
     def __init__(
         self,
         replica: Replica,
         link_state: LinkStateDatabase,
-        roster: Roster,
+        membership_manager: MembershipManager,
         network: Network,
         clock: Clock,
         state: Callable[[], State],
@@ -48,7 +48,7 @@ class Spreading:
     ) -> None:
         self._replica = replica
         self._link_state = link_state
-        self._roster = roster
+        self._membership_manager = membership_manager
         self._network = network
         self._clock = clock
         self._state = state
@@ -98,7 +98,7 @@ class Spreading:
         """Call after the link-state database has announced its changes."""
         if self._callbacks:
             question = CatchUp(next(self._tokens), self._index, self._link_state.interest_version)
-            peers, deadline = self._roster.admitted, self._clock.now + _PATIENCE_S
+            peers, deadline = self._membership_manager.admitted, self._clock.now + _PATIENCE_S
             self._rounds[question.token] = _Round(set(peers), deadline, self._callbacks)
             self._index, self._callbacks = 0, []
             for peer in peers:
@@ -113,7 +113,7 @@ class Spreading:
             knows_interest = self._link_state.interest.version(peer) >= question.interest
             if knows_interest and self._replica.applied_index >= question.index:
                 site_frames.send(self._network, peer, CaughtUp(question.token))
-            elif peer in self._roster.admitted:
+            elif peer in self._membership_manager.admitted:
                 self._questions.append((peer, question))
         waits, now = self._site_waits, self._clock.now
         while waits and (waits[0].deadline <= now or self._sites_hold(waits[0].version)):

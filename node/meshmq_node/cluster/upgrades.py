@@ -11,7 +11,7 @@ from meshmq_consensus.disk import DiskFull
 from meshmq_consensus.replica import Replica
 from meshmq_mesh.versions import NEWEST
 from meshmq_node.cluster import identity
-from meshmq_node.cluster.membership import Roster
+from meshmq_node.cluster.membership import MembershipManager
 from meshmq_node.cluster.site_frames import Presence
 from meshmq_node.statemachine.state import State
 
@@ -19,8 +19,10 @@ log = structlog.get_logger()
 
 
 class Upgrade:
-    def __init__(self, roster: Roster, replica: Replica, state: Callable[[], State]) -> None:
-        self._roster = roster
+    def __init__(
+        self, membership_manager: MembershipManager, replica: Replica, state: Callable[[], State]
+    ) -> None:
+        self._membership_manager = membership_manager
         self._replica = replica
         self._state = state
 
@@ -49,7 +51,7 @@ class Upgrade:
 
         A release that is too old then refuses the folder before it reads the log.
         """
-        me, version = self._roster.me, self._state().version
+        me, version = self._membership_manager.me, self._state().version
         if version > me.version:
             with contextlib.suppress(DiskFull):  # The next step tries again.
                 identity.save(self._replica.store.disk, replace(me, version=version))
@@ -57,8 +59,10 @@ class Upgrade:
                 log.info("the site's version has risen", site_version=version)
 
     def _newest_of(self, node: str) -> int:
-        presence = self._roster.presence_of(node)
-        return presence.versions[1] if presence and self._roster.is_reachable(node) else 0
+        presence = self._membership_manager.presence_of(node)
+        return (
+            presence.versions[1] if presence and self._membership_manager.is_reachable(node) else 0
+        )
 
 
 def why_refused(state: State, applied_index: int, name: str, presence: Presence) -> str:

@@ -10,16 +10,16 @@ from meshmq_consensus.replica import Replica
 from meshmq_mesh.router import Router
 from meshmq_mesh.versions import NEWEST
 from meshmq_node.cluster.batching import Batcher, Intake
-from meshmq_node.cluster.log_clock import Stamper
-from meshmq_node.cluster.membership import Roster
+from meshmq_node.cluster.log_clock import LogClock
+from meshmq_node.cluster.membership import MembershipManager
 from meshmq_node.cluster.message_reader import Bodies
 from meshmq_node.cluster.node_status import NodeStatus
-from meshmq_node.cluster.propagation_barrier import Spreading
+from meshmq_node.cluster.propagation_barrier import PropagationBarrier
 from meshmq_node.cluster.site_frames import Propose
 from meshmq_node.cluster.timer_ticks import Ticker
 from meshmq_node.cluster.upgrades import Upgrade
 from meshmq_node.delivery.mqtt_sessions import Sessions
-from meshmq_node.delivery.scanning.replays import Feeder
+from meshmq_node.delivery.scanning.replays import ReplayFeeder
 from meshmq_node.federation.forwarder import Forwarder
 from meshmq_node.federation.interest import InterestHistory
 from meshmq_node.statemachine import commands, formats
@@ -30,7 +30,7 @@ _LOST_AFTER_S = 0.3  # A node whose connection merely broke reconnects within th
 _START_GRACE_S = 2.0
 
 
-class Duties:
+class LeaderTasks:
     """Every node has one of these, because any node may be the next leader.
 
     Followers too keep `log_clock`, `down_since` and `history` up to date.
@@ -40,30 +40,30 @@ class Duties:
         self,
         status: NodeStatus,
         replica: Replica,
-        roster: Roster,
+        membership_manager: MembershipManager,
         upgrade: Upgrade,
         batcher: Batcher,
         bodies: Bodies,
-        spreading: Spreading,
+        spreading: PropagationBarrier,
         router: Router,
         sessions: Sessions,
     ) -> None:
-        self.stamper = Stamper(status.clock)
+        self.log_clock = LogClock(status.clock)
         self.history = InterestHistory()
         # Replaced whenever the term or the state object changes.
         self.forwarder: Forwarder | None = None
         self.down_since: dict[str, float] = {}
         self._status = status
         self._replica = replica
-        self._roster = roster
+        self._membership_manager = membership_manager
         self._upgrade = upgrade
         self._batcher = batcher
-        self._bodies = bodies
-        self._spreading = spreading
+        self._reader = bodies
+        self._propagation = spreading
         self._router = router
         self._sessions = sessions
         self._intake = Intake()
-        self._feeder = Feeder(batcher, bodies)
+        self._feeder = ReplayFeeder(batcher, bodies)
         self._ticker = Ticker(batcher, status.clock)
         self._started_at = status.clock.now
         self._losing: set[str] = set()  # The nodes for which a NodeLost command is in flight.
@@ -108,9 +108,9 @@ class Duties:
                 status.state,
                 self._router,
                 self._batcher,
-                self._bodies,
+                self._reader,
                 self.history,
-                self._spreading,
+                self._propagation,
                 status.clock,
             )
         if (timer_ms := status.state.next_timer_ms) == NEVER:
@@ -119,16 +119,16 @@ class Duties:
             self._ticker.step(timer_ms - self._stamp())
         # A replay writes no message bodies, but it keeps them on a disk that consumers are trying
         # to free.
-        may_replay = self._roster.full_disk is None and not self._batcher.is_full()
+        may_replay = self._membership_manager.full_disk is None and not self._batcher.is_full()
         return self.forwarder.step() | (may_replay and self._feeder.step(status.state))
 
     def _stamp(self) -> int:
-        return self.stamper.stamp(self._replica.log.membership.voters, self._status.state.now_ms)
+        return self.log_clock.stamp(self._replica.log.membership.voters, self._status.state.now_ms)
 
     def _report_lost_nodes(self) -> None:
         status = self._status
         voters = self._replica.log.membership.voters
-        if sum(map(self._roster.is_reachable, voters)) * 2 <= len(voters):
+        if sum(map(self._membership_manager.is_reachable, voters)) * 2 <= len(voters):
             return  # This node is the one that is cut off.
         for node, boot in status.state.boots.items():
             is_idle = not (boot.consumers or boot.clients)
@@ -136,7 +136,8 @@ class Duties:
                 continue
             since = self.down_since.get(node, self._started_at + _START_GRACE_S)
             is_absent = (
-                node not in self._roster.admitted and status.clock.now - since >= _LOST_AFTER_S
+                node not in self._membership_manager.admitted
+                and status.clock.now - since >= _LOST_AFTER_S
             )
             if is_absent or not self._replica.log.membership.find(node):
                 self._report_lost(node, boot.number)

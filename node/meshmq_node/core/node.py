@@ -48,11 +48,11 @@ from meshmq_node.cluster.admission import HEAVY_NS, Source
 from meshmq_node.cluster.batching import Batcher
 from meshmq_node.cluster.identity import Identity
 from meshmq_node.cluster.log_view import LogView
-from meshmq_node.cluster.membership import Place, Roster
+from meshmq_node.cluster.membership import MembershipManager, Place
 from meshmq_node.cluster.message_reader import Bodies
 from meshmq_node.cluster.node_status import NodeStatus
 from meshmq_node.cluster.pacing import Pacing
-from meshmq_node.cluster.propagation_barrier import Spreading
+from meshmq_node.cluster.propagation_barrier import PropagationBarrier
 from meshmq_node.cluster.site_frames import (
     AskClients,
     AskTurn,
@@ -66,7 +66,7 @@ from meshmq_node.cluster.site_frames import (
     Turn,
     WallClock,
 )
-from meshmq_node.core.leader_tasks import Duties
+from meshmq_node.core.leader_tasks import LeaderTasks
 from meshmq_node.delivery.consumers import Consumers
 from meshmq_node.delivery.fan_out import FanOut
 from meshmq_node.delivery.mqtt_sessions import Sessions
@@ -112,7 +112,7 @@ class Core:
         self.clock = clock
         self.memory = memory or MemoryBudget()
         self.work = work.Work()
-        self.work.pulse = self._pulse
+        self.work.keep_alive = self._send_keep_alives
         self.due_at = clock.now
         self.damage: Damaged | None = None  # Damage found outside a step. The next step raises it.
         self.machine = Machine(State(), me.id, me.starts * _BOOTS_PER_START)
@@ -125,15 +125,21 @@ class Core:
         self.router = Router(self.link_state, network, self)
         self.bodies = Bodies(self.replica.read, lambda index: self.state.incarnation_at(index))
         self.tracer = Tracer(lambda: self.state, self.router, self.bodies, searcher)
-        self.roster = Roster(me, place, self.replica, network, clock, self)
+        self.membership_manager = MembershipManager(me, place, self.replica, network, clock, self)
         self.status = NodeStatus(
-            me, clock, self.machine, self.replica, self.view, self.roster, self.link_state
+            me,
+            clock,
+            self.machine,
+            self.replica,
+            self.view,
+            self.membership_manager,
+            self.link_state,
         )
-        self.upgrade = upgrades.Upgrade(self.roster, self.replica, lambda: self.state)
-        self.spreading = Spreading(
+        self.upgrade = upgrades.Upgrade(self.membership_manager, self.replica, lambda: self.state)
+        self.spreading = PropagationBarrier(
             self.replica,
             self.link_state,
-            self.roster,
+            self.membership_manager,
             network,
             clock,
             lambda: self.state,
@@ -144,7 +150,7 @@ class Core:
         self.pacing = Pacing(
             self.batcher.admission,
             self.replica,
-            self.roster,
+            self.membership_manager,
             network,
             clock,
             lambda: self.state,
@@ -161,7 +167,7 @@ class Core:
             self.status,
             self.batcher,
             self.bodies,
-            self.roster,
+            self.membership_manager,
             self.spreading,
             self.fan_out,
             self.router,
@@ -169,10 +175,10 @@ class Core:
         self._network = network
         self._ingress = Ingress(self.link_state, self.router, network)
         self._has_rules = False
-        self._duties = Duties(
+        self._leader_tasks = LeaderTasks(
             self.status,
             self.replica,
-            self.roster,
+            self.membership_manager,
             self.upgrade,
             self.batcher,
             self.bodies,
@@ -232,27 +238,27 @@ class Core:
         if peer.is_link:
             self._ingress.link_up(peer.id)
         else:
-            self.roster.peer_up(peer)
+            self.membership_manager.peer_up(peer)
 
     def peer_down(self, peer: str) -> None:
         self.peer_dismissed(peer)
-        self.roster.peer_down(peer)
+        self.membership_manager.peer_down(peer)
 
     def peer_dismissed(self, peer: str) -> None:
         self.replica.now = self.clock.now
-        if peer in self.roster.admitted:
-            self._duties.down_since[peer] = self.clock.now
+        if peer in self.membership_manager.admitted:
+            self._leader_tasks.down_since[peer] = self.clock.now
         self.replica.disconnected(peer)
         self._ingress.peer_down(peer)
         self.spreading.peer_down(peer)
-        self._duties.stamper.forget(peer)
+        self._leader_tasks.log_clock.forget(peer)
 
     def peer_frame(self, peer: str, plane: Plane, payload: bytes | memoryview) -> None:
         """Raises InvalidInput for a malformed frame, having changed nothing."""
         self.replica.now = self.clock.now
         if plane is Plane.SITE:
             self._receive_site_frame(peer, wire.decode(site_frames.decoder, payload))
-        elif plane is Plane.CONSENSUS and peer in self.roster.admitted:
+        elif plane is Plane.CONSENSUS and peer in self.membership_manager.admitted:
             self.replica.receive(peer, wire.decode(messages.decoder, payload))
         elif plane is Plane.MESH:
             self._has_news = True
@@ -274,10 +280,12 @@ class Core:
                 self.tracer.receive(frame)
         elif frame.subject is frames.Subject.TRAFFIC:
             self.on_traffic_frame(frame)
-        elif self._duties.forwarder is not None:
-            self._duties.forwarder.receive(frame, has_disk_room=self.roster.full_disk is None)
+        elif self._leader_tasks.forwarder is not None:
+            self._leader_tasks.forwarder.receive(
+                frame, has_disk_room=self.membership_manager.full_disk is None
+            )
 
-    def step(self, *, is_stirred: bool = True) -> None:
+    def step(self, *, has_client_input: bool = True) -> None:
         """Act on all input since the last step, and set `due_at`.
 
         `has_client_input` is false when only peer frames and disk syncs have arrived. Most such
@@ -291,9 +299,9 @@ class Core:
             replica.discount_stall(stall_s)
         self.status.stepped_at = now
         self.work.begin()
-        is_quiet = not (is_stirred or self._has_news) and now < self.due_at
+        is_quiet = not (has_client_input or self._has_news) and now < self.due_at
         if not is_quiet:
-            self.roster.step()
+            self.membership_manager.step()
             self._ingress.open(self.me.incarnation, self.status.is_isolated)
         replica.advance()
         standing = replica.leader, replica.log.term, replica.is_catching_up
@@ -311,7 +319,7 @@ class Core:
             payload = msgspec.msgpack.encode(message)
             self._network.send(peer, Plane.CONSENSUS, payload, urgent=messages.is_urgent(message))
 
-    def _pulse(self) -> None:
+    def _send_keep_alives(self) -> None:
         """Send heartbeats during long work that cannot be split, so that peers do not time out."""
         self._send(self.replica.keep_alive_messages())
         if self.batcher.is_open:
@@ -332,7 +340,7 @@ class Core:
         if not replica.wants_snapshot:
             return
         is_long = sum([len(each.queues) for each in self.state.tenants.values()]) > _MANY_QUEUES
-        if not is_long or self.pacing.await_calm():
+        if not is_long or self.pacing.may_start_long_work():
             replica.take_snapshot(state_snapshot.capture(self.state))
             cost_ns = (
                 self.work.done_ns - before_ns + replica.store.snapshot_bytes * _SNAPSHOT_BYTE_NS
@@ -353,16 +361,16 @@ class Core:
         self._step_mesh()
         self.spreading.step()
         has_more |= self.sessions.step()
-        has_more |= self._duties.step()
+        has_more |= self._leader_tasks.step()
         batch_due_at = min(self.pacing.step(is_open=self.batcher.is_open), self._propose())
         self._step_replica()
         if now >= self._clock_at:
             self._clock_at = now + _CLOCK_INTERVAL_S
             self.bodies.forget_large()
-            for peer in self.roster.admitted:
+            for peer in self.membership_manager.admitted:
                 site_frames.send(self._network, peer, WallClock(self.clock.wall_ms))
         has_more |= replica.has_unapplied or self.spreading.has_work or rules_due_at <= now
-        due_at = min(replica.due_at, rules_due_at, batch_due_at, self._duties.due_at)
+        due_at = min(replica.due_at, rules_due_at, batch_due_at, self._leader_tasks.due_at)
         if self.flooders and self.is_site_backed_up():
             due_at = now  # No event reports that a socket has drained, so poll.
         else:
@@ -372,15 +380,15 @@ class Core:
     def _receive_site_frame(self, peer: str, frame: SiteFrame) -> None:
         self._has_news |= not isinstance(frame, Propose)
         if isinstance(frame, Presence):
-            self.roster.receive_presence(peer, frame)
+            self.membership_manager.receive_presence(peer, frame)
         elif isinstance(frame, WallClock):
             # This urgent frame may overtake the peer's Presence, so it is taken before the peer is
             # admitted. Without it, a new leader could not tell the time.
-            self._duties.stamper.heard(peer, frame.time_ms)
-        elif peer not in self.roster.admitted:
+            self._leader_tasks.log_clock.heard(peer, frame.time_ms)
+        elif peer not in self.membership_manager.admitted:
             return
         elif isinstance(frame, Propose):
-            self._duties.take_in(peer, frame)
+            self._leader_tasks.take_in(peer, frame)
         elif isinstance(frame, CatchUp | CaughtUp):
             self.spreading.receive(peer, frame)
         elif isinstance(frame, AskTurn | Turn | Behind):
@@ -388,7 +396,7 @@ class Core:
         elif isinstance(frame, AskClients | Clients):
             self.on_clients_frame(peer, frame)
         else:
-            self.roster.receive(peer, frame)
+            self.membership_manager.receive(peer, frame)
 
     def _step_mesh(self) -> None:
         # The export policy may have changed while this node was away, so no message crosses to
@@ -409,7 +417,7 @@ class Core:
 
     def peer_admitted(self, peer: str, presence: Presence) -> None:
         self._ingress.open(self.me.incarnation, self.status.is_isolated)
-        self._duties.down_since.pop(peer, None)
+        self._leader_tasks.down_since.pop(peer, None)
         self.replica.connected(peer)
         self.link_state.set_version(peer, min(presence.versions[1], NEWEST))
         self.link_state.neighbour_up(peer)
@@ -435,9 +443,9 @@ class Core:
         self.state.clear_backlogs()
         self._load(snapshot)
         self.sessions.abandon()
-        self.consumers.stand_down(everyone=True)
+        self.consumers.rebind(everyone=True)
         self.jobs.abandon()
-        self._duties.forwarder = None
+        self._leader_tasks.forwarder = None
         if snapshot.state:
             log.info("caught up from the leader's snapshot", index=snapshot.header.index)
 
@@ -447,8 +455,8 @@ class Core:
         self.pacing.applied(batch.cost_ns)
         if batch.cost_ns > HEAVY_NS:
             # Tell followers of the commit now, so that all nodes stall at the same time.
-            self._pulse()
-        if self.consumers.bindings or (self._duties.forwarder and self.state.sites):
+            self._send_keep_alives()
+        if self.consumers.bindings or (self._leader_tasks.forwarder and self.state.sites):
             self.bodies.remember(index, time_ms, batch, len(entry))
         term = self.replica.log.term_at(index) or 0
         for effect in self.machine.apply(index, time_ms, batch, term):
@@ -456,7 +464,7 @@ class Core:
                 case effects.Answered():
                     self.batcher.answer(effect.results, self.clock.now)
                 case effects.InterestChanged():
-                    self._duties.history.record(effect)
+                    self._leader_tasks.history.record(effect)
                 case effects.SessionLost() | effects.SessionEnded() | effects.CopiesArrived():
                     self.sessions.perform(effect)
                 case effects.ImportGap():
@@ -486,7 +494,7 @@ class Core:
         if leader is not None:
             self.status.leader_seen_at = self.clock.now
         elif not self.status.has_quorum:
-            self.consumers.stand_down(everyone=False)
+            self.consumers.rebind(everyone=False)
 
     def _propose(self) -> float:
         """Send this node's batches to the leader. Returns when more will be due."""
@@ -497,10 +505,10 @@ class Core:
             or (replica.leading and not replica.may_propose)
         ):
             return inf
-        self._duties.raise_version()
+        self._leader_tasks.raise_version()
         for proposal in self.batcher.take_proposals(leader, replica.log.term, self.clock.now):
             if replica.leading:
-                self._duties.take_in(self.me.id, proposal)
+                self._leader_tasks.take_in(self.me.id, proposal)
             else:
                 site_frames.send(self._network, leader, proposal)
         return self.batcher.due_at

@@ -16,9 +16,9 @@ from meshmq.wire import MessageDisposition, QueueDeclaration
 from meshmq_node.base.selectors import compile_selector
 from meshmq_node.cluster.admission import Source
 from meshmq_node.cluster.batching import Batcher
-from meshmq_node.cluster.log_view import Viewpoint
+from meshmq_node.cluster.log_view import ObservedLog
 from meshmq_node.cluster.message_reader import WORK_PER_STEP, Bodies
-from meshmq_node.delivery.link_credit import Meter, Meters
+from meshmq_node.delivery.link_credit import LinkCredits, Meter
 from meshmq_node.delivery.scanning.walk import selected, walk
 from meshmq_node.statemachine import problems
 from meshmq_node.statemachine.access.users import AuditEntry
@@ -90,7 +90,7 @@ class Binding:
     # Returns whether the user may read the first of some messages, and for how many consecutive
     # messages that answer holds.
     readable: Callable[[list[bytes]], tuple[bool, int]] | None = None
-    viewpoint: Viewpoint | None = None  # Starts from when the client asked to bind.
+    observed: ObservedLog | None = None  # Starts from when the client asked to bind.
     claim: LeaseClaim | None = None
     audit: AuditEntry | None = None  # The audit entry for the binding's replay.
     number: int = 0
@@ -125,9 +125,9 @@ class Consumers:
         """`propagate` calls back once the site's other nodes have applied what this one has."""
         self.bindings: dict[int, Binding] = {}
         self.is_stopping = False
-        self.meters: Meters[Binding] = Meters(batcher, self._unexamined_end)
+        self.meters: LinkCredits[Binding] = LinkCredits(batcher, self._unexamined_end)
         self._batcher = batcher
-        self._bodies = bodies
+        self._reader = bodies
         self._state = state
         self._spread = spread
         self._numbers = count(1)
@@ -141,7 +141,7 @@ class Consumers:
         self.bindings[number] = binding
         self.meters.restart(binding)
         view, sent_at = self._batcher.view, self._batcher.view.clock.now
-        viewpoint = binding.viewpoint = binding.viewpoint or Viewpoint(view)
+        observed = binding.observed = binding.observed or ObservedLog(view)
         kind = kind_of(binding.queue)
         is_temporary, is_endpoint = kind is QueueKind.TEMPORARY, kind is QueueKind.TOPIC_ENDPOINT
         # A replay may empty the queue, and an endpoint's declaration replaces its subscription.
@@ -162,7 +162,7 @@ class Consumers:
         def bound(result: Result) -> None:
             if self.bindings.get(number) is not binding:
                 return
-            viewpoint.answered(sent_at)
+            observed.answered(sent_at)
             if not isinstance(result, Problem):
                 subscribes = binding.create is not None and binding.create.subscriptions
                 if binding.create is not None and is_endpoint:
@@ -172,7 +172,7 @@ class Consumers:
             elif result.code != "outcome-unknown":
                 # After an unknown outcome, every consumer binds again anyway.
                 self._forget(binding)
-                if not binding.is_started and _may_bind_again(result, binding.queue, viewpoint):
+                if not binding.is_started and _may_bind_again(result, binding.queue, observed):
                     binding.claim = None
                     self.bind(binding)
                 else:
@@ -180,10 +180,10 @@ class Consumers:
 
         facts = binding.tenant, binding.queue, binding.credit, binding.client_id, binding.selector
         command = Bind(number, *facts, binding.owner, binding.create, binding.replay)
-        command.ticket, command.is_metered = binding.ticket, binding.meter is not None
+        command.ticket, command.is_metered = binding.ticket, binding.link_credit is not None
         if is_temporary and self._state().version > 1:
-            command.claim = binding.claim = binding.claim or viewpoint.claim(number)
-        guard = viewpoint.guard(binding.audit) if is_change else None
+            command.claim = binding.claim = binding.claim or observed.claim(number)
+        guard = observed.guard(binding.audit) if is_change else None
         self._batcher.submit(command, bound, source=binding.source, guard=guard)
 
     def unbind(
@@ -257,8 +257,8 @@ class Consumers:
         elif isinstance(effect, CheckedOut):
             if not (binding.unsent and binding.unsent[-1].absorb(effect)):
                 binding.unsent.append(effect)
-            if binding.meter is not None:
-                binding.meter.received += len(effect.positions)
+            if binding.link_credit is not None:
+                binding.link_credit.received += len(effect.positions)
             self._backed_up[binding] = None
         elif isinstance(effect, Activated):
             self._end_epoch(binding)
@@ -274,7 +274,7 @@ class Consumers:
             self._forget(binding)
             binding.sink.ended(effect.problem)
 
-    def stand_down(self, *, everyone: bool) -> None:
+    def rebind(self, *, everyone: bool) -> None:
         """Bind the active consumers, or all, again, because the site may have replaced them."""
         for binding in list(self.bindings.values()):
             if (everyone or binding.epoch) and not binding.is_closed:
@@ -285,16 +285,16 @@ class Consumers:
         while self._deferred and self._batcher.is_open:
             self._forget(deferred := next(iter(self._deferred)))
             self.bind(deferred)
-        work_max = self._bodies.work + WORK_PER_STEP
+        work_max = self._reader.work + WORK_PER_STEP
         ready, served = deque(self._backed_up), set()
-        while ready and self._bodies.work < work_max:
+        while ready and self._reader.work < work_max:
             # Send one run to each consumer in turn. That is fair, and consumers whose messages are
             # in the same entry share one read of it.
             if not (binding := ready.popleft()).may_be_sent:
                 continue
             if binding not in served:
                 served.add(binding)
-                self._bodies.work += _CONSUMER_WORK
+                self._reader.work += _CONSUMER_WORK
             self._send_run(binding)
             self._backed_up.pop(binding, None)
             if binding.unsent:
@@ -311,8 +311,8 @@ class Consumers:
 
     def _examine(self) -> bool:
         """Test selectors on the messages that they have not seen. Returns whether more wait."""
-        work_max = self._bodies.work + WORK_PER_STEP
-        while self._unexamined and self._bodies.work < work_max and not self._batcher.is_full():
+        work_max = self._reader.work + WORK_PER_STEP
+        while self._unexamined and self._reader.work < work_max and not self._batcher.is_full():
             binding = next(iter(self._unexamined))
             del self._unexamined[binding]
             if binding.ticket and binding.unsettled:
@@ -320,10 +320,10 @@ class Consumers:
             if (queue := self._state().find_queue(binding.tenant, binding.queue)) is None:
                 continue
             selector, matches = compile_selector(binding.selector), []
-            for found in walk(self._bodies, queue.backlog, binding.examined, queue.settled_end):
-                matches += selected(self._bodies, found, selector)
+            for found in walk(self._reader, queue.backlog, binding.examined, queue.settled_end):
+                matches += selected(self._reader, found, selector)
                 binding.examined = found.end
-                if self._bodies.work >= work_max:
+                if self._reader.work >= work_max:
                     self._unexamined[binding] = None
                     break
             if matches:
@@ -349,12 +349,12 @@ class Consumers:
         checked_out, offset = binding.unsent[0], binding.offset
         sequence = checked_out.sequence + offset
         parts = checked_out.parts.get(sequence)
-        stamp, envelopes = self._bodies.run_at(checked_out.positions, offset, parts)
+        stamp, envelopes = self._reader.run_at(checked_out.positions, offset, parts)
         is_readable, alike = (
             binding.readable(envelopes) if binding.readable else (True, len(envelopes))
         )
         envelopes = envelopes[:alike] if alike < len(envelopes) else envelopes
-        if is_readable and (meter := binding.meter) is not None:
+        if is_readable and (meter := binding.link_credit) is not None:
             envelopes = envelopes[: meter.allowance]
             meter.allowance -= len(envelopes)
             meter.spent += len(envelopes)
@@ -403,14 +403,14 @@ class Consumers:
         self.meters.recount(binding)
 
 
-def _may_bind_again(problem: Problem, queue: str, viewpoint: Viewpoint) -> bool:
+def _may_bind_again(problem: Problem, queue: str, observed: ObservedLog) -> bool:
     """Whether a first Bind was refused as late only because this node lagged slightly."""
     refusals = (
         late_commands.DEADLINE_PASSED,
         late_commands.OBJECT_REPLACED,
         problems.taken_over(queue),
     )
-    return problem in refusals and viewpoint.may_repeat()
+    return problem in refusals and observed.may_repeat()
 
 
 def _problem(result: Result) -> Problem | None:

@@ -43,7 +43,7 @@ class Meter:
     examine_to: int = 0
 
 
-class MeteredConsumer(Protocol):
+class CreditedConsumer(Protocol):
     """What link credit needs of a `Binding`. It is read for each grant, not for each message."""
 
     number: int
@@ -58,10 +58,10 @@ class MeteredConsumer(Protocol):
     def source(self) -> Source: ...
 
 
-Metered = TypeVar("Metered", bound=MeteredConsumer)
+Metered = TypeVar("Metered", bound=CreditedConsumer)
 
 
-class Meters(Generic[Metered]):
+class LinkCredits(Generic[Metered]):
     """Keeps the site's limit for each consumer equal to the credit that its client has given."""
 
     def __init__(self, batcher: Batcher, unexamined_end: Callable[[Metered], int]) -> None:
@@ -72,18 +72,18 @@ class Meters(Generic[Metered]):
         self._draining: dict[Metered, None] = {}
 
     def allow(self, binding: Metered, count: int, drained: Callable[[], None] | None) -> None:
-        if (meter := binding.meter) is not None:
+        if (meter := binding.link_credit) is not None:
             meter.allowance, meter.drained, meter.drain = count, drained, _Drain.ASKED
             self._stirred[binding] = None
 
     def restart(self, binding: Metered) -> None:
-        if (meter := binding.meter) is not None:
-            binding.meter = Meter(meter.allowance, meter.drained)
+        if (meter := binding.link_credit) is not None:
+            binding.link_credit = Meter(meter.allowance, meter.drained)
             self._stirred[binding] = None
 
     def recount(self, binding: Metered) -> None:
         """Call when unsent messages have been dropped from a binding."""
-        if (meter := binding.meter) is not None:
+        if (meter := binding.link_credit) is not None:
             waiting = sum(len(each.positions) for each in binding.unsent) - binding.offset
             meter.spent = meter.received - waiting
             self._stirred[binding] = None
@@ -92,7 +92,9 @@ class Meters(Generic[Metered]):
         """Call after sending. Returns whether there is more to do at once."""
         due, self._stirred, self._draining = self._stirred | self._draining, {}, {}
         for binding in due:
-            if (meter := binding.meter) is not None and bindings.get(binding.number) is binding:
+            if (meter := binding.link_credit) is not None and bindings.get(
+                binding.number
+            ) is binding:
                 self._regulate(binding, meter)
         return bool(self._stirred)
 

@@ -14,12 +14,12 @@ from meshmq_mesh.router import Router
 from meshmq_node.cluster import costs
 from meshmq_node.cluster.admission import Source
 from meshmq_node.cluster.batching import Batcher
-from meshmq_node.cluster.membership import Roster
+from meshmq_node.cluster.membership import MembershipManager
 from meshmq_node.cluster.message_reader import Bodies
 from meshmq_node.cluster.node_status import NodeStatus
-from meshmq_node.cluster.propagation_barrier import Spreading
+from meshmq_node.cluster.propagation_barrier import PropagationBarrier
 from meshmq_node.delivery.fan_out import FanOut
-from meshmq_node.delivery.retained_delivery import Recalls
+from meshmq_node.delivery.retained_delivery import RetainedDeliveries
 from meshmq_node.statemachine import work
 from meshmq_node.statemachine.access.rights import may_not_publish
 from meshmq_node.statemachine.commands import Barrier, Publish
@@ -61,17 +61,17 @@ class Sessions:
         status: NodeStatus,
         batcher: Batcher,
         bodies: Bodies,
-        roster: Roster,
-        spreading: Spreading,
+        membership_manager: MembershipManager,
+        spreading: PropagationBarrier,
         fan_out: FanOut,
         router: Router,
     ) -> None:
-        self.recalls = Recalls(batcher, bodies, lambda: status.state, self.find)
+        self.recalls = RetainedDeliveries(batcher, bodies, lambda: status.state, self.find)
         self.may_publish: Callable[[str, str, str], bool] = lambda tenant, user, topic: True
         self._status = status
         self._batcher = batcher
-        self._roster = roster
-        self._spreading = spreading
+        self._membership_manager = membership_manager
+        self._propagation = spreading
         self._fan_out = fan_out
         self._router = router
         self._numbers = count(1)
@@ -244,7 +244,10 @@ class Sessions:
         for key, due in islice(state.due_wills.items(), _WILLS_IN_FLIGHT_MAX):
             if key in self._wills or self._batcher.is_full(key):
                 continue
-            if self._unclaimed_wills.get(key) == due.generation or not self._roster.admitted:
+            if (
+                self._unclaimed_wills.get(key) == due.generation
+                or not self._membership_manager.admitted
+            ):
                 self._publish_will(key, due, lambda: None)
             else:
                 self._poll_nodes()
@@ -270,7 +273,7 @@ class Sessions:
         def caught_up() -> None:
             self._unclaimed_wills, self._is_polling_nodes = generations, False
 
-        self._spreading.wait(self._status.applied_index, caught_up)
+        self._propagation.wait(self._status.applied_index, caught_up)
 
     def _send_copies(self, site: str, tenant: str) -> None:
         self._copying.add((site, tenant))

@@ -24,7 +24,7 @@ _SEARCH_TOPICS = 5  # Starting a search costs as much as checking this many topi
 _HEARD_MAX = 100_000
 
 
-class RecallSink(Protocol):
+class RetainedSink(Protocol):
     @property
     def has_room(self) -> bool: ...
 
@@ -43,7 +43,7 @@ class Recall:
     source: Source
     client: int
     filter: Filter
-    sink: RecallSink | None  # If None, the messages go through the session's queue.
+    sink: RetainedSink | None  # If None, the messages go through the session's queue.
     after: str | None  # The last topic searched, or None when the search is complete.
     finished: Callable[["Recall"], None]
     serial: int = 0
@@ -59,7 +59,7 @@ class Recall:
                 self.heard.add(topic)
 
 
-class Recalls:
+class RetainedDeliveries:
     def __init__(
         self,
         batcher: Batcher,
@@ -68,7 +68,7 @@ class Recalls:
         find: Callable[[int], MqttSession | None],
     ) -> None:
         self._batcher = batcher
-        self._bodies = bodies
+        self._reader = bodies
         self._state = state
         self._find = find
         self._trees: dict[str, SubscriptionTree[CopyListener]] = {}  # By tenant.
@@ -110,9 +110,9 @@ class Recalls:
 
     def step(self) -> bool:
         """Returns whether more could be done at once."""
-        work_max = self._bodies.work + WORK_PER_STEP
+        work_max = self._reader.work + WORK_PER_STEP
         ready = deque(filter(self._has_room, self._busy))
-        while ready and self._bodies.work < work_max:
+        while ready and self._reader.work < work_max:
             recall = ready.popleft()
             del self._busy[recall]
             self._advance(recall, work_max)
@@ -147,7 +147,7 @@ class Recalls:
             patterns = recall.filter.patterns
             matched, recall.after, looked = store.scan(patterns, recall.after, _SLICE_TOPICS)
             recall.found = deque(matched)
-            self._bodies.work += (looked + _SEARCH_TOPICS) * _TOPIC_WORK
+            self._reader.work += (looked + _SEARCH_TOPICS) * _TOPIC_WORK
         topics: list[str] = []
         size = 0
         while recall.found and size < _SLICE_BYTES and len(topics) < _SLICE_TOPICS:
@@ -159,9 +159,9 @@ class Recalls:
                 topics.append(topic)
                 size += record.size
                 continue
-            stamp, (envelope,) = self._bodies.run_at(array("Q", [record.position]), 0, record.parts)
+            stamp, (envelope,) = self._reader.run_at(array("Q", [record.position]), 0, record.parts)
             recall.sink.recalled(recall.filter, stamp, envelope)
-            if not recall.sink.has_room or self._bodies.work >= work_max:
+            if not recall.sink.has_room or self._reader.work >= work_max:
                 return
         if topics:
             recall.is_in_log = True

@@ -15,10 +15,10 @@ from meshmq_node.federation.paths import PathChoice
 from meshmq_node.statemachine.sites.forwarding_flags import NO_FLAGS, ForwardingFlags
 from meshmq_node.statemachine.sites.remote_sites import Outbox
 
-_LETTER_BYTES = 2**17
-_LETTER_MESSAGES = 1024
+_FRAME_BYTES = 2**17
+_FRAME_MESSAGES = 1024
 _WINDOW_BYTES = 8 * 2**20
-_WINDOW_LETTERS = 4096
+_WINDOW_FRAMES = 4096
 _RESEND_S = 1.0
 _RESEND_MAX_S = 4.0
 # Extends the time-out, so that a large message on a slow link is not taken for lost.
@@ -27,7 +27,7 @@ _SLOWEST_BYTES_PER_S = 2**18
 # The placeholder takes the number of a withheld message. Its flags make a destination of any
 # version store nothing.
 _PLACEHOLDER = envelope.pack(b"#P2P/WITHHELD", b"", b"")
-_PLACEHOLDER_NOTE = ForwardingFlags(is_optional=True, is_copy=True)
+_PLACEHOLDER_FLAGS = ForwardingFlags(is_optional=True, is_copy=True)
 
 
 class Exporter:
@@ -71,7 +71,7 @@ class Exporter:
             self.rewind()
             self.path.reset()
 
-    def take_letter(
+    def take_frame(
         self,
         outbox: Outbox,
         bodies: Bodies,
@@ -88,8 +88,8 @@ class Exporter:
             self.path.reset()
         stream, stream_end = outbox.oldest_stream()
         # After a time-out the destination may be full, so probe it with a single frame.
-        letters_max = _WINDOW_LETTERS if self._patience_s == _RESEND_S else 1
-        is_full = len(self._in_flight) >= letters_max or self._in_flight_bytes >= _WINDOW_BYTES
+        frames_max = _WINDOW_FRAMES if self._patience_s == _RESEND_S else 1
+        is_full = len(self._in_flight) >= frames_max or self._in_flight_bytes >= _WINDOW_BYTES
         if is_full or self._next >= stream_end:
             return None
         start = self._next
@@ -100,11 +100,11 @@ class Exporter:
                 return None
             self._held_up = None
         routing, routing_end = outbox.routing_at(start)
-        end = min(stream_end, routing_end, start + _LETTER_MESSAGES)
+        end = min(stream_end, routing_end, start + _FRAME_MESSAGES)
         runs: list[tuple[Stamp, list[bytes]]] = []
         notes, size = {}, 0
         for stamp, run, note in _contents(outbox, bodies, stream, start, end):
-            is_free = note is _PLACEHOLDER_NOTE or not policy.limits_exports
+            is_free = note is _PLACEHOLDER_FLAGS or not policy.limits_exports
             count = len(run) if is_free else self._count_admitted(run, policy, routes)
             if count:
                 if note != NO_FLAGS:
@@ -146,11 +146,11 @@ def _contents(
     outbox: Outbox, bodies: Bodies, stream: str, start: int, end: int
 ) -> Iterator[tuple[Stamp, list[bytes], ForwardingFlags]]:
     """Yield what one frame has room for, with a placeholder for each withheld message."""
-    number, room = start, _LETTER_BYTES
+    number, room = start, _FRAME_BYTES
     for first, stop in [*outbox.backlog.held.within(start, end), (end, end)]:
         if number < first:
             nobody = Stamp(stream, 1, 0, 0, "", "")  # A log's first entry holds no message.
-            yield nobody, [_PLACEHOLDER] * (first - number), _PLACEHOLDER_NOTE
+            yield nobody, [_PLACEHOLDER] * (first - number), _PLACEHOLDER_FLAGS
         number, size = outbox.backlog.fit(first, stop, room)
         yield from runs_of(outbox, bodies, first, number, is_whole=True)
         if (room := room - size) <= 0:

@@ -24,7 +24,7 @@ from meshmq_node.cluster import costs
 from meshmq_node.cluster.admission import SITE
 from meshmq_node.cluster.batching import Batcher
 from meshmq_node.cluster.message_reader import WORK_PER_STEP, Bodies
-from meshmq_node.cluster.propagation_barrier import Spreading
+from meshmq_node.cluster.propagation_barrier import PropagationBarrier
 from meshmq_node.federation import forwarding_frames
 from meshmq_node.federation.exports import Exporter
 from meshmq_node.federation.forwarding_frames import Content, Export, InterestPiece, Status
@@ -82,16 +82,16 @@ class Forwarder:
         batcher: Batcher,
         bodies: Bodies,
         history: InterestHistory,
-        spreading: Spreading,
+        spreading: PropagationBarrier,
         clock: Clock,
     ) -> None:
         self.term = term
         self._state = state
         self._router = router
         self._batcher = batcher
-        self._bodies = bodies
+        self._reader = bodies
         self._history = history
-        self._spreading = spreading
+        self._propagation = spreading
         self._clock = clock
         self._links: dict[str, _Link] = {}
         self._sweeper = Sweeper(state, batcher, bodies)
@@ -153,7 +153,7 @@ class Forwarder:
                 if held == (site.incarnation, site.interest_version):
                     link.in_effect = held
 
-            self._spreading.wait(site.interest_index, in_effect)
+            self._propagation.wait(site.interest_index, in_effect)
         staged = 0, 0, 0
         if site.pieces and site.pieces[0].incarnation == link.incarnation:
             staged = site.pieces[0].base, site.pieces[0].version, len(site.pieces)
@@ -231,14 +231,14 @@ class Forwarder:
                 continue
             self._let_go(link, site.name, tenant, outbox)
             # Each outbox has a share of the step, so that a deep one holds up no other.
-            work_max = self._bodies.work + WORK_PER_STEP // len(self._links) // len(site.outboxes)
+            work_max = self._reader.work + WORK_PER_STEP // len(self._links) // len(site.outboxes)
             exporter.watch_path(policy, routes)
             while not self._router.is_jammed(site.name, exporter.path.origin):
-                export = exporter.take_letter(outbox, self._bodies, policy, routes, work_max, now)
+                export = exporter.take_frame(outbox, self._reader, policy, routes, work_max, now)
                 if export is None:
                     break
                 self._post(site.name, export, exporter.path.origin)
-                if self._bodies.work >= work_max:
+                if self._reader.work >= work_max:
                     has_more = True
                     break
         return has_more

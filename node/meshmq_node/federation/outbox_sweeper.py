@@ -19,7 +19,7 @@ class Sweeper:
     def __init__(self, state: State, batcher: Batcher, bodies: Bodies) -> None:
         self._state = state
         self._batcher = batcher
-        self._bodies = bodies
+        self._reader = bodies
         self._is_waiting = False
 
     def step(self) -> None:
@@ -51,16 +51,16 @@ class Sweeper:
 
     def _read(self, site: str, outbox: Outbox, review: Review) -> tuple[int, list[int]]:
         """Return where reading stopped, and the numbers of the messages that may not be sent."""
-        policy, work_max = self._state.remote_sites.policy, self._bodies.work + WORK_PER_STEP
+        policy, work_max = self._state.remote_sites.policy, self._reader.work + WORK_PER_STEP
         start = max(review.start, outbox.backlog.lowest)
         end = min(review.end, start + _READ_MESSAGES_MAX)
         barred: list[int] = []
         for number, stop in outbox.backlog.held.within(start, end):
-            for _, run, _ in runs_of(outbox, self._bodies, number, stop, is_whole=False):
+            for _, run, _ in runs_of(outbox, self._reader, number, stop, is_whole=False):
                 for topic, first, last in by_topic(run, bytes.decode):
                     if not policy.may_export(topic, site):
                         barred += range(number + first, number + last)
                 number += len(run)
-                if len(barred) >= _MESSAGES_MAX or self._bodies.work >= work_max:
+                if len(barred) >= _MESSAGES_MAX or self._reader.work >= work_max:
                     return number, barred
         return end, barred

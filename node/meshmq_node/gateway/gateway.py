@@ -90,7 +90,7 @@ class Gateway:
             core.view,
             core.batcher,
             core.consumers,
-            core.bodies,
+            core.reader,
             core.jobs,
             self.access,
             output_memory=core.memory.output,
@@ -101,7 +101,7 @@ class Gateway:
         self._passwords = Passwords(hasher or InlineWorker(), core.clock, key)
         self.logins = Logins(status, auditor, admin_password, self._passwords, check_token)
         self._encoded: tuple[list[bytes], dict[object, Any]] = [], {}
-        core.chores.append(self._step)
+        core.step_hooks.append(self._step)
         core.sessions.may_publish = self._may_publish_will
 
     def _step(self) -> None:
@@ -158,7 +158,7 @@ class Gateway:
     @property
     def has_peers(self) -> bool:
         """Whether another node of this site is connected."""
-        return bool(self._core.roster.admitted)
+        return bool(self._core.membership_manager.admitted)
 
     @property
     def node_with_full_disk(self) -> str | None:

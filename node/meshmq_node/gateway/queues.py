@@ -10,7 +10,7 @@ from meshmq_node.base.memory import Account, Pool
 from meshmq_node.base.selectors import compile_selector
 from meshmq_node.cluster.batching import Batcher
 from meshmq_node.cluster.change_requests import ChangeRequest
-from meshmq_node.cluster.log_view import LogView, Viewpoint
+from meshmq_node.cluster.log_view import LogView, ObservedLog
 from meshmq_node.cluster.message_reader import Bodies
 from meshmq_node.cluster.node_status import NodeStatus
 from meshmq_node.delivery.consumers import Binding, Consumers, ConsumerSink, Finished
@@ -51,7 +51,7 @@ class Queues:
         self._view = view
         self._batcher = batcher
         self._consumers = consumers
-        self._bodies = bodies
+        self._reader = bodies
         self._jobs = jobs
         self._access = access
         self._output_memory = output_memory
@@ -98,8 +98,8 @@ class Queues:
         binding = Binding(
             login.tenant, queue, credit, login.client_id, sink, selector, owner, create
         )
-        binding.ticket, binding.meter = ticket, Meter() if is_metered else None
-        binding.viewpoint = Viewpoint(self._view)
+        binding.ticket, binding.link_credit = ticket, Meter() if is_metered else None
+        binding.observed = ObservedLog(self._view)
         binding.refusal = lambda: (
             self._access.pause(login)
             or endpoints.refuse_kind(self._access.rights(login), self._status.state, binding)
@@ -132,7 +132,7 @@ class Queues:
 
         self._read(
             login,
-            lambda: replays.plan(self._bodies, self._status.state, binding.tenant, request),
+            lambda: replays.plan(self._reader, self._status.state, binding.tenant, request),
             planned,
         )
 
@@ -227,7 +227,7 @@ class Queues:
     def page(self, tenant: str, backlog: Backlog, queue: Queue | None, query: Query) -> Job[Page]:
         """Return a job that reads a page of messages. The caller must check the user's rights."""
         memory = Account(self._output_memory, tenant)
-        return browsing.page(self._bodies, backlog, queue, query, memory)
+        return browsing.page(self._reader, backlog, queue, query, memory)
 
     def _read(
         self, login: Login, job: Callable[[], Job[Value]], done: Callable[[Value | Problem], None]

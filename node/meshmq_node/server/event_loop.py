@@ -11,7 +11,7 @@ from meshmq_node.base.context import Clock
 from meshmq_node.core.node import Core
 
 
-class Shell:
+class EventLoop:
     """Passes input to the core, and schedules its steps.
 
     Any error from the core stops the stepping and becomes the result of `failed`, because a core
@@ -25,7 +25,7 @@ class Shell:
         self.clock = Clock()
         self.failed: asyncio.Future[BaseException] = self._loop.create_future()
         self.after_step: list[Callable[[], None]] = []
-        self._is_scheduled = self._is_stirred = False
+        self._is_scheduled = self._has_client_input = False
         self._is_stopped = False
         self._timer: asyncio.TimerHandle | None = None
         self.set_clock()
@@ -36,7 +36,7 @@ class Shell:
 
     def wake(self) -> None:
         """Step after this turn of the asyncio loop, so that all of its input makes one batch."""
-        self._is_stirred = True
+        self._has_client_input = True
         if not self._is_scheduled:
             self._schedule()
 
@@ -45,7 +45,7 @@ class Shell:
 
         InvalidInput is raised to the caller, because it means that nothing was changed.
         """
-        self._is_stirred = True
+        self._has_client_input = True
         self.run_quietly(action)
 
     def run_quietly(self, action: Callable[[], None]) -> None:
@@ -82,7 +82,7 @@ class Shell:
         self.run_quietly(lambda: self.core.peer_frame(peer, plane, payload))
 
     def address_reached(self, address: str, node: str) -> None:
-        self.run(lambda: self.core.roster.address_reached(address, node))
+        self.run(lambda: self.core.membership_manager.address_reached(address, node))
 
     def _schedule(self) -> None:
         self._is_scheduled = True
@@ -98,10 +98,10 @@ class Shell:
             return
         self.set_clock()
         try:
-            self.core.step(is_stirred=self._is_stirred)
+            self.core.step(has_client_input=self._has_client_input)
         except Exception as error:
             self._fail(error)
-        self._is_scheduled = self._is_stirred = False
+        self._is_scheduled = self._has_client_input = False
         for flush in self.after_step:
             flush()
         due_at = self.core.due_at

@@ -14,7 +14,7 @@ from meshmq_node.cluster.node_status import NodeStatus
 _PARTING_S = 0.3  # A removed link stays open this long, so that the news can cross it.
 
 
-class LinkKeeper:
+class LinkDialler:
     def __init__(
         self,
         status: NodeStatus,

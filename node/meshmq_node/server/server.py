@@ -38,10 +38,10 @@ from meshmq_node.core.node import Core
 from meshmq_node.gateway.gateway import Gateway
 from meshmq_node.rules.supervisor import Supervisor
 from meshmq_node.rules.webhook_client import WebhookClient
-from meshmq_node.server.event_loop import Shell
+from meshmq_node.server.event_loop import EventLoop
 from meshmq_node.server.garbage_collection import Collector
-from meshmq_node.server.link_dialler import LinkKeeper
-from meshmq_node.server.wiring import Faces, install_metrics
+from meshmq_node.server.link_dialler import LinkDialler
+from meshmq_node.server.wiring import Wiring, install_metrics
 from meshmq_node.server.workers import ThreadWorker, TimedWorker
 from meshmq_node.statemachine.apply.skipped_entries import EntryFailed
 from meshmq_node.transport import ports, waiting
@@ -127,7 +127,7 @@ class _Server:
         self._settings = settings
         me = identity.start(disk, settings.site, settings.name, os.urandom(8).hex())
         structlog.contextvars.bind_contextvars(site=me.site, node=me.name)
-        shell = self._shell = Shell()
+        shell = self._shell = EventLoop()
         self._workers = [
             ThreadWorker("log", shell.run_quietly),
             *(ThreadWorker(name, shell.run) for name in ("files", "searches", "hashes")),
@@ -175,7 +175,7 @@ class _Server:
             receiver_networks=settings.receiver_networks,
         )
         self._update_logins()
-        self._link_keeper = LinkKeeper(
+        self._link_dialler = LinkDialler(
             core.status, core.link_state, self._connection_manager, shell.wake
         )
         throttles = self._throttles = Throttles(self._gateway)
@@ -191,7 +191,7 @@ class _Server:
             self._gateway, core.status, core.batcher, core.consumers, self._webhook_client.open_pool
         )
         core.step_rules = self._rules.step
-        faces = Faces(core, self._sockets, self._connection_manager, lambda: credentials.settings)
+        faces = Wiring(core, self._sockets, self._connection_manager, lambda: credentials.settings)
         self._starts = faces.starts
         durations = self._syncer.durations
         install_metrics(
@@ -252,7 +252,7 @@ class _Server:
     async def run_until(self, stopping: asyncio.Event) -> None:
         was_ready = was_full = False
         reviewed_at = time.monotonic()
-        while not (stopping.is_set() or self._core.roster.is_removed):
+        while not (stopping.is_set() or self._core.membership_manager.is_removed):
             self._dial()
             self._update_logins()
             self._watch_disk()
@@ -287,7 +287,10 @@ class _Server:
         return len(self._throttles.all) + large + small // 10
 
     def _dial(self) -> None:
-        addresses = {parse_address(each, handshake.PORT) for each in self._core.roster.addresses()}
+        addresses = {
+            parse_address(each, handshake.PORT)
+            for each in self._core.membership_manager.addresses()
+        }
         self._connection_manager.dial(addresses, is_link=False)
         state = self._core.state
         added = {
@@ -300,7 +303,7 @@ class _Server:
         # Until the node has read its log, it could miss a link's own secret and use the shared one.
         self._connection_manager.takes_links |= self._core.batcher.is_open
         may_link = self._connection_manager.takes_links and not self._core.is_isolated
-        self._link_keeper.keep({*self._settings.links, *added} if may_link else set())
+        self._link_dialler.keep({*self._settings.links, *added} if may_link else set())
         self._connection_manager.compress = state.remote_sites.policy.compress
 
     def _watch_disk(self) -> None:
@@ -330,8 +333,8 @@ class _Server:
             self._listeners[flag].close()
         self._sockets.close()
         await self._http.cleanup()
-        if core.roster.is_removed:
-            data_folder.note_removal(self._settings.data)
+        if core.membership_manager.is_removed:
+            data_folder.record_removal(self._settings.data)
             raise Removed(
                 f"Node {core.me.name} was removed from site {core.me.site}. "
                 "To add it again, start it with an empty data folder."

@@ -52,7 +52,7 @@ if TYPE_CHECKING:
     from meshmq_node.admin.metrics.collector import MetricsCollector
 
 
-class Faces:
+class Wiring:
     def __init__(
         self,
         core: Core,
@@ -62,7 +62,7 @@ class Faces:
     ) -> None:
         """`settings` gives the current settings, since secrets can change while a node runs."""
         gateway = sockets.gateway
-        management = Management(gateway, core.status, core.spreading, core.jobs, core.bodies)
+        management = Management(gateway, core.status, core.propagation, core.jobs, core.reader)
         users = UserManagement(management, gateway)
         # The native client reaches these through its own connection as well.
         tunnelled = queue_routes.routes(management, gateway)
@@ -81,7 +81,7 @@ class Faces:
         self.app.middlewares.insert(0, websockets.upgrades(sockets, offers))
         self.app.middlewares.insert(0, auth.origin_check(gateway, settings().host))
         clients = client_routes.ClientManagement(
-            management, gateway, core.roster, connection_manager
+            management, gateway, core.membership_manager, connection_manager
         )
         survey = traffic_routes.TrafficSurvey(gateway, core.status, core.router, connection_manager)
         core.on_clients_frame, core.on_traffic_frame = clients.receive, survey.receive
@@ -117,7 +117,9 @@ def install_metrics(
 
         node_metrics.add_traffic(collector, gateway, core.fan_out, core.router, core.subscribers)
         node_metrics.add_load(collector, gateway, throttles)
-        node_metrics.add_site(collector, core.status, core.replica, core.roster, core.upgrade)
+        node_metrics.add_site(
+            collector, core.status, core.replica, core.membership_manager, core.upgrade
+        )
         node_metrics.add_commits(collector, core.batcher.waits)
         node_metrics.add_disk(collector, core.replica, disk)
         node_metrics.add_mesh(
@@ -134,7 +136,7 @@ def _site_routes(
 ) -> list[Route]:
     return site_routes.routes(
         TenantManagement(management),
-        NodeManagement(management, gateway, core.replica, core.roster, core.upgrade),
+        NodeManagement(management, gateway, core.replica, core.membership_manager, core.upgrade),
         MeshManagement(management, gateway, connection_manager, core.router, core.fan_out),
         TraceManagement(management, gateway, core.tracer, core.router),
         Download(partial(backup.send, management, core.replica, core.report_damage)),

@@ -29,7 +29,7 @@ def test_a_direct_message_waits_only_for_its_own_publisher():
 @pytest.mark.pure
 def test_a_will_leaves_from_its_client_s_node_without_the_leader_s_help(monkeypatch):
     node = MemoryNode()
-    monkeypatch.setattr("meshmq_node.core.leader_tasks.Duties.step", lambda _: False)
+    monkeypatch.setattr("meshmq_node.core.leader_tasks.LeaderTasks.step", lambda _: False)
     watcher = MemoryClient(node, "watcher")
     watcher.subscribe("t", qos=0)
     lamp = MemoryClient(node, "lamp", will=packets.will(5, "t", b"gone"))
@@ -53,18 +53,18 @@ def test_the_leader_publishes_a_will_once_the_other_nodes_have_had_their_time(
     monkeypatch.setattr(
         "meshmq_node.cluster.site_frames.send", lambda _network, _peer, frame: sent.append(frame)
     )
-    monkeypatch.setattr("meshmq_node.cluster.membership.Roster.step", lambda _: None)
-    monkeypatch.setattr("meshmq_node.cluster.membership.Roster.full_disk", None)
-    node.core.roster.admitted["peer"] = None
+    monkeypatch.setattr("meshmq_node.cluster.membership.MembershipManager.step", lambda _: None)
+    monkeypatch.setattr("meshmq_node.cluster.membership.MembershipManager.full_disk", None)
+    node.core.membership_manager.admitted["peer"] = None
     node.clock.wall_ms += 1000
     node.step(1.0)
     node.settle()
     (question,) = [each for each in sent if isinstance(each, CatchUp)]
     assert (question.index, watcher.take()) == (node.core.replica.applied_index, [])
     if peer_then == "catches up":
-        node.core.spreading.receive("peer", CaughtUp(question.token))
+        node.core.propagation.receive("peer", CaughtUp(question.token))
     elif peer_then == "goes down":
-        node.core.spreading.peer_down("peer")
+        node.core.propagation.peer_down("peer")
     else:
         node.step(3.0)
     node.settle()

@@ -99,7 +99,7 @@ def test_credit_outlasts_a_consumer_being_bound_again():
         wire.send(amqp.Transfer(0, number, b""), message(b"%d" % number))
         memory.settle()
         if not number:
-            memory.core.consumers.stand_down(everyone=True)
+            memory.core.consumers.rebind(everyone=True)
     assert [each.payload[-1:] for each in wire.frames if each.payload] == [b"0", b"0", b"1"]
     assert memory.core.state.find_queue("default", "a").in_flight.count == 2
 

@@ -10,7 +10,7 @@ from meshmq.topics import DEAD_MESSAGE_QUEUE
 from meshmq.wire import MessageDisposition
 from meshmq_mesh.policy import Policy
 from meshmq_node.cluster.message_reader import Bodies
-from meshmq_node.delivery.scanning.replays import Feeder
+from meshmq_node.delivery.scanning.replays import ReplayFeeder
 from meshmq_node.statemachine import commands, effects
 from meshmq_node.statemachine.apply import bulk_dead_letters
 from meshmq_node.statemachine.entries import make_entry
@@ -45,7 +45,7 @@ class RestoredSite(Site):
         first = self.index
         while True:
             batcher = Mock()
-            Feeder(batcher, Bodies(self.entries.get, lambda _: "life")).step(self.state)
+            ReplayFeeder(batcher, Bodies(self.entries.get, lambda _: "life")).step(self.state)
             if batcher.submit_as_leader.called:
                 self.run(batcher.submit_as_leader.call_args.args[0])
             elif self.state.next_timer_ms <= self.now_ms:

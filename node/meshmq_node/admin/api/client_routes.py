@@ -16,7 +16,7 @@ from meshmq_node.admin.api.parameters import (
 from meshmq_node.admin.services.management import Document, Management
 from meshmq_node.admin.services.paging import Page
 from meshmq_node.cluster import site_frames
-from meshmq_node.cluster.membership import Roster
+from meshmq_node.cluster.membership import MembershipManager
 from meshmq_node.cluster.site_frames import AskClients, ClientRow, Clients
 from meshmq_node.gateway.gateway import Gateway
 from meshmq_node.gateway.security.access import AdmittedClient
@@ -33,13 +33,17 @@ class ClientManagement:
     """It needs no quorum. Methods raise MeshMQError."""
 
     def __init__(
-        self, management: Management, gateway: Gateway, roster: Roster, network: Network
+        self,
+        management: Management,
+        gateway: Gateway,
+        membership_manager: MembershipManager,
+        network: Network,
     ) -> None:
         """The wiring passes the other nodes' questions and answers to `receive`."""
         self._management = management
         self._gateway = gateway
         self._status = management.status
-        self._roster = roster
+        self._membership_manager = membership_manager
         self._network = network
         self._tokens = count(self._status.me.starts << 32)  # An answer may outlive a restart.
         self._answers: dict[int, dict[str, list[ClientRow]]] = {}  # By token, and then by node.
@@ -75,18 +79,21 @@ class ClientManagement:
 
     async def _ask(self, question: AskClients, unanswered: set[str]) -> list[ClientRow]:
         """Returns rows in order of id. Nodes that give no answer join `unanswered`."""
-        asked = self._roster.admitted.keys() - unanswered
+        asked = self._membership_manager.admitted.keys() - unanswered
         self._gateway.wake()
         answers = self._answers[question.token] = {self._status.me.id: self._own(question)}
         try:
             for peer in asked:
                 site_frames.send(self._network, peer, question)
             await waiting.until(
-                lambda: answers.keys() >= asked & self._roster.admitted.keys(), _ANSWER_S_MAX
+                lambda: answers.keys() >= asked & self._membership_manager.admitted.keys(),
+                _ANSWER_S_MAX,
             )
         finally:
             del self._answers[question.token]
-        unanswered |= {member.id for member in self._roster.membership.members} - answers.keys()
+        unanswered |= {
+            member.id for member in self._membership_manager.membership.members
+        } - answers.keys()
         return sorted((row for rows in answers.values() for row in rows), key=lambda row: row.id)
 
     def receive(self, peer: str, frame: AskClients | Clients) -> None:
@@ -115,7 +122,9 @@ class ClientManagement:
         return rows
 
     def _names_of(self, nodes: set[str]) -> list[str]:
-        return sorted(each.name for each in self._roster.membership.members if each.id in nodes)
+        return sorted(
+            each.name for each in self._membership_manager.membership.members if each.id in nodes
+        )
 
 
 def routes(clients: ClientManagement) -> list[Route]:

@@ -9,7 +9,7 @@ from meshmq_consensus.replica import Replica
 from meshmq_mesh.router import Router
 from meshmq_node.admin.metrics.collector import MetricsCollector, Rows
 from meshmq_node.base.counters import Durations
-from meshmq_node.cluster.membership import Roster
+from meshmq_node.cluster.membership import MembershipManager
 from meshmq_node.cluster.node_status import NodeStatus
 from meshmq_node.cluster.upgrades import Upgrade
 from meshmq_node.delivery.fan_out import FanOut
@@ -79,7 +79,7 @@ def add_site(
     collector: MetricsCollector,
     status: NodeStatus,
     replica: Replica,
-    roster: Roster,
+    membership_manager: MembershipManager,
     upgrade: Upgrade,
 ) -> None:
     members = replica.log.membership.members
@@ -104,7 +104,7 @@ def add_site(
     collector.gauge("leader", "Whether this node leads.", replica.leading is not None)
     collector.counter("elections", "The term, which rises with each election.", replica.log.term)
     collector.gauge("voters", "Nodes that vote.", len(voters))
-    reachable = sum(map(roster.is_reachable, voters))
+    reachable = sum(map(membership_manager.is_reachable, voters))
     collector.gauge("voters_reachable", "Those that this node reaches, itself included.", reachable)
     unapplied = max(replica.commit_index - replica.applied_index, 0)
     collector.gauge("apply_lag_entries", "Committed entries not yet applied here.", unapplied)

@@ -10,8 +10,8 @@ from meshmq_mesh.router import Router
 from meshmq_mesh.topology import SiteRoute
 from meshmq_node.cluster.node_status import NodeStatus
 from meshmq_node.federation.tracing import conditions
-from meshmq_node.federation.tracing.conditions import QUEUES_MAX, Condition, Judge
-from meshmq_node.federation.tracing.tracer import Findings
+from meshmq_node.federation.tracing.conditions import QUEUES_MAX, Condition, TopicEvaluator
+from meshmq_node.federation.tracing.tracer import SiteTrace
 from meshmq_node.statemachine import problems
 from meshmq_node.statemachine.queues.kinds import QueueKind, kind_of
 from meshmq_node.statemachine.tenant import Route, Tenant
@@ -43,7 +43,7 @@ def remote_queues(tenant: Tenant, topic: str) -> list[tuple[str, str]]:
 
 
 def forecast(
-    status: NodeStatus, router: Router, tenant: Tenant, topic: str, remote: dict[str, Findings]
+    status: NodeStatus, router: Router, tenant: Tenant, topic: str, remote: dict[str, SiteTrace]
 ) -> dict[str, Any]:
     route = tenant.routes[topic.encode()]
     queues, subscribers = (
@@ -54,7 +54,7 @@ def forecast(
     names = [row["queue"] for row in listed if row["site"] == status.me.site]
     known = {site: findings.conditions for site, findings in remote.items()}
     known[status.me.site] = dict(conditions.of_queues(tenant, names))
-    judge, is_by_name = Judge(topic), topic.startswith(QUEUE_PREFIX)
+    judge, is_by_name = TopicEvaluator(topic), topic.startswith(QUEUE_PREFIX)
     for row in listed:
         if row["barrier"] is None:
             _apply_conditions(row, known.get(row["site"], {}).get(row["queue"]), judge, is_by_name)
@@ -97,7 +97,7 @@ def _queues(status: NodeStatus, tenant: Tenant, topic: str, route: Route) -> lis
 
 
 def _apply_conditions(
-    row: Row, known: list[Condition] | None, judge: Judge, is_by_name: bool
+    row: Row, known: list[Condition] | None, judge: TopicEvaluator, is_by_name: bool
 ) -> None:
     """Amend the row of a queue that the topic leads to, by its selector and its rules' filters."""
     if known is None:
@@ -106,7 +106,7 @@ def _apply_conditions(
     applying = [each for each in known if each.rule or not is_by_name]
     row["conditions"] = msgspec.to_builtins(applying)
     for each in applying:
-        verdict, kind = judge.verdict(each), each.kind.replace("-", " ")
+        verdict, kind = judge.evaluate(each), each.kind.replace("-", " ")
         subject = f"The {kind} of rule {each.rule}" if each.rule else "Its selector"
         # A rule that drains an ordinary queue sees a message only once the queue has it.
         is_decisive = each.rule is None or kind_of(row["queue"]) is QueueKind.RULE

@@ -15,7 +15,7 @@ from meshmq_node.cluster.admission import Done
 from meshmq_node.cluster.change_requests import NO_QUORUM, ChangeRequest
 from meshmq_node.cluster.message_reader import Bodies
 from meshmq_node.cluster.node_status import NodeStatus
-from meshmq_node.cluster.propagation_barrier import Spreading
+from meshmq_node.cluster.propagation_barrier import PropagationBarrier
 from meshmq_node.delivery.scanning.jobs import Job, Jobs, Value
 from meshmq_node.gateway.gateway import Gateway
 from meshmq_node.gateway.security import permissions
@@ -39,12 +39,17 @@ class Management:
     """Methods raise MeshMQError."""
 
     def __init__(
-        self, gateway: Gateway, status: NodeStatus, spreading: Spreading, jobs: Jobs, bodies: Bodies
+        self,
+        gateway: Gateway,
+        status: NodeStatus,
+        spreading: PropagationBarrier,
+        jobs: Jobs,
+        bodies: Bodies,
     ) -> None:
         self.status = status
         self.bodies = bodies  # For making the jobs that `read` runs.
         self._gateway = gateway
-        self._spreading = spreading
+        self._propagation = spreading
         self._jobs = jobs
 
     async def catch_up(self) -> None:
@@ -125,7 +130,7 @@ class Management:
         """Any node may promote a direct message, so all must know of a change first."""
         self._gateway.wake()
         spread = asyncio.Event()
-        self._spreading.wait(self.status.applied_index, spread.set)
+        self._propagation.wait(self.status.applied_index, spread.set)
         await spread.wait()  # The core gives up on slow nodes within seconds.
 
     def find_tenant(self, name: str) -> Tenant:

@@ -35,7 +35,7 @@ class MeshManagement:
         self._management = management
         self._gateway = gateway
         self._status = management.status
-        self._bodies = management.bodies
+        self._reader = management.reader
         self._router = router
         self._fan_out = fan_out
         self._connection_manager = connection_manager
@@ -164,14 +164,14 @@ class MeshManagement:
         is_up = route is not None and routes.is_led(name)
         outboxes = [box for owner, box in site.outboxes.items() if tenant in (None, owner)]
         policy = status.state.remote_sites.policy
-        reasons = (why_held_up(name, box, policy, routes, self._bodies) for box in outboxes)
+        reasons = (why_held_up(name, box, policy, routes, self._reader) for box in outboxes)
         heads = [
             box.backlog.positions(box.backlog.lowest, box.backlog.lowest + 1)
             for box in outboxes
             if box.backlog.count
         ]
         oldest = min((head[0] for head in heads), default=None)
-        oldest_id, oldest_ms = self._bodies.identify(oldest) if oldest is not None else (None, None)
+        oldest_id, oldest_ms = self._reader.identify(oldest) if oldest is not None else (None, None)
         return {
             "name": name,
             "reachable": is_up,

@@ -37,7 +37,7 @@ class MessageManagement:
         self._queues = queues
         self._gateway = gateway
         self._status = management.status
-        self._bodies = management.bodies
+        self._reader = management.reader
 
     async def browse(
         self, tenant: str, name: str, query: Query, body_bytes: int | None
@@ -96,7 +96,7 @@ class MessageManagement:
             raise MeshMQError(problems.left_in_place(problems.disk_full(node)))
         locate = self._locate if is_copy else self._locate_one
         sequence = await locate(queue.backlog, name, message_id)
-        job = browsing.to_move(self._bodies, queue.backlog, sequence)
+        job = browsing.to_move(self._reader, queue.backlog, sequence)
         if (found := await self._management.read(job)) is None:
             raise MeshMQError(problems.message_not_found(name, message_id))
         moving, origin = found
@@ -113,7 +113,7 @@ class MessageManagement:
         self, tenant: str, name: str, origin: str | None, dry_run: bool
     ) -> Document:
         """Those that fail again meanwhile are left, and so is all of an origin that refuses one."""
-        queue, bodies = await self._changeable(tenant, name), self._bodies
+        queue, bodies = await self._changeable(tenant, name), self._reader
         sites = (each.name for each in self._status.state.sites.values() if each.is_known)
         outboxes = dict.fromkeys(QueueKind.OUTBOX.queue_name(each) for each in sites)
         queues = ChainMap[str, Any](self._management.find_tenant(tenant).queues, outboxes)
@@ -163,7 +163,7 @@ class MessageManagement:
 
     async def _locate(self, backlog: Backlog, name: str, id_or_ref: str) -> int:
         message_id, named = message_json.split_ref(id_or_ref)
-        bodies, wanted = self._bodies, parse_id(message_id)
+        bodies, wanted = self._reader, parse_id(message_id)
         if named is None:
             job = browsing.find(bodies, self._status.state, backlog, wanted)
         else:
@@ -177,7 +177,7 @@ class MessageManagement:
         sequence = await self._locate(backlog, name, id_or_ref)
         if message_json.split_ref(id_or_ref)[1] is not None:
             return sequence
-        job = browsing.dead_copies(self._bodies, backlog, sequence)
+        job = browsing.dead_copies(self._reader, backlog, sequence)
         if len(copies := await self._management.read(job)) > 1:
             listed = [
                 f"{message_json.ref(id_or_ref, at)} ({_history_of(letter)})"

@@ -6,7 +6,7 @@ from meshmq.version import __version__
 from meshmq_consensus.membership import Member
 from meshmq_consensus.replica import Replica
 from meshmq_node.admin.services.management import Document, Management
-from meshmq_node.cluster.membership import Roster
+from meshmq_node.cluster.membership import MembershipManager
 from meshmq_node.cluster.upgrades import Upgrade
 from meshmq_node.gateway.gateway import Gateway
 from meshmq_node.transport import waiting
@@ -24,14 +24,14 @@ class NodeManagement:
         management: Management,
         gateway: Gateway,
         replica: Replica,
-        roster: Roster,
+        membership_manager: MembershipManager,
         upgrade: Upgrade,
     ) -> None:
         self._management = management
         self._gateway = gateway
         self._status = management.status
         self._replica = replica
-        self._roster = roster
+        self._membership_manager = membership_manager
         self._upgrade = upgrade
         self._is_removing = False
 
@@ -56,7 +56,7 @@ class NodeManagement:
             "memory_budget_bytes": memory.total,
             "buffer_bytes": sum(pool.used for pool in memory.pools.values()),
             "stale": is_stale,
-            "waiting_for": self._roster.waiting_for or None,
+            "waiting_for": self._membership_manager.waiting_for or None,
             "nodes": [self._describe_node(member) for member in membership.members],
         }
 
@@ -72,12 +72,14 @@ class NodeManagement:
             await self._remove(nodes)
         finally:
             self._is_removing = False
-        left = [each.name for each in self._roster.membership.members if each.name != name]
+        left = [
+            each.name for each in self._membership_manager.membership.members if each.name != name
+        ]
         return {"removed": name, "nodes": left}
 
     def _choose_removal(self, name: str) -> list[str]:
         """A wiped node and its old self share a name for a moment, so there may be two."""
-        replica, roster = self._replica, self._roster
+        replica, membership_manager = self._replica, self._membership_manager
         members = replica.log.membership.members
         if not (named := [member.id for member in members if member.name == name]):
             message = f"The site has no node named {quoted(name)}."
@@ -85,28 +87,28 @@ class NodeManagement:
             raise MeshMQError(Problem("node-not-found", message, remedy))
         if replica.log.membership_index > replica.commit_index:
             raise MeshMQError(_BUSY)
-        if not all(map(roster.survives_without, named)):
+        if not all(map(membership_manager.survives_without, named)):
             message = f"Without {quoted(name)} the site would have no working majority."
             remedy = "Nothing was changed. Start or add other nodes, or remove those that are down."
             raise MeshMQError(Problem("node-needed", message, remedy))
         return named
 
     async def _remove(self, nodes: list[str]) -> None:
-        roster = self._roster
+        membership_manager = self._membership_manager
 
         def is_done() -> bool:
-            listed = [node for node in nodes if roster.membership.find(node)]
-            if not listed or roster.is_removed:
+            listed = [node for node in nodes if membership_manager.membership.find(node)]
+            if not listed or membership_manager.is_removed:
                 return True
             self._gateway.wake()
-            roster.remove(listed[0])
+            membership_manager.remove(listed[0])
             return False
 
         if not await waiting.until(is_done, waiting.ANSWER_S_MAX):
             raise MeshMQError(outcome_unknown("The site did not confirm the removal in time"))
 
     def _describe_node(self, member: Member) -> Document:
-        presence = self._roster.presence_of(member.id)
+        presence = self._membership_manager.presence_of(member.id)
         return {
             "name": self._name_of(member),
             "id": member.id,
@@ -114,10 +116,10 @@ class NodeManagement:
             "clients": presence.clients if presence else None,
             "voter": member.voter,
             "leader": member.id == self._status.leader,
-            "reachable": self._roster.is_reachable(member.id),
+            "reachable": self._membership_manager.is_reachable(member.id),
             "disk_full": presence.is_disk_full if presence else None,
             "release": presence.release if presence else None,
-            "problem": self._roster.refused.get(member.id),
+            "problem": self._membership_manager.refused.get(member.id),
         }
 
     def _name_of(self, member: Member) -> str:

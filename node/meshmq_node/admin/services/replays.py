@@ -32,7 +32,7 @@ class ReplayManagement:
         self._queues = queues
         self._messages = messages
         self._status = management.status
-        self._bodies = management.bodies
+        self._reader = management.reader
         self._access = gateway.access
 
     async def log(self, tenant: str) -> Document:
@@ -74,7 +74,7 @@ class ReplayManagement:
         self._queues.find(tenant, name)
         status = self._status
         plan = await self._management.read(
-            replays.plan(self._bodies, status.state, tenant, request)
+            replays.plan(self._reader, status.state, tenant, request)
         )
         if not dry_run:
             deleted = await self._management.commit(commands.StartReplay(tenant, name, plan))
@@ -82,7 +82,7 @@ class ReplayManagement:
         holder, queue = self._management.find_tenant(tenant), self._queues.find(tenant, name)
         if problem := replay_commands.refusal(holder, queue, plan, status.state.now_ms):
             raise MeshMQError(problem)
-        read, facts = self._management.read, (self._bodies, self._find_log(tenant), queue, plan)
+        read, facts = self._management.read, (self._reader, self._find_log(tenant), queue, plan)
         count = await read(replays.count(*facts))
         left_out = 0 if plan.keep_existing else await read(replays.count_left_out(*facts))
         is_kept = queue.settings.dead_letter_queue is not None and status.state.version > 1

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from meshmq.units import format_time
 from meshmq_mesh.topology import Routes
 from meshmq_node.admin.services.management import Document
-from meshmq_node.federation.tracing.tracer import Findings
+from meshmq_node.federation.tracing.tracer import SiteTrace
 from meshmq_node.statemachine.history.search import Exclusion, Fate
 from meshmq_node.statemachine.queues.kinds import QueueKind
 
@@ -31,7 +31,7 @@ _WHY_KEPT = {
 
 
 def describe(
-    found: dict[str, Findings], sites: set[str], routes: Routes, may_see: Callable[[str], bool]
+    found: dict[str, SiteTrace], sites: set[str], routes: Routes, may_see: Callable[[str], bool]
 ) -> Document:
     """`sites` are all that should answer. `may_see` takes the name of a queue or an outbox."""
     fates = [(site, fate) for site, findings in found.items() for fate in findings.fates]
@@ -55,7 +55,7 @@ def describe(
     }
 
 
-def _place(site: str, fate: Fate, findings: Findings) -> Document:
+def _place(site: str, fate: Fate, findings: SiteTrace) -> Document:
     return {
         "site": site,
         "queue": fate.queue,

@@ -4,7 +4,7 @@ from meshmq import topics
 from meshmq_mesh.router import Router
 from meshmq_node.admin.services import forecast, trace_report
 from meshmq_node.admin.services.management import Document, Management
-from meshmq_node.federation.tracing.tracer import Findings, Inquiry, Tracer
+from meshmq_node.federation.tracing.tracer import SiteTrace, TraceQuery, Tracer
 from meshmq_node.gateway.gateway import Gateway, Login
 from meshmq_node.gateway.security import permissions
 from meshmq_node.statemachine.history import search
@@ -43,7 +43,7 @@ class TraceManagement:
         told = forecast.forecast(self._status, self._router, find_tenant(tenant), topic, found)
         return told | {"stale": is_stale}
 
-    async def _inquire(self, inquiry: Inquiry) -> dict[str, Findings]:
+    async def _inquire(self, inquiry: TraceQuery) -> dict[str, SiteTrace]:
         tracer = self._tracer
         try:
             for _ in range(_ASKS):

@@ -12,7 +12,7 @@ from meshmq.errors import MeshMQError, Problem
 from meshmq_node.cli.common import prompts
 from meshmq_node.cli.maintenance import offline
 from meshmq_node.cluster.recovery import quorum_loss
-from meshmq_node.cluster.recovery.quorum_loss import Survivor
+from meshmq_node.cluster.recovery.quorum_loss import SurvivingNode
 from meshmq_node.statemachine.apply import skipped_entries
 from meshmq_node.tools import output, target
 from meshmq_node.tools.api_client import Api, path_of
@@ -102,7 +102,7 @@ def recover(data: Path, skip_entries: tuple[int, ...], yes: bool, as_json: bool)
     output.say("Then grow the site by starting empty nodes with --peer pointing at it.")
 
 
-def _warning(survivor: Survivor) -> list[str]:
+def _warning(survivor: SurvivingNode) -> list[str]:
     me, (term, index) = survivor.me, survivor.store.log.last
     time = datetime.fromtimestamp(survivor.state.now_ms / 1000, UTC)
     return [

@@ -19,7 +19,7 @@ from meshmq_node.statemachine.state import State
 
 
 @dataclass(frozen=True, slots=True)
-class Survivor:
+class SurvivingNode:
     me: Identity
     store: Store
     # Includes the log's uncommitted tail, because the lost majority may have accepted any of it.
@@ -36,7 +36,7 @@ class Survivor:
         return [member.name for member in members if member.id != self.me.id]
 
 
-def examine(disk: Disk, progress: Progress, skip_entries: Iterable[int] = ()) -> Survivor:
+def examine(disk: Disk, progress: Progress, skip_entries: Iterable[int] = ()) -> SurvivingNode:
     """Load the node's data without changing any file. Raises Halt or StorageError."""
     me, worker = identity.read(disk), InlineWorker()
     store = Store(disk, worker, worker, Sizes(), hard_state.read(disk))
@@ -46,12 +46,12 @@ def examine(disk: Disk, progress: Progress, skip_entries: Iterable[int] = ()) ->
             f"Node {me.name} holds none of its site's data. Use another survivor, or a backup."
         )
     stored = StoredLog(store, loaded, me.incarnation, progress)
-    return Survivor(
+    return SurvivingNode(
         me, store, stored.replay(failing_commands.find(stored, skip_entries)).state, unsynced
     )
 
 
-def revive(survivor: Survivor, incarnation: str, now_ms: int) -> None:
+def revive(survivor: SurvivingNode, incarnation: str, now_ms: int) -> None:
     """Make the node the only member of a new incarnation of its site.
 
     One snapshot makes the whole change, so a crash leaves either the old site or the new one. The

@@ -25,7 +25,7 @@ _INTERRUPTED = Problem(
 
 class Jobs:
     def __init__(self, bodies: Bodies) -> None:
-        self._bodies = bodies
+        self._reader = bodies
         self._running: deque[tuple[Job[Any], Callable[[Any], None]]] = deque()
 
     def start(self, job: Job[Value], done: Callable[[Value | Problem], None]) -> None:
@@ -37,10 +37,10 @@ class Jobs:
 
     def step(self) -> bool:
         """Returns whether there is more to do."""
-        work_max = self._bodies.work + WORK_PER_STEP
-        while self._running and self._bodies.work < work_max:
+        work_max = self._reader.work + WORK_PER_STEP
+        while self._running and self._reader.work < work_max:
             job, done = self._running.popleft()
-            self._bodies.work += _TURN_WORK
+            self._reader.work += _TURN_WORK
             try:
                 next(job)
             except StopIteration as stop:

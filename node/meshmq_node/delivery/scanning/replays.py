@@ -31,7 +31,7 @@ _RUN_COST = 16  # Each run costs as much to apply as this many extra messages.
 _LOOK_UP_WORK = 8192  # To find a position in the replay log.
 
 
-class Sieve:
+class ReplayFilter:
     """Selects the logged messages that a queue would have taken with its present settings."""
 
     def __init__(
@@ -42,7 +42,7 @@ class Sieve:
         selector: str | None,
         plan: ReplayPlan,
     ) -> None:
-        self._bodies = bodies
+        self._reader = bodies
         self._own_topic = QUEUE_PREFIX + name
         self._subscriptions = TopicList(subscriptions)
         self._selector = compile_selector(selector) if selector else None
@@ -66,7 +66,7 @@ class Sieve:
         if self._selector is None or not taken:
             return taken
         chosen, by_name = (
-            set(selected(self._bodies, found, self._selector)),
+            set(selected(self._reader, found, self._selector)),
             self._own_topic.encode(),
         )
         return [
@@ -127,7 +127,7 @@ def returning(
 def count_left_out(bodies: Bodies, log: ReplayLog, queue: Queue, plan: ReplayPlan) -> Job[int]:
     """How many of the queue's messages a replay would take out, and not bring back."""
     settings, total = queue.settings, 0
-    sieve = Sieve(bodies, queue.name, settings.subscriptions, settings.selector, plan)
+    sieve = ReplayFilter(bodies, queue.name, settings.subscriptions, settings.selector, plan)
     first = replay_commands.first_of(log, plan)
     for held in [queue.backlog, *([queue.displaced.backlog] if queue.displaced else [])]:
         for found in walk(bodies, held, 0, held.end):
@@ -140,7 +140,10 @@ def count_left_out(bodies: Bodies, log: ReplayLog, queue: Queue, plan: ReplayPla
 
 def count(bodies: Bodies, log: ReplayLog, queue: Queue, plan: ReplayPlan) -> Job[int]:
     settings = queue.settings
-    sieve, total = Sieve(bodies, queue.name, settings.subscriptions, settings.selector, plan), 0
+    sieve, total = (
+        ReplayFilter(bodies, queue.name, settings.subscriptions, settings.selector, plan),
+        0,
+    )
     for found in walk(bodies, log.backlog, replay_commands.first_of(log, plan), log.backlog.end):
         for span in joined(sieve.sift(found)):
             total += sum(end - start for start, end in log.uncancelled(queue.id, *span))
@@ -148,7 +151,7 @@ def count(bodies: Bodies, log: ReplayLog, queue: Queue, plan: ReplayPlan) -> Job
     return total
 
 
-class Feeder:
+class ReplayFeeder:
     """The leader's task that proposes each running replay's next messages.
 
     It works from the current state, so a new leader carries on where the last one stopped.
@@ -156,25 +159,25 @@ class Feeder:
 
     def __init__(self, batcher: Batcher, bodies: Bodies) -> None:
         self._batcher = batcher
-        self._bodies = bodies
-        self._sieves: dict[tuple[Queue, int], Sieve] = {}
+        self._reader = bodies
+        self._sieves: dict[tuple[Queue, int], ReplayFilter] = {}
         self._proposed: set[Queue] = set()
 
     def step(self, state: State) -> bool:
         """Returns whether more could be done at once."""
-        work_max, old_sieves, self._sieves = self._bodies.work + WORK_PER_STEP, self._sieves, {}
+        work_max, old_sieves, self._sieves = self._reader.work + WORK_PER_STEP, self._sieves, {}
         has_more = False
         for tenant in state.tenants.values():
             for queue in tenant.replaying.values():
                 if (replay := queue.replay) is None or tenant.replay_log is None:
                     continue
                 key = queue, replay.start
-                sieve = self._sieves[key] = old_sieves.get(key) or Sieve(
-                    self._bodies, queue.name, replay.subscriptions, replay.selector, replay.plan
+                sieve = self._sieves[key] = old_sieves.get(key) or ReplayFilter(
+                    self._reader, queue.name, replay.subscriptions, replay.selector, replay.plan
                 )
                 if queue in self._proposed:
                     continue
-                if self._bodies.work >= work_max:
+                if self._reader.work >= work_max:
                     has_more = True
                 elif replay.sift_next is not None:
                     log, start = tenant.replay_log, replay.sift_next
@@ -190,17 +193,23 @@ class Feeder:
         self._batcher.submit_as_leader(command, lambda _: self._proposed.discard(queue))
 
     def _sift(
-        self, log: ReplayLog, queue: Queue, replay: Replay, start: int, sieve: Sieve, work_max: int
+        self,
+        log: ReplayLog,
+        queue: Queue,
+        replay: Replay,
+        start: int,
+        sieve: ReplayFilter,
+        work_max: int,
     ) -> Sifted:
         """Check more of the messages that the replay displaced, for those that will return."""
         held = queue.displaced.backlog if queue.displaced else Backlog()
         span, end, cost = (replay.log_start, replay.log_end), start, 0
         back: list[tuple[int, int, int]] = []
-        for found in walk(self._bodies, held, start, NO_END):
-            runs = returning(self._bodies, log, span, queue, held, sieve.sift(found))
+        for found in walk(self._reader, held, start, NO_END):
+            runs = returning(self._reader, log, span, queue, held, sieve.sift(found))
             back, end = back + runs, found.end
             cost += len(found.envelopes) + (2 * len(runs) + 1) * _RUN_COST
-            if cost >= _MESSAGES_PER_ENTRY or self._bodies.work >= work_max:
+            if cost >= _MESSAGES_PER_ENTRY or self._reader.work >= work_max:
                 break
         return Sifted(queue.tenant, queue.name, queue.id, replay.start, start, end, back)
 
@@ -210,14 +219,14 @@ class Feeder:
         log: ReplayLog,
         queue: Queue,
         replay: Replay,
-        sieve: Sieve,
+        sieve: ReplayFilter,
         work_max: int,
     ) -> Replayed | None:
         room, room_bytes = replay_commands.room(tenant, queue, replay)
         matches: list[tuple[int, int, DeliveryAttributes]] = []
         end, cost, is_full = replay.log_next, 0, False
         for found in walk(
-            self._bodies, log.backlog, end, replay.log_end if min(room, room_bytes) > 0 else end
+            self._reader, log.backlog, end, replay.log_end if min(room, room_bytes) > 0 else end
         ):
             end = found.end
             for first, stop in joined(sieve.sift(found)):
@@ -232,7 +241,7 @@ class Feeder:
                 if is_full := min(room, room_bytes) <= 0 or cost >= _MESSAGES_PER_ENTRY:
                     end = last
                     break
-            if is_full or self._bodies.work >= work_max:
+            if is_full or self._reader.work >= work_max:
                 break
         if end == replay.log_next:
             return None

@@ -39,7 +39,7 @@ def of_queues(tenant: Tenant, names: Iterable[str]) -> Iterator[tuple[str, list[
             yield name, own + filters.get(name, [])
 
 
-def to_tell(tenant: Tenant, names: Iterable[str]) -> dict[str, list[Condition]]:
+def for_answer(tenant: Tenant, names: Iterable[str]) -> dict[str, list[Condition]]:
     """Return the conditions that fit in an answer. The asking site treats the rest as unknown."""
     told, room = {}, _TOLD_CHARACTERS_MAX
     for name, conditions in of_queues(tenant, names):
@@ -48,7 +48,7 @@ def to_tell(tenant: Tenant, names: Iterable[str]) -> dict[str, list[Condition]]:
     return told
 
 
-class Judge:
+class TopicEvaluator:
     """Decides the conditions that the topic alone decides, such as `@topic LIKE '%/urgent'`."""
 
     def __init__(self, topic: str) -> None:

@@ -26,7 +26,7 @@ from meshmq_node.statemachine.state import State
 _SEARCHES_MAX = 32
 
 
-class Findings(Struct):
+class SiteTrace(Struct):
     """One site's answer to a question."""
 
     fates: list[Fate]
@@ -50,17 +50,17 @@ class Question(Struct, array_like=True, tag=1):
 
 class Answer(Struct, array_like=True, tag=2):
     token: tuple[int, int]
-    findings: Findings
+    findings: SiteTrace
 
 
 _decoder: msgspec.msgpack.Decoder[Question | Answer] = msgspec.msgpack.Decoder(Question | Answer)
 
 
 @dataclass(slots=True)
-class Inquiry:
+class TraceQuery:
     question: Question
     sites: Collection[str] | None  # The sites to ask, or None for all.
-    findings: dict[str, Findings] = field(default_factory=dict)  # By site, as they answer.
+    findings: dict[str, SiteTrace] = field(default_factory=dict)  # By site, as they answer.
 
 
 class Tracer:
@@ -68,32 +68,34 @@ class Tracer:
         self, state: Callable[[], State], router: Router, bodies: Bodies, worker: BackgroundWorker
     ) -> None:
         self._state = state
-        self._bodies = bodies
+        self._reader = bodies
         self._router = router
         self._worker = worker
         self._numbers = count(1)
-        self._inquiries: dict[tuple[int, int], Inquiry] = {}
+        self._inquiries: dict[tuple[int, int], TraceQuery] = {}
         self._searches: set[tuple[str, tuple[int, int]]] = set()
 
-    def open(self, tenant: str, wanted: MessageId) -> Inquiry:
+    def open(self, tenant: str, wanted: MessageId) -> TraceQuery:
         """Start tracing a message. Call `ask` until enough sites have answered, then `close`."""
         return self._open(tenant, wanted, [], None)
 
-    def open_about_queues(self, tenant: str, queues: list[tuple[str, str]]) -> Inquiry:
+    def open_about_queues(self, tenant: str, queues: list[tuple[str, str]]) -> TraceQuery:
         """Like `open`, but asks for the conditions of queues, each given as a site and a name."""
         names = sorted({name for _, name in queues})
         return self._open(tenant, MessageId("", 0), names, {site for site, _ in queues})
 
     def _open(
         self, tenant: str, wanted: MessageId, queues: list[str], sites: Collection[str] | None
-    ) -> Inquiry:
+    ) -> TraceQuery:
         own = self._router.link_state.own
         # The token includes the node's start count, because an answer may arrive after a restart.
         token = own.version[0], next(self._numbers)
-        self._inquiries[token] = Inquiry(Question(token, own.node, tenant, *wanted, queues), sites)
+        self._inquiries[token] = TraceQuery(
+            Question(token, own.node, tenant, *wanted, queues), sites
+        )
         return self._inquiries[token]
 
-    def awaited(self, inquiry: Inquiry) -> list[str]:
+    def awaited(self, inquiry: TraceQuery) -> list[str]:
         """The sites that can be reached, and have yet to answer."""
         link_state, wanted = self._router.link_state, inquiry.sites
         return [
@@ -102,7 +104,7 @@ class Tracer:
             if site not in inquiry.findings and (wanted is None or site in wanted)
         ]
 
-    def ask(self, inquiry: Inquiry) -> None:
+    def ask(self, inquiry: TraceQuery) -> None:
         """Send the question to the sites that have not answered. Repeat it: frames get lost."""
         own, payload = self._router.link_state.own.site, msgspec.msgpack.encode(inquiry.question)
         for site in self.awaited(inquiry):
@@ -111,7 +113,7 @@ class Tracer:
             else:
                 self._router.send_to_site(site, Subject.TRACING, payload, urgent=True)
 
-    def close(self, inquiry: Inquiry) -> None:
+    def close(self, inquiry: TraceQuery) -> None:
         del self._inquiries[inquiry.question.token]
 
     def receive(self, frame: SiteToSite) -> None:
@@ -122,7 +124,7 @@ class Tracer:
                 inquiry.findings[site] = content.findings
             return
 
-        def answer(findings: Findings) -> None:
+        def answer(findings: SiteTrace) -> None:
             payload = msgspec.msgpack.encode(Answer(content.token, findings))
             self._router.send_to_site(
                 site, Subject.TRACING, payload, urgent=True, node=content.node
@@ -132,10 +134,10 @@ class Tracer:
             self._search(content, answer)
         else:
             tenant = self._state().tenants.get(content.tenant)
-            told = conditions.to_tell(tenant, content.queues) if tenant else {}
-            answer(Findings([], None, conditions=told))
+            told = conditions.for_answer(tenant, content.queues) if tenant else {}
+            answer(SiteTrace([], None, conditions=told))
 
-    def _search(self, question: Question, done: Callable[[Findings], None]) -> None:
+    def _search(self, question: Question, done: Callable[[SiteTrace], None]) -> None:
         key, state = (question.node, question.token), self._state()
         if key in self._searches or len(self._searches) >= _SEARCHES_MAX:
             return
@@ -146,14 +148,14 @@ class Tracer:
         tenant = state.tenants.get(question.tenant)
         first_index = tenant.first_index if tenant else 0
 
-        def find() -> Findings:
+        def find() -> SiteTrace:
             pages.append(Page.pack(*open_page))
             fates, exclusions = search.find(
                 pages, question.tenant, wanted, is_native=is_native, first_index=first_index
             )
-            return Findings(fates, pages[0].summary.since_ms or None, exclusions)
+            return SiteTrace(fates, pages[0].summary.since_ms or None, exclusions)
 
-        def found(findings: Findings) -> None:
+        def found(findings: SiteTrace) -> None:
             self._searches.remove(key)
             findings.held_up = dict(self._held_up(question.tenant, findings.fates))
             done(findings)
@@ -167,6 +169,6 @@ class Tracer:
             outbox_name = QueueKind.OUTBOX.queue_name(name)
             if outbox_name in waiting and tenant in site.outboxes:
                 why = why_held_up(
-                    name, site.outboxes[tenant], remote_sites.policy, routes, self._bodies
+                    name, site.outboxes[tenant], remote_sites.policy, routes, self._reader
                 )
                 yield from [(outbox_name, why)] if why else ()
