@@ -29,7 +29,7 @@ class Work:
     def __init__(self) -> None:
         self.done_ns = 0
         # Called during long work, while the state is inconsistent, so it may only send frames.
-        self.pulse: Callable[[], None] = lambda: None
+        self.keep_alive: Callable[[], None] = lambda: None
         self._pulse_at_ns = _PULSE_NS
 
     def begin(self) -> None:
@@ -40,4 +40,4 @@ class Work:
         self.done_ns += cost_ns
         if self.done_ns >= self._pulse_at_ns:
             self.begin()
-            self.pulse()
+            self.keep_alive()
