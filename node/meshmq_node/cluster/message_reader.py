@@ -28,7 +28,7 @@ class _Opened(NamedTuple):
     cost: int
 
 
-class Bodies:
+class MessageReader:
     """Queues hold only log positions. This turns positions into messages, through a small cache."""
 
     def __init__(

@@ -12,7 +12,7 @@ from meshmq_mesh.versions import NEWEST
 from meshmq_node.cluster.batching import Batcher, Intake
 from meshmq_node.cluster.log_clock import LogClock
 from meshmq_node.cluster.membership import MembershipManager
-from meshmq_node.cluster.message_reader import Bodies
+from meshmq_node.cluster.message_reader import MessageReader
 from meshmq_node.cluster.node_status import NodeStatus
 from meshmq_node.cluster.propagation_barrier import PropagationBarrier
 from meshmq_node.cluster.site_frames import Propose
@@ -43,7 +43,7 @@ class LeaderTasks:
         membership_manager: MembershipManager,
         upgrade: Upgrade,
         batcher: Batcher,
-        bodies: Bodies,
+        reader: MessageReader,
         spreading: PropagationBarrier,
         router: Router,
         sessions: Sessions,
@@ -58,12 +58,12 @@ class LeaderTasks:
         self._membership_manager = membership_manager
         self._upgrade = upgrade
         self._batcher = batcher
-        self._reader = bodies
+        self._reader = reader
         self._propagation = spreading
         self._router = router
         self._sessions = sessions
         self._intake = Intake()
-        self._feeder = ReplayFeeder(batcher, bodies)
+        self._feeder = ReplayFeeder(batcher, reader)
         self._ticker = Ticker(batcher, status.clock)
         self._started_at = status.clock.now
         self._losing: set[str] = set()  # The nodes for which a NodeLost command is in flight.

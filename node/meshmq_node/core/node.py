@@ -49,7 +49,7 @@ from meshmq_node.cluster.batching import Batcher
 from meshmq_node.cluster.identity import Identity
 from meshmq_node.cluster.log_view import LogView
 from meshmq_node.cluster.membership import MembershipManager, Place
-from meshmq_node.cluster.message_reader import Bodies
+from meshmq_node.cluster.message_reader import MessageReader
 from meshmq_node.cluster.node_status import NodeStatus
 from meshmq_node.cluster.pacing import Pacing
 from meshmq_node.cluster.propagation_barrier import PropagationBarrier
@@ -123,8 +123,10 @@ class Core:
         advert = frames.Advert(me.id, (me.starts, 0), me.name, me.site, me.incarnation, ())
         self.link_state = LinkStateDatabase(advert, network)
         self.router = Router(self.link_state, network, self)
-        self.bodies = Bodies(self.replica.read, lambda index: self.state.incarnation_at(index))
-        self.tracer = Tracer(lambda: self.state, self.router, self.bodies, searcher)
+        self.reader = MessageReader(
+            self.replica.read, lambda index: self.state.incarnation_at(index)
+        )
+        self.tracer = Tracer(lambda: self.state, self.router, self.reader, searcher)
         self.membership_manager = MembershipManager(me, place, self.replica, network, clock, self)
         self.status = NodeStatus(
             me,
@@ -158,15 +160,15 @@ class Core:
         )
         self.consumers = Consumers(
             self.batcher,
-            self.bodies,
+            self.reader,
             lambda: self.state,
             lambda done: self.spreading.wait(self.replica.applied_index, done),
         )
-        self.jobs = Jobs(self.bodies)
+        self.jobs = Jobs(self.reader)
         self.sessions = Sessions(
             self.status,
             self.batcher,
-            self.bodies,
+            self.reader,
             self.membership_manager,
             self.spreading,
             self.fan_out,
@@ -181,7 +183,7 @@ class Core:
             self.membership_manager,
             self.upgrade,
             self.batcher,
-            self.bodies,
+            self.reader,
             self.spreading,
             self.router,
             self.sessions,
@@ -366,7 +368,7 @@ class Core:
         self._step_replica()
         if now >= self._clock_at:
             self._clock_at = now + _CLOCK_INTERVAL_S
-            self.bodies.forget_large()
+            self.reader.forget_large()
             for peer in self.membership_manager.admitted:
                 site_frames.send(self._network, peer, WallClock(self.clock.wall_ms))
         has_more |= replica.has_unapplied or self.spreading.has_work or rules_due_at <= now
@@ -457,7 +459,7 @@ class Core:
             # Tell followers of the commit now, so that all nodes stall at the same time.
             self._send_keep_alives()
         if self.consumers.bindings or (self._leader_tasks.forwarder and self.state.sites):
-            self.bodies.remember(index, time_ms, batch, len(entry))
+            self.reader.remember(index, time_ms, batch, len(entry))
         term = self.replica.log.term_at(index) or 0
         for effect in self.machine.apply(index, time_ms, batch, term):
             match effect:

@@ -17,7 +17,7 @@ from meshmq_node.base.selectors import compile_selector
 from meshmq_node.cluster.admission import Source
 from meshmq_node.cluster.batching import Batcher
 from meshmq_node.cluster.log_view import ObservedLog
-from meshmq_node.cluster.message_reader import WORK_PER_STEP, Bodies
+from meshmq_node.cluster.message_reader import WORK_PER_STEP, MessageReader
 from meshmq_node.delivery.link_credit import LinkCredits, Meter
 from meshmq_node.delivery.scanning.walk import selected, walk
 from meshmq_node.statemachine import problems
@@ -118,7 +118,7 @@ class Consumers:
     def __init__(
         self,
         batcher: Batcher,
-        bodies: Bodies,
+        reader: MessageReader,
         state: Callable[[], State],
         spread: Callable[[Callable[[], None]], None],
     ) -> None:
@@ -127,7 +127,7 @@ class Consumers:
         self.is_stopping = False
         self.meters: LinkCredits[Binding] = LinkCredits(batcher, self._unexamined_end)
         self._batcher = batcher
-        self._reader = bodies
+        self._reader = reader
         self._state = state
         self._spread = spread
         self._numbers = count(1)

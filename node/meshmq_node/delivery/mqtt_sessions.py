@@ -15,7 +15,7 @@ from meshmq_node.cluster import costs
 from meshmq_node.cluster.admission import Source
 from meshmq_node.cluster.batching import Batcher
 from meshmq_node.cluster.membership import MembershipManager
-from meshmq_node.cluster.message_reader import Bodies
+from meshmq_node.cluster.message_reader import MessageReader
 from meshmq_node.cluster.node_status import NodeStatus
 from meshmq_node.cluster.propagation_barrier import PropagationBarrier
 from meshmq_node.delivery.fan_out import FanOut
@@ -60,13 +60,13 @@ class Sessions:
         self,
         status: NodeStatus,
         batcher: Batcher,
-        bodies: Bodies,
+        reader: MessageReader,
         membership_manager: MembershipManager,
         spreading: PropagationBarrier,
         fan_out: FanOut,
         router: Router,
     ) -> None:
-        self.recalls = RetainedDeliveries(batcher, bodies, lambda: status.state, self.find)
+        self.recalls = RetainedDeliveries(batcher, reader, lambda: status.state, self.find)
         self.may_publish: Callable[[str, str, str], bool] = lambda tenant, user, topic: True
         self._status = status
         self._batcher = batcher

@@ -10,7 +10,7 @@ from meshmq.envelope import Stamp
 from meshmq.topics import SubscriptionTree
 from meshmq_node.cluster.admission import Source
 from meshmq_node.cluster.batching import Batcher
-from meshmq_node.cluster.message_reader import WORK_PER_STEP, Bodies
+from meshmq_node.cluster.message_reader import WORK_PER_STEP, MessageReader
 from meshmq_node.statemachine import work
 from meshmq_node.statemachine.mqtt import commands
 from meshmq_node.statemachine.mqtt.filters import Filter
@@ -63,12 +63,12 @@ class RetainedDeliveries:
     def __init__(
         self,
         batcher: Batcher,
-        bodies: Bodies,
+        reader: MessageReader,
         state: Callable[[], State],
         find: Callable[[int], MqttSession | None],
     ) -> None:
         self._batcher = batcher
-        self._reader = bodies
+        self._reader = reader
         self._state = state
         self._find = find
         self._trees: dict[str, SubscriptionTree[CopyListener]] = {}  # By tenant.

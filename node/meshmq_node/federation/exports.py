@@ -8,7 +8,7 @@ from meshmq.envelope import Stamp
 from meshmq.envelope_bytes import by_topic
 from meshmq_mesh.policy import Policy
 from meshmq_mesh.topology import Routes
-from meshmq_node.cluster.message_reader import Bodies
+from meshmq_node.cluster.message_reader import MessageReader
 from meshmq_node.federation.forwarding_frames import Export
 from meshmq_node.federation.outbox_reader import runs_of
 from meshmq_node.federation.paths import PathChoice
@@ -74,7 +74,7 @@ class Exporter:
     def take_frame(
         self,
         outbox: Outbox,
-        bodies: Bodies,
+        reader: MessageReader,
         policy: Policy,
         routes: Routes,
         work_max: int,
@@ -103,7 +103,7 @@ class Exporter:
         end = min(stream_end, routing_end, start + _FRAME_MESSAGES)
         runs: list[tuple[Stamp, list[bytes]]] = []
         notes, size = {}, 0
-        for stamp, run, note in _contents(outbox, bodies, stream, start, end):
+        for stamp, run, note in _contents(outbox, reader, stream, start, end):
             is_free = note is _PLACEHOLDER_FLAGS or not policy.limits_exports
             count = len(run) if is_free else self._count_admitted(run, policy, routes)
             if count:
@@ -112,7 +112,7 @@ class Exporter:
                 runs.append((stamp, run[:count]))
                 self._next += count
                 size += sum(map(len, runs[-1][1]))
-            if count < len(run) or bodies.work >= work_max:
+            if count < len(run) or reader.work >= work_max:
                 break
         if not runs:
             return None
@@ -143,7 +143,7 @@ class Exporter:
 
 
 def _contents(
-    outbox: Outbox, bodies: Bodies, stream: str, start: int, end: int
+    outbox: Outbox, reader: MessageReader, stream: str, start: int, end: int
 ) -> Iterator[tuple[Stamp, list[bytes], ForwardingFlags]]:
     """Yield what one frame has room for, with a placeholder for each withheld message."""
     number, room = start, _FRAME_BYTES
@@ -152,6 +152,6 @@ def _contents(
             nobody = Stamp(stream, 1, 0, 0, "", "")  # A log's first entry holds no message.
             yield nobody, [_PLACEHOLDER] * (first - number), _PLACEHOLDER_FLAGS
         number, size = outbox.backlog.fit(first, stop, room)
-        yield from runs_of(outbox, bodies, first, number, is_whole=True)
+        yield from runs_of(outbox, reader, first, number, is_whole=True)
         if (room := room - size) <= 0:
             return

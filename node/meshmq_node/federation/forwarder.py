@@ -23,7 +23,7 @@ from meshmq_node.base.context import Clock
 from meshmq_node.cluster import costs
 from meshmq_node.cluster.admission import SITE
 from meshmq_node.cluster.batching import Batcher
-from meshmq_node.cluster.message_reader import WORK_PER_STEP, Bodies
+from meshmq_node.cluster.message_reader import WORK_PER_STEP, MessageReader
 from meshmq_node.cluster.propagation_barrier import PropagationBarrier
 from meshmq_node.federation import forwarding_frames
 from meshmq_node.federation.exports import Exporter
@@ -80,7 +80,7 @@ class Forwarder:
         state: State,
         router: Router,
         batcher: Batcher,
-        bodies: Bodies,
+        reader: MessageReader,
         history: InterestHistory,
         spreading: PropagationBarrier,
         clock: Clock,
@@ -89,12 +89,12 @@ class Forwarder:
         self._state = state
         self._router = router
         self._batcher = batcher
-        self._reader = bodies
+        self._reader = reader
         self._history = history
         self._propagation = spreading
         self._clock = clock
         self._links: dict[str, _Link] = {}
-        self._sweeper = Sweeper(state, batcher, bodies)
+        self._sweeper = Sweeper(state, batcher, reader)
 
     def receive(self, frame: SiteToSite, *, has_disk_room: bool) -> None:
         link = self._links.get(frame.origin.site)

@@ -2,7 +2,7 @@
 
 from meshmq.envelope_bytes import by_topic
 from meshmq_node.cluster.batching import Batcher
-from meshmq_node.cluster.message_reader import WORK_PER_STEP, Bodies
+from meshmq_node.cluster.message_reader import WORK_PER_STEP, MessageReader
 from meshmq_node.federation.outbox_reader import runs_of
 from meshmq_node.statemachine import commands, work
 from meshmq_node.statemachine.queues.ranges import joined
@@ -16,10 +16,10 @@ _READ_MESSAGES_MAX = 2048  # The most messages that are read for one command.
 class Sweeper:
     """The leader's task for one term. It runs whether or not the other sites can be reached."""
 
-    def __init__(self, state: State, batcher: Batcher, bodies: Bodies) -> None:
+    def __init__(self, state: State, batcher: Batcher, reader: MessageReader) -> None:
         self._state = state
         self._batcher = batcher
-        self._reader = bodies
+        self._reader = reader
         self._is_waiting = False
 
     def step(self) -> None:

@@ -6,7 +6,7 @@ from meshmq.errors import quoted
 from meshmq_mesh.frames import Origin
 from meshmq_mesh.policy import Policy
 from meshmq_mesh.topology import Routes, SiteRoute
-from meshmq_node.cluster.message_reader import Bodies
+from meshmq_node.cluster.message_reader import MessageReader
 from meshmq_node.federation.outbox_reader import oldest_topic
 from meshmq_node.statemachine.sites.remote_sites import Outbox
 
@@ -51,12 +51,12 @@ def _narrower(one: Origin, other: Origin) -> Origin:
 
 
 def why_held_up(
-    site: str, outbox: Outbox, policy: Policy, routes: Routes, bodies: Bodies
+    site: str, outbox: Outbox, policy: Policy, routes: Routes, reader: MessageReader
 ) -> str | None:
     """Explain an outbox that waits although its site can be reached, without naming the topic."""
     if not (outbox.backlog.count and policy.limits_exports and site in routes.sites):
         return None
-    topic = oldest_topic(outbox, bodies)
+    topic = oldest_topic(outbox, reader)
     if not policy.may_export(topic, site):
         return (
             "The export list now keeps in the outbox's oldest message, and later ones wait until "

@@ -11,7 +11,7 @@ from meshmq_node.base.selectors import compile_selector
 from meshmq_node.cluster.batching import Batcher
 from meshmq_node.cluster.change_requests import ChangeRequest
 from meshmq_node.cluster.log_view import LogView, ObservedLog
-from meshmq_node.cluster.message_reader import Bodies
+from meshmq_node.cluster.message_reader import MessageReader
 from meshmq_node.cluster.node_status import NodeStatus
 from meshmq_node.delivery.consumers import Binding, Consumers, ConsumerSink, Finished
 from meshmq_node.delivery.link_credit import Meter
@@ -39,7 +39,7 @@ class Queues:
         view: LogView,
         batcher: Batcher,
         consumers: Consumers,
-        bodies: Bodies,
+        reader: MessageReader,
         jobs: Jobs,
         access: Access,
         *,
@@ -51,7 +51,7 @@ class Queues:
         self._view = view
         self._batcher = batcher
         self._consumers = consumers
-        self._reader = bodies
+        self._reader = reader
         self._jobs = jobs
         self._access = access
         self._output_memory = output_memory

@@ -13,7 +13,7 @@ from meshmq.errors import MeshMQError, Problem, invalid
 from meshmq_node.admin.services import pattern_checks
 from meshmq_node.cluster.admission import Done
 from meshmq_node.cluster.change_requests import NO_QUORUM, ChangeRequest
-from meshmq_node.cluster.message_reader import Bodies
+from meshmq_node.cluster.message_reader import MessageReader
 from meshmq_node.cluster.node_status import NodeStatus
 from meshmq_node.cluster.propagation_barrier import PropagationBarrier
 from meshmq_node.delivery.scanning.jobs import Job, Jobs, Value
@@ -44,10 +44,10 @@ class Management:
         status: NodeStatus,
         spreading: PropagationBarrier,
         jobs: Jobs,
-        bodies: Bodies,
+        reader: MessageReader,
     ) -> None:
         self.status = status
-        self.bodies = bodies  # For making the jobs that `read` runs.
+        self.reader = reader  # For making the jobs that `read` runs.
         self._gateway = gateway
         self._propagation = spreading
         self._jobs = jobs

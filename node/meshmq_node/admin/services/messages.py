@@ -113,7 +113,7 @@ class MessageManagement:
         self, tenant: str, name: str, origin: str | None, dry_run: bool
     ) -> Document:
         """Those that fail again meanwhile are left, and so is all of an origin that refuses one."""
-        queue, bodies = await self._changeable(tenant, name), self._reader
+        queue, reader = await self._changeable(tenant, name), self._reader
         sites = (each.name for each in self._status.state.sites.values() if each.is_known)
         outboxes = dict.fromkeys(QueueKind.OUTBOX.queue_name(each) for each in sites)
         queues = ChainMap[str, Any](self._management.find_tenant(tenant).queues, outboxes)
@@ -123,7 +123,7 @@ class MessageManagement:
             return origin in (None, source) and source in queues and source not in refusals
 
         async def count() -> dict[str, int]:
-            return await self._management.read(browsing.count_origins(bodies, queue.backlog))
+            return await self._management.read(browsing.count_origins(reader, queue.backlog))
 
         if origin is not None and origin not in queues and origin not in await count():
             raise MeshMQError(problems.queue_not_found(origin))
@@ -131,7 +131,7 @@ class MessageManagement:
         now, deadline = asyncio.get_running_loop().time, inf
         started_at = now()
         while cursor is not None and now() < deadline:
-            job = browsing.dead_letters(bodies, queue.backlog, cursor, end, wants)
+            job = browsing.dead_letters(reader, queue.backlog, cursor, end, wants)
             by_origin, cursor = await self._management.read(job)
             for source, messages in by_origin.items():
                 moved = await self._move(queue, source, messages, is_copy=False)
@@ -163,11 +163,11 @@ class MessageManagement:
 
     async def _locate(self, backlog: Backlog, name: str, id_or_ref: str) -> int:
         message_id, named = message_json.split_ref(id_or_ref)
-        bodies, wanted = self._reader, parse_id(message_id)
+        reader, wanted = self._reader, parse_id(message_id)
         if named is None:
-            job = browsing.find(bodies, self._status.state, backlog, wanted)
+            job = browsing.find(reader, self._status.state, backlog, wanted)
         else:
-            job = browsing.find_at(bodies, backlog, wanted, named)
+            job = browsing.find_at(reader, backlog, wanted, named)
         if (sequence := await self._management.read(job)) < 0:
             raise MeshMQError(problems.message_not_found(name, id_or_ref))
         return sequence

@@ -7,7 +7,7 @@ from meshmq.envelope import Stamp, topic_of
 from meshmq.wire import DeadLetter
 from meshmq_node.base.memory import NO_MEMORY, Account
 from meshmq_node.base.selectors import Selector
-from meshmq_node.cluster.message_reader import Bodies
+from meshmq_node.cluster.message_reader import MessageReader
 from meshmq_node.delivery.scanning.jobs import Job
 from meshmq_node.delivery.scanning.walk import Found, selected, walk
 from meshmq_node.statemachine.apply.dispatch import past_of
@@ -62,17 +62,17 @@ class Page(NamedTuple):
 
 
 def page(
-    bodies: Bodies, backlog: Backlog, queue: Queue | None, query: Query, memory: Account
+    reader: MessageReader, backlog: Backlog, queue: Queue | None, query: Query, memory: Account
 ) -> Job[Page]:
     """Read one page. It may be short, so that one request can neither read nor hold everything."""
     try:
-        return (yield from _page(bodies, backlog, queue, query, memory))
+        return (yield from _page(reader, backlog, queue, query, memory))
     finally:
         memory.close()
 
 
 def _page(
-    bodies: Bodies, backlog: Backlog, queue: Queue | None, query: Query, memory: Account
+    reader: MessageReader, backlog: Backlog, queue: Queue | None, query: Query, memory: Account
 ) -> Job[Page]:
     among = None
     if queue is not None:
@@ -84,8 +84,8 @@ def _page(
         among = listed.get(query.stage or "")
     messages: list[Seen] = []
     size = examined = 0
-    for found in walk(bodies, backlog, query.cursor, NO_END, among):
-        for sequence in selected(bodies, found, query.selector):
+    for found in walk(reader, backlog, query.cursor, NO_END, among):
+        for sequence in selected(reader, found, query.selector):
             stage = queue.stage_of(sequence) if queue else None
             if query.stage not in (None, stage):
                 continue
@@ -99,7 +99,7 @@ def _page(
                 return Page(messages, sequence) if messages else NO_MEMORY
             memory.add(size - memory.held)
             offset = sequence - found.sequence
-            envelope = bodies.whole(found.envelopes[offset], backlog.parts.get(sequence))
+            envelope = reader.whole(found.envelopes[offset], backlog.parts.get(sequence))
             facts = stage, past_of(backlog, sequence), backlog.arrival_ms(sequence)
             messages.append(Seen(sequence, found.stamp.skip(offset), envelope, *facts))
         examined += len(found.envelopes)
@@ -109,40 +109,42 @@ def _page(
     return Page(messages, None)
 
 
-def find(bodies: Bodies, state: State, backlog: Backlog, wanted: MessageId) -> Job[int]:
+def find(reader: MessageReader, state: State, backlog: Backlog, wanted: MessageId) -> Job[int]:
     """Return the lowest sequence that has this id, or -1."""
     if state.gave_id(wanted.incarnation, wanted.position >> ORDINAL_BITS):
         # This site gave the id, which is then a log position, so no message need be read.
-        return (yield from _find_position(bodies, backlog, wanted))
-    for found in walk(bodies, backlog, 0, backlog.end):
+        return (yield from _find_position(reader, backlog, wanted))
+    for found in walk(reader, backlog, 0, backlog.end):
         if (offset := _offset_in(found, wanted)) is not None:
             return found.sequence + offset
         yield
     return -1
 
 
-def _find_position(bodies: Bodies, backlog: Backlog, wanted: MessageId) -> Job[int]:
+def _find_position(reader: MessageReader, backlog: Backlog, wanted: MessageId) -> Job[int]:
     for number in sorted(backlog.chunks):
         if (chunk := backlog.chunks.get(number)) and wanted.position in chunk.positions:
             for start, end in backlog.held.within(chunk.first, chunk.end):
                 if wanted.position in (positions := backlog.positions(start, end)):
                     sequence = start + positions.index(wanted.position)
                     # The position of a message from another site is not its id.
-                    found = next(walk(bodies, backlog, sequence, sequence + 1))
+                    found = next(walk(reader, backlog, sequence, sequence + 1))
                     return -1 if _offset_in(found, wanted) is None else sequence
-        bodies.work += _CHUNK_WORK
+        reader.work += _CHUNK_WORK
         yield
     return -1
 
 
-def find_at(bodies: Bodies, backlog: Backlog, wanted: MessageId, sequence: int) -> Job[int]:
+def find_at(reader: MessageReader, backlog: Backlog, wanted: MessageId, sequence: int) -> Job[int]:
     """Return `sequence` if the message there has the wanted id, and otherwise -1."""
     yield
-    found = next(walk(bodies, backlog, sequence, sequence + 1), None)
+    found = next(walk(reader, backlog, sequence, sequence + 1), None)
     return -1 if found is None or _offset_in(found, wanted) is None else sequence
 
 
-def dead_copies(bodies: Bodies, backlog: Backlog, first: int) -> Job[dict[DeadLetter | None, int]]:
+def dead_copies(
+    reader: MessageReader, backlog: Backlog, first: int
+) -> Job[dict[DeadLetter | None, int]]:
     """Return the first sequence of each distinct dead letter of one message."""
     if first not in backlog.held or not any(each.dead_letters for each in backlog.chunks.values()):
         return {}
@@ -154,7 +156,7 @@ def dead_copies(bodies: Bodies, backlog: Backlog, first: int) -> Job[dict[DeadLe
                 for sequence, each in enumerate(backlog.positions(start, end), start):
                     if each == position:
                         copies.setdefault(backlog.dead_letter(sequence), sequence)
-        bodies.work += _CHUNK_WORK
+        reader.work += _CHUNK_WORK
         yield
     return copies
 
@@ -169,10 +171,12 @@ def _traits(found: Found) -> DeliveryAttributes:
     return delivery_attributes.read(found.envelopes, found.stamp.time_ms, keys=True, expiry=False)
 
 
-def to_move(bodies: Bodies, backlog: Backlog, sequence: int) -> Job[tuple[Moving, str] | None]:
+def to_move(
+    reader: MessageReader, backlog: Backlog, sequence: int
+) -> Job[tuple[Moving, str] | None]:
     """Return what is needed to move a message, and the queue that dead-lettered it, if any."""
     yield
-    for found in walk(bodies, backlog, sequence, sequence + 1):
+    for found in walk(reader, backlog, sequence, sequence + 1):
         letter = backlog.dead_letter(sequence)
         return (sequence, found.end, _traits(found)), letter.queue if letter else ""
     return None
@@ -184,14 +188,14 @@ class Returnable(NamedTuple):
 
 
 def dead_letters(
-    bodies: Bodies, backlog: Backlog, start: int, end: int, wants: Callable[[str], bool]
+    reader: MessageReader, backlog: Backlog, start: int, end: int, wants: Callable[[str], bool]
 ) -> Job[Returnable]:
     """Gather as many dead letters as one entry should move."""
     by_origin: dict[str, list[Moving]] = {}
     cost = 0
     for number in sorted(each for each in backlog.chunks if each >= start >> CHUNK_BITS):
-        for origin, first, stop in _origins(bodies, backlog, number, wants):
-            for found in walk(bodies, backlog, max(first, start), min(stop, end)):
+        for origin, first, stop in _origins(reader, backlog, number, wants):
+            for found in walk(reader, backlog, max(first, start), min(stop, end)):
                 moving = found.sequence, found.end, _traits(found)
                 by_origin.setdefault(origin, []).append(moving)
                 cost += len(found.envelopes) + _RUN_COST
@@ -202,18 +206,18 @@ def dead_letters(
     return Returnable(by_origin, None)
 
 
-def count_origins(bodies: Bodies, backlog: Backlog) -> Job[dict[str, int]]:
+def count_origins(reader: MessageReader, backlog: Backlog) -> Job[dict[str, int]]:
     """How many dead letters came from each queue."""
     counts: dict[str, int] = {}
     for number in sorted(backlog.chunks):
-        for origin, first, stop in _origins(bodies, backlog, number, lambda _: True):
+        for origin, first, stop in _origins(reader, backlog, number, lambda _: True):
             counts[origin] = counts.get(origin, 0) + stop - first
         yield
     return counts
 
 
 def _origins(
-    bodies: Bodies, backlog: Backlog, number: int, wants: Callable[[str], bool]
+    reader: MessageReader, backlog: Backlog, number: int, wants: Callable[[str], bool]
 ) -> list[tuple[str, int, int]]:
     """Return the runs of a chunk's dead letters from the wanted queues, with no disk read."""
     if (chunk := backlog.chunks.get(number)) is None:
@@ -221,7 +225,7 @@ def _origins(
     letters = enumerate(chunk.dead_letters, 1)
     if not (wanted := {mark: each.queue for mark, each in letters if wants(each.queue)}):
         return []
-    bodies.work += 16 * _CHUNK_WORK
+    reader.work += 16 * _CHUNK_WORK
     return [
         (wanted[mark], first, stop)
         for span in backlog.held.within(chunk.first, chunk.end)

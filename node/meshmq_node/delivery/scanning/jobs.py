@@ -5,7 +5,7 @@ from collections.abc import Callable, Generator
 from typing import Any, TypeVar
 
 from meshmq.errors import Problem
-from meshmq_node.cluster.message_reader import WORK_PER_STEP, Bodies
+from meshmq_node.cluster.message_reader import WORK_PER_STEP, MessageReader
 
 Value = TypeVar("Value")
 Job = Generator[None, None, Value | Problem]
@@ -24,8 +24,8 @@ _INTERRUPTED = Problem(
 
 
 class Jobs:
-    def __init__(self, bodies: Bodies) -> None:
-        self._reader = bodies
+    def __init__(self, reader: MessageReader) -> None:
+        self._reader = reader
         self._running: deque[tuple[Job[Any], Callable[[Any], None]]] = deque()
 
     def start(self, job: Job[Value], done: Callable[[Value | Problem], None]) -> None:

@@ -8,7 +8,7 @@ from meshmq.wire import ReplayRequest
 from meshmq_mesh.policy import TopicList
 from meshmq_node.base.selectors import compile_selector
 from meshmq_node.cluster.batching import Batcher
-from meshmq_node.cluster.message_reader import WORK_PER_STEP, Bodies
+from meshmq_node.cluster.message_reader import WORK_PER_STEP, MessageReader
 from meshmq_node.delivery.scanning import browsing
 from meshmq_node.delivery.scanning.jobs import Job
 from meshmq_node.delivery.scanning.walk import Found, selected, walk
@@ -36,13 +36,13 @@ class ReplayFilter:
 
     def __init__(
         self,
-        bodies: Bodies,
+        reader: MessageReader,
         name: str,
         subscriptions: tuple[str, ...],
         selector: str | None,
         plan: ReplayPlan,
     ) -> None:
-        self._reader = bodies
+        self._reader = reader
         self._own_topic = QUEUE_PREFIX + name
         self._subscriptions = TopicList(subscriptions)
         self._selector = compile_selector(selector) if selector else None
@@ -85,7 +85,9 @@ def check_request(request: ReplayRequest) -> None:
         raise invalid("setting", "The replay's end is before its start. Nothing was deleted.")
 
 
-def plan(bodies: Bodies, state: State, tenant: str, request: ReplayRequest) -> Job[ReplayPlan]:
+def plan(
+    reader: MessageReader, state: State, tenant: str, request: ReplayRequest
+) -> Job[ReplayPlan]:
     """Work out where a replay starts. The request must have passed `check_request`."""
     if tenant not in state.tenants or (log := state.tenants[tenant].replay_log) is None:
         return problems.replay_log_not_found(tenant)
@@ -93,7 +95,7 @@ def plan(bodies: Bodies, state: State, tenant: str, request: ReplayRequest) -> J
         return REPLAY_LOG_SHUT
     after = None
     if request.after_id is not None:
-        found = yield from browsing.find(bodies, state, log.backlog, parse_id(request.after_id))
+        found = yield from browsing.find(reader, state, log.backlog, parse_id(request.after_id))
         if isinstance(found, Problem) or found < 0:
             return problems.not_logged(request.after_id)
         after = found
@@ -101,7 +103,12 @@ def plan(bodies: Bodies, state: State, tenant: str, request: ReplayRequest) -> J
 
 
 def returning(
-    bodies: Bodies, log: ReplayLog, span: Range, queue: Queue, held: Backlog, taken: list[int]
+    reader: MessageReader,
+    log: ReplayLog,
+    span: Range,
+    queue: Queue,
+    held: Backlog,
+    taken: list[int],
 ) -> list[tuple[int, int, int]]:
     """Find which of the `taken` messages are in a span of the replay log, and not cancelled there.
 
@@ -110,7 +117,7 @@ def returning(
     found = []
     # The messages share an entry, so their positions are consecutive.
     for start, end in joined(taken):
-        bodies.work += _LOOK_UP_WORK
+        reader.work += _LOOK_UP_WORK
         position = held.position(start)
         low = max(log.first_at(position), span[0])
         for first, stop in log.uncancelled(queue.id, low, min(low + end - start, span[1])):
@@ -124,27 +131,29 @@ def returning(
     return found
 
 
-def count_left_out(bodies: Bodies, log: ReplayLog, queue: Queue, plan: ReplayPlan) -> Job[int]:
+def count_left_out(
+    reader: MessageReader, log: ReplayLog, queue: Queue, plan: ReplayPlan
+) -> Job[int]:
     """How many of the queue's messages a replay would take out, and not bring back."""
     settings, total = queue.settings, 0
-    sieve = ReplayFilter(bodies, queue.name, settings.subscriptions, settings.selector, plan)
+    sieve = ReplayFilter(reader, queue.name, settings.subscriptions, settings.selector, plan)
     first = replay_commands.first_of(log, plan)
     for held in [queue.backlog, *([queue.displaced.backlog] if queue.displaced else [])]:
-        for found in walk(bodies, held, 0, held.end):
+        for found in walk(reader, held, 0, held.end):
             span = first, log.backlog.end
-            back = returning(bodies, log, span, queue, held, sieve.sift(found))
+            back = returning(reader, log, span, queue, held, sieve.sift(found))
             total += len(found.envelopes) - sum(end - start for start, end, _ in back)
             yield
     return total
 
 
-def count(bodies: Bodies, log: ReplayLog, queue: Queue, plan: ReplayPlan) -> Job[int]:
+def count(reader: MessageReader, log: ReplayLog, queue: Queue, plan: ReplayPlan) -> Job[int]:
     settings = queue.settings
     sieve, total = (
-        ReplayFilter(bodies, queue.name, settings.subscriptions, settings.selector, plan),
+        ReplayFilter(reader, queue.name, settings.subscriptions, settings.selector, plan),
         0,
     )
-    for found in walk(bodies, log.backlog, replay_commands.first_of(log, plan), log.backlog.end):
+    for found in walk(reader, log.backlog, replay_commands.first_of(log, plan), log.backlog.end):
         for span in joined(sieve.sift(found)):
             total += sum(end - start for start, end in log.uncancelled(queue.id, *span))
         yield
@@ -157,9 +166,9 @@ class ReplayFeeder:
     It works from the current state, so a new leader carries on where the last one stopped.
     """
 
-    def __init__(self, batcher: Batcher, bodies: Bodies) -> None:
+    def __init__(self, batcher: Batcher, reader: MessageReader) -> None:
         self._batcher = batcher
-        self._reader = bodies
+        self._reader = reader
         self._sieves: dict[tuple[Queue, int], ReplayFilter] = {}
         self._proposed: set[Queue] = set()
 

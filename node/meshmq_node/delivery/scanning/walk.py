@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from meshmq.envelope import Stamp, body_start
 from meshmq_node.base.selectors import Selector
-from meshmq_node.cluster.message_reader import NS_PER_WORK, Bodies
+from meshmq_node.cluster.message_reader import NS_PER_WORK, MessageReader
 from meshmq_node.statemachine.queues.backlog import CHUNK_MESSAGES, Backlog
 from meshmq_node.statemachine.queues.ranges import Ranges
 
@@ -29,26 +29,26 @@ class Found(NamedTuple):
 
 
 def walk(
-    bodies: Bodies, backlog: Backlog, start: int, end: int, among: Ranges | None = None
+    reader: MessageReader, backlog: Backlog, start: int, end: int, among: Ranges | None = None
 ) -> Iterator[Found]:
     """Yield only what the backlog holds at that moment, as the rest may have left the disk."""
     among = backlog.held if among is None else among
     while span := next(among.within(start, end), None):
         start = span[0]
         positions = backlog.positions(start, min(span[1], (start | CHUNK_MESSAGES - 1) + 1))
-        found = Found(start, *bodies.run_at(positions, 0, None))
-        bodies.work += len(found.envelopes) * _MESSAGE_WORK
+        found = Found(start, *reader.run_at(positions, 0, None))
+        reader.work += len(found.envelopes) * _MESSAGE_WORK
         start = found.end
         yield found
 
 
-def selected(bodies: Bodies, found: Found, selector: Selector | None) -> list[int]:
+def selected(reader: MessageReader, found: Found, selector: Selector | None) -> list[int]:
     """The sequences that a selector matches."""
     if selector is None:
         return list(range(found.sequence, found.end))
     searched = sum(map(body_start, found.envelopes)) if selector.search_ns else 0
     cost_ns = len(found.envelopes) * selector.cost_ns + searched * selector.search_ns
-    bodies.work += max(len(found.envelopes) * _SELECTOR_WORK, cost_ns // NS_PER_WORK)
+    reader.work += max(len(found.envelopes) * _SELECTOR_WORK, cost_ns // NS_PER_WORK)
     return [
         found.sequence + offset
         for offset, envelope in enumerate(found.envelopes)

@@ -12,7 +12,7 @@ from meshmq import wire
 from meshmq_consensus.disk import BackgroundWorker
 from meshmq_mesh.frames import SiteToSite, Subject
 from meshmq_mesh.router import Router
-from meshmq_node.cluster.message_reader import Bodies
+from meshmq_node.cluster.message_reader import MessageReader
 from meshmq_node.federation.paths import why_held_up
 from meshmq_node.federation.tracing import conditions
 from meshmq_node.federation.tracing.conditions import QUEUES_MAX, Condition
@@ -65,10 +65,14 @@ class TraceQuery:
 
 class Tracer:
     def __init__(
-        self, state: Callable[[], State], router: Router, bodies: Bodies, worker: BackgroundWorker
+        self,
+        state: Callable[[], State],
+        router: Router,
+        reader: MessageReader,
+        worker: BackgroundWorker,
     ) -> None:
         self._state = state
-        self._reader = bodies
+        self._reader = reader
         self._router = router
         self._worker = worker
         self._numbers = count(1)
