@@ -13,7 +13,7 @@ from meshmq.envelope import Header
 from meshmq.topics import DEAD_MESSAGE_QUEUE
 from meshmq.wire import MessageDisposition
 from meshmq_mesh.versions import NEWEST
-from meshmq_node.cluster.message_reader import Bodies
+from meshmq_node.cluster.message_reader import MessageReader
 from meshmq_node.delivery.scanning.replays import ReplayFeeder
 from meshmq_node.statemachine import commands, effects
 from meshmq_node.statemachine.entries import make_entry
@@ -68,7 +68,7 @@ class Queues(RuleBasedStateMachine):
     @initialize(kind=kinds, chosen=options)
     def start(self, kind, chosen):
         self.site, self.twin, self.entries = Site(), Site(), {}
-        self.bodies = Bodies(self.entries.get, lambda index: "life")
+        self.bodies = MessageReader(self.entries.get, lambda index: "life")
         self._apply(commands.RaiseVersion(NEWEST))
         self._apply(put("q", ("t", "unlogged"), **kind, **chosen))
         self._apply(commands.PutReplayLog(TENANT, ReplayLogSettings(subscriptions=("!unlogged",))))

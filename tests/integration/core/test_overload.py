@@ -13,7 +13,7 @@ from meshmq_node.base.context import Clock
 from meshmq_node.base.memory import Pool
 from meshmq_node.cluster.batching import Batcher
 from meshmq_node.cluster.log_view import LogView
-from meshmq_node.cluster.message_reader import WORK_PER_STEP, Bodies
+from meshmq_node.cluster.message_reader import WORK_PER_STEP, MessageReader
 from meshmq_node.delivery.consumers import Binding, Consumers
 from meshmq_node.gateway.security.login import Login
 from meshmq_node.statemachine import commands
@@ -31,7 +31,7 @@ def test_a_step_reads_a_bounded_amount_however_many_consumers_pick_from_large_en
     queues, reads, delivered = 100, [], []
     publish = commands.Publish("default", "", "", [envelope.pack(b"t", b"", bytes(2000))] * queues)
     entry = make_entry(1, msgspec.msgpack.encode(commands.Batch("n", 1, 0, [publish])))
-    bodies = Bodies(lambda index: reads.append(index) or entry, lambda index: "incarnation")
+    bodies = MessageReader(lambda index: reads.append(index) or entry, lambda index: "incarnation")
     batcher = Batcher("n", 1, LogView(Clock(), State, int), Pool(2**30))
     consumers = Consumers(batcher, bodies, None, None)
     sink = SimpleNamespace(has_room=True, deliver=lambda *run: delivered.extend(run[1]))

@@ -9,7 +9,7 @@ from meshmq import envelope
 from meshmq.topics import DEAD_MESSAGE_QUEUE
 from meshmq.wire import MessageDisposition
 from meshmq_mesh.policy import Policy
-from meshmq_node.cluster.message_reader import Bodies
+from meshmq_node.cluster.message_reader import MessageReader
 from meshmq_node.delivery.scanning.replays import ReplayFeeder
 from meshmq_node.statemachine import commands, effects
 from meshmq_node.statemachine.apply import bulk_dead_letters
@@ -45,7 +45,9 @@ class RestoredSite(Site):
         first = self.index
         while True:
             batcher = Mock()
-            ReplayFeeder(batcher, Bodies(self.entries.get, lambda _: "life")).step(self.state)
+            ReplayFeeder(batcher, MessageReader(self.entries.get, lambda _: "life")).step(
+                self.state
+            )
             if batcher.submit_as_leader.called:
                 self.run(batcher.submit_as_leader.call_args.args[0])
             elif self.state.next_timer_ms <= self.now_ms:
