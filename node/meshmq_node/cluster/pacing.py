@@ -39,7 +39,7 @@ class Pacing:
         network: Network,
         clock: Clock,
         state: Callable[[], State],
-        spreading: PropagationBarrier,
+        propagation: PropagationBarrier,
     ) -> None:
         self.is_behind = False
         self._admission = admission
@@ -48,7 +48,7 @@ class Pacing:
         self._network = network
         self._clock = clock
         self._state = state
-        self._propagation = spreading
+        self._propagation = propagation
         # An unapplied index, and since when it has been ready to apply.
         self._due: tuple[int, float] | None = None
         self._held_until = self._told_at = self._asked_at = -inf

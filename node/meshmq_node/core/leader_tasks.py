@@ -44,7 +44,7 @@ class LeaderTasks:
         upgrade: Upgrade,
         batcher: Batcher,
         reader: MessageReader,
-        spreading: PropagationBarrier,
+        propagation: PropagationBarrier,
         router: Router,
         sessions: Sessions,
     ) -> None:
@@ -59,7 +59,7 @@ class LeaderTasks:
         self._upgrade = upgrade
         self._batcher = batcher
         self._reader = reader
-        self._propagation = spreading
+        self._propagation = propagation
         self._router = router
         self._sessions = sessions
         self._intake = Intake()

@@ -138,7 +138,7 @@ class Core:
             self.link_state,
         )
         self.upgrade = upgrades.Upgrade(self.membership_manager, self.replica, lambda: self.state)
-        self.spreading = PropagationBarrier(
+        self.propagation = PropagationBarrier(
             self.replica,
             self.link_state,
             self.membership_manager,
@@ -156,13 +156,13 @@ class Core:
             network,
             clock,
             lambda: self.state,
-            self.spreading,
+            self.propagation,
         )
         self.consumers = Consumers(
             self.batcher,
             self.reader,
             lambda: self.state,
-            lambda done: self.spreading.wait(self.replica.applied_index, done),
+            lambda done: self.propagation.wait(self.replica.applied_index, done),
         )
         self.jobs = Jobs(self.reader)
         self.sessions = Sessions(
@@ -170,7 +170,7 @@ class Core:
             self.batcher,
             self.reader,
             self.membership_manager,
-            self.spreading,
+            self.propagation,
             self.fan_out,
             self.router,
         )
@@ -184,7 +184,7 @@ class Core:
             self.upgrade,
             self.batcher,
             self.reader,
-            self.spreading,
+            self.propagation,
             self.router,
             self.sessions,
         )
@@ -252,7 +252,7 @@ class Core:
             self._leader_tasks.down_since[peer] = self.clock.now
         self.replica.disconnected(peer)
         self._ingress.peer_down(peer)
-        self.spreading.peer_down(peer)
+        self.propagation.peer_down(peer)
         self._leader_tasks.log_clock.forget(peer)
 
     def peer_frame(self, peer: str, plane: Plane, payload: bytes | memoryview) -> None:
@@ -361,7 +361,7 @@ class Core:
         has_more = self.fan_out.step() | self.consumers.pump() | self.jobs.step()
         rules_due_at = self.step_rules()
         self._step_mesh()
-        self.spreading.step()
+        self.propagation.step()
         has_more |= self.sessions.step()
         has_more |= self._leader_tasks.step()
         batch_due_at = min(self.pacing.step(is_open=self.batcher.is_open), self._propose())
@@ -371,7 +371,7 @@ class Core:
             self.reader.forget_large()
             for peer in self.membership_manager.admitted:
                 site_frames.send(self._network, peer, WallClock(self.clock.wall_ms))
-        has_more |= replica.has_unapplied or self.spreading.has_work or rules_due_at <= now
+        has_more |= replica.has_unapplied or self.propagation.has_work or rules_due_at <= now
         due_at = min(replica.due_at, rules_due_at, batch_due_at, self._leader_tasks.due_at)
         if self.flooders and self.is_site_backed_up():
             due_at = now  # No event reports that a socket has drained, so poll.
@@ -392,7 +392,7 @@ class Core:
         elif isinstance(frame, Propose):
             self._leader_tasks.take_in(peer, frame)
         elif isinstance(frame, CatchUp | CaughtUp):
-            self.spreading.receive(peer, frame)
+            self.propagation.receive(peer, frame)
         elif isinstance(frame, AskTurn | Turn | Behind):
             self.pacing.receive(peer, frame)
         elif isinstance(frame, AskClients | Clients):

@@ -62,7 +62,7 @@ class Sessions:
         batcher: Batcher,
         reader: MessageReader,
         membership_manager: MembershipManager,
-        spreading: PropagationBarrier,
+        propagation: PropagationBarrier,
         fan_out: FanOut,
         router: Router,
     ) -> None:
@@ -71,7 +71,7 @@ class Sessions:
         self._status = status
         self._batcher = batcher
         self._membership_manager = membership_manager
-        self._propagation = spreading
+        self._propagation = propagation
         self._fan_out = fan_out
         self._router = router
         self._numbers = count(1)

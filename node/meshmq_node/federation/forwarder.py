@@ -82,7 +82,7 @@ class Forwarder:
         batcher: Batcher,
         reader: MessageReader,
         history: InterestHistory,
-        spreading: PropagationBarrier,
+        propagation: PropagationBarrier,
         clock: Clock,
     ) -> None:
         self.term = term
@@ -91,7 +91,7 @@ class Forwarder:
         self._batcher = batcher
         self._reader = reader
         self._history = history
-        self._propagation = spreading
+        self._propagation = propagation
         self._clock = clock
         self._links: dict[str, _Link] = {}
         self._sweeper = Sweeper(state, batcher, reader)
