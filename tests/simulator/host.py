@@ -8,7 +8,7 @@ from meshmq_consensus.records import Damaged
 from meshmq_consensus.recovery import open_store
 from meshmq_node.base.context import Clock, InlineWorker
 from meshmq_node.cluster import identity
-from meshmq_node.cluster.membership import Place
+from meshmq_node.cluster.membership import NodeAddresses
 from meshmq_node.core.node import Core
 from meshmq_node.gateway.gateway import Gateway
 from tests.simulator.coverage import count_commands
@@ -92,7 +92,7 @@ class Host:
             self._world.checks.damage_found(self, store.damage)
         self._clock = Clock()
         self._set_clock()
-        place = Place(self.address, self.address, self.seeds)
+        place = NodeAddresses(self.address, self.address, self.seeds)
         port = self._world.network.plug_in(self)
         self.core = Core(
             me,

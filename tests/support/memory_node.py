@@ -8,7 +8,7 @@ from meshmq_consensus.log import Sizes
 from meshmq_consensus.recovery import open_store
 from meshmq_node.base.context import Clock, InlineWorker
 from meshmq_node.cluster import identity
-from meshmq_node.cluster.membership import Place
+from meshmq_node.cluster.membership import NodeAddresses
 from meshmq_node.core.node import Core
 from meshmq_node.gateway.gateway import Gateway
 from meshmq_node.statemachine.commands import PutQueue
@@ -26,7 +26,7 @@ class MemoryNode:
         me = identity.start(disk, "site", "node", "0" * 16)
         worker = InlineWorker()
         store, loaded = open_store(disk, worker, worker, Sizes.for_disk(2**30))
-        place, network = Place("node:1", "node:2", ()), SimpleNamespace()
+        place, network = NodeAddresses("node:1", "node:2", ()), SimpleNamespace()
         self.core = Core(me, place, store, loaded, network, self.clock, Random(0), worker)
         self.gateway = Gateway(self.core, lambda: None, password, 100_000)
         self.core.membership_manager.address_reached("node:1", me.id)

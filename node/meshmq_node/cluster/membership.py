@@ -34,7 +34,7 @@ _LISTEN_S = 0.75
 
 
 @dataclass(frozen=True, slots=True)
-class Place:
+class NodeAddresses:
     address: str  # Where peers reach this node.
     clients: str  # Where clients reach this node.
     seeds: tuple[str, ...]  # The configured peers.
@@ -67,7 +67,7 @@ class MembershipManager:
     def __init__(
         self,
         me: Identity,
-        place: Place,
+        place: NodeAddresses,
         replica: Replica,
         network: Network,
         clock: Clock,

@@ -48,7 +48,7 @@ from meshmq_node.cluster.admission import HEAVY_NS, Source
 from meshmq_node.cluster.batching import Batcher
 from meshmq_node.cluster.identity import Identity
 from meshmq_node.cluster.log_view import LogView
-from meshmq_node.cluster.membership import MembershipManager, Place
+from meshmq_node.cluster.membership import MembershipManager, NodeAddresses
 from meshmq_node.cluster.message_reader import MessageReader
 from meshmq_node.cluster.node_status import NodeStatus
 from meshmq_node.cluster.pacing import Pacing
@@ -99,7 +99,7 @@ class Core:
     def __init__(
         self,
         me: Identity,
-        place: Place,
+        place: NodeAddresses,
         store: Store,
         loaded: Snapshot | None,
         network: Network,

@@ -18,7 +18,7 @@ from meshmq_node.cluster.admission import Source
 from meshmq_node.cluster.batching import Batcher
 from meshmq_node.cluster.log_view import ObservedLog
 from meshmq_node.cluster.message_reader import WORK_PER_STEP, MessageReader
-from meshmq_node.delivery.link_credit import LinkCredits, Meter
+from meshmq_node.delivery.link_credit import LinkCredit, LinkCredits
 from meshmq_node.delivery.scanning.walk import selected, walk
 from meshmq_node.statemachine import problems
 from meshmq_node.statemachine.access.users import AuditEntry
@@ -84,7 +84,7 @@ class Binding:
     create: QueueDeclaration | None = None
     replay: ReplayPlan | None = None
     ticket: bytes = b""
-    meter: Meter | None = None
+    meter: LinkCredit | None = None
     # Called again whenever access rights change.
     refusal: Callable[[], Problem | None] | None = None
     # Returns whether the user may read the first of some messages, and for how many consecutive

@@ -31,7 +31,7 @@ class _Drain(Enum):
 
 
 @dataclass(slots=True)
-class Meter:
+class LinkCredit:
     allowance: int = 0  # How many more messages the client may be sent.
     drained: Callable[[], None] | None = None
     # The remaining fields are reset by each bind.
@@ -48,7 +48,7 @@ class CreditedConsumer(Protocol):
 
     number: int
     epoch: int
-    meter: Meter | None
+    meter: LinkCredit | None
     selector: str
     examined: int
     unsent: deque[CheckedOut]
@@ -78,7 +78,7 @@ class LinkCredits(Generic[Metered]):
 
     def restart(self, binding: Metered) -> None:
         if (meter := binding.link_credit) is not None:
-            binding.link_credit = Meter(meter.allowance, meter.drained)
+            binding.link_credit = LinkCredit(meter.allowance, meter.drained)
             self._stirred[binding] = None
 
     def recount(self, binding: Metered) -> None:
@@ -98,7 +98,7 @@ class LinkCredits(Generic[Metered]):
                 self._regulate(binding, meter)
         return bool(self._stirred)
 
-    def _regulate(self, binding: Metered, meter: Meter) -> None:
+    def _regulate(self, binding: Metered, meter: LinkCredit) -> None:
         is_asked = meter.drained is not None and meter.drain is _Drain.ASKED
         if is_asked or meter.limit != meter.spent + meter.allowance:
             self._grant(binding, meter)
@@ -112,7 +112,7 @@ class LinkCredits(Generic[Metered]):
             if not meter.unanswered:
                 self._drain(binding, meter, meter.drained)
 
-    def _drain(self, binding: Metered, meter: Meter, drained: Callable[[], None]) -> None:
+    def _drain(self, binding: Metered, meter: LinkCredit, drained: Callable[[], None]) -> None:
         if meter.drain is _Drain.GRANTED:
             meter.examine_to = self._unexamined_end(binding)
             meter.drain = _Drain.EXAMINING if binding.selector else _Drain.SENDING
@@ -124,7 +124,7 @@ class LinkCredits(Generic[Metered]):
             meter.drained = None
             drained()
 
-    def _grant(self, binding: Metered, meter: Meter) -> None:
+    def _grant(self, binding: Metered, meter: LinkCredit) -> None:
         def answered(_: object) -> None:
             meter.unanswered -= 1
             self._stirred[binding] = None

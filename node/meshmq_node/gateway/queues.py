@@ -14,7 +14,7 @@ from meshmq_node.cluster.log_view import LogView, ObservedLog
 from meshmq_node.cluster.message_reader import MessageReader
 from meshmq_node.cluster.node_status import NodeStatus
 from meshmq_node.delivery.consumers import Binding, Consumers, ConsumerSink, Finished
-from meshmq_node.delivery.link_credit import Meter
+from meshmq_node.delivery.link_credit import LinkCredit
 from meshmq_node.delivery.scanning import browsing, replays
 from meshmq_node.delivery.scanning.browsing import Page, Query
 from meshmq_node.delivery.scanning.jobs import Job, Jobs, Value
@@ -98,7 +98,7 @@ class Queues:
         binding = Binding(
             login.tenant, queue, credit, login.client_id, sink, selector, owner, create
         )
-        binding.ticket, binding.link_credit = ticket, Meter() if is_metered else None
+        binding.ticket, binding.link_credit = ticket, LinkCredit() if is_metered else None
         binding.observed = ObservedLog(self._view)
         binding.refusal = lambda: (
             self._access.pause(login)

@@ -31,7 +31,7 @@ from meshmq_node.base.context import Halt
 from meshmq_node.base.memory import MemoryBudget
 from meshmq_node.base.settings import Settings
 from meshmq_node.cluster import data_folder, identity
-from meshmq_node.cluster.membership import Place, Removed
+from meshmq_node.cluster.membership import NodeAddresses, Removed
 from meshmq_node.cluster.recovery import failing_commands
 from meshmq_node.cluster.recovery.offline import Progress, StoredLog
 from meshmq_node.core.node import Core
@@ -144,7 +144,7 @@ class _Server:
         self._connection_manager.acceptor = credentials.outbound
         self._connection_manager.allows_plain = settings.allow_plain_links
         clients = str(Address(settings.address.host, settings.port))
-        place = Place(address, clients, tuple(map(str, settings.peers)))
+        place = NodeAddresses(address, clients, tuple(map(str, settings.peers)))
         shell.set_clock()
         core = self._core = shell.core = Core(
             me,
