@@ -112,7 +112,7 @@ class Admission:
         if command.sets_value:
             tenant.values.append((client, command))
         if len(client.waiting) == 1:
-            self._line_up(tenant, client)
+            self._enqueue(tenant, client)
 
     def take(self) -> list[Waiting]:
         """Return what may be sent now, oldest first. Each is in flight until it is `finished`."""
@@ -157,14 +157,14 @@ class Admission:
         if command.sets_value and tenant.values:
             other, following = tenant.values[0]
             if other is not client and other.waiting[0] is following:
-                self._line_up(tenant, other)
+                self._enqueue(tenant, other)
         if client.waiting:
-            self._line_up(tenant, client)
+            self._enqueue(tenant, client)
         else:
             del tenant.clients[client.name]
         return command
 
-    def _line_up(self, tenant: _Tenant, client: _Client) -> None:
+    def _enqueue(self, tenant: _Tenant, client: _Client) -> None:
         command = client.waiting[0]
         if command.sets_value and tenant.values[0][1] is not command:
             return  # The client is queued once the earlier command that sets a value has been sent.

@@ -72,7 +72,7 @@ class Batcher:
         self.led_term = 0  # The last term in which this node did a leader's work.
         self.waits = Durations()
         self.due_at = inf  # When the lingering commands must be sent.
-        self._is_pressing = False  # Whether some waiting command must be sent without lingering.
+        self._is_urgent = False  # Whether some waiting command must be sent without lingering.
         self._node = node
         self._memory = memory
         self._serial = 0
@@ -167,7 +167,7 @@ class Batcher:
         )
         self._memory.add(source[0], memory)
         self.admission.add(source, waiting)
-        self._is_pressing |= not lingers
+        self._is_urgent |= not lingers
 
     def submit_as_leader(
         self, command: Command, done: Done | None = None, cost_ns: int = 0, source: Source = SITE
@@ -184,13 +184,13 @@ class Batcher:
         if (leader, term) != self._leader or now - self._progress_at > _RESEND_S:
             self._leader, self._progress_at = (leader, term), now
             self.rewind()
-        if self.admission.count and not self._is_pressing:
+        if self.admission.count and not self._is_urgent:
             self.due_at = min(self.due_at, now + _LINGER_S)
-            self._is_pressing = now >= self.due_at
-        if self._is_pressing and self.is_open:
+            self._is_urgent = now >= self.due_at
+        if self._is_urgent and self.is_open:
             self._admitted += self.admission.take()
-        if self._is_pressing:
-            self.due_at, self._is_pressing = inf, self.admission.count > 0
+        if self._is_urgent:
+            self.due_at, self._is_urgent = inf, self.admission.count > 0
         proposals = []
         while self._sent_bytes < _IN_FLIGHT_BYTES_MAX and self._sent < _IN_FLIGHT_BATCHES_MAX:
             if self._sent == len(self._sealed):
@@ -308,16 +308,16 @@ def _may_follow(first: Waiting, other: Waiting) -> bool:
     A batch records what its node knew when the commands were submitted, and that record must be
     true of all of them.
     """
-    is_alike = other.tenant_index == first.tenant_index
+    has_same_tenants = other.tenant_index == first.tenant_index
     span_s = abs(other.submitted_at - first.submitted_at)
-    return is_alike and not other.parts and span_s <= _SPAN_S_MAX
+    return has_same_tenants and not other.parts and span_s <= _SPAN_S_MAX
 
 
 def _encode(command: Command, version: int) -> msgspec.Raw:
     return msgspec.Raw(formats.encode(command, version))
 
 
-class Intake:
+class ProposalFilter:
     """The leader's check that keeps repeated and out-of-order batches out of the log.
 
     The state machine would skip such batches anyway, so this only saves space and work.

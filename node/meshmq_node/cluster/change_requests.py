@@ -100,7 +100,7 @@ class ChangeRequest:
             if is_change(command, result):
                 self.precondition = self.discard_max = None
                 if guard.audit is not None:
-                    self._note_change(guard.audit, is_recorded=is_guarded)
+                    self._record_change(guard.audit, is_recorded=is_guarded)
             done(result)
 
         try:
@@ -124,7 +124,7 @@ class ChangeRequest:
         remedy = "Ask a node that has a quorum whether it was made, before you repeat it."
         return Problem("outcome-unknown", message, remedy)
 
-    def _note_change(self, entry: AuditEntry, *, is_recorded: bool) -> None:
+    def _record_change(self, entry: AuditEntry, *, is_recorded: bool) -> None:
         self.is_audited = True
         if not is_recorded:
             now_ms = self._status.clock.wall_ms

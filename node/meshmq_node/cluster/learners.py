@@ -56,7 +56,7 @@ class Learners:
             if replica.leading.followers[member.id].match_index >= caught_up_index > 0:
                 # A wiped node's old id is removed first. If both ids voted, the site would survive
                 # one failure fewer.
-                old = self._old_self(membership, member.id, member.name, member.address)
+                old = self._replaced_member(membership, member.id, member.name, member.address)
                 promoted = membership.with_member(replace(member, voter=True))
                 replica.change_membership(membership.without(old.id) if old else promoted)
                 return
@@ -68,7 +68,7 @@ class Learners:
         if peer.id in membership.removed:
             return None
         names = {member.name for member in membership.members}
-        old = self._old_self(membership, peer.id, peer.name, peer.address)
+        old = self._replaced_member(membership, peer.id, peer.name, peer.address)
         if old is not None and not old.voter:
             return membership.without(old.id)  # The node was wiped again before it had caught up.
         if old is None and peer.name in names:
@@ -80,7 +80,7 @@ class Learners:
         site_frames.send(self._network, peer.id, Declined(reason))
         return None
 
-    def _old_self(
+    def _replaced_member(
         self, membership: Membership, node: str, name: str, address: str
     ) -> Member | None:
         """Return the absent member, a learner first, whose name or address a node now has."""

@@ -14,7 +14,7 @@ class LogClock:
         # The same offset, for the time that a majority last agreed on.
         self._agreed_offset_ms: int | None = None
         # While the log runs at half speed: its time when that began, and the monotonic time then.
-        self._creeping_from: tuple[int, int] | None = None
+        self._half_speed_from: tuple[int, int] | None = None
 
     def heard(self, peer: str, time_ms: int) -> None:
         self._offsets_ms[peer] = time_ms - int(self._clock.now * 1000)
@@ -36,18 +36,18 @@ class LogClock:
         if self._agreed_offset_ms is None:
             return last_ms
         if (agreed_ms := now_ms + self._agreed_offset_ms) >= last_ms:
-            self._creeping_from = None
+            self._half_speed_from = None
             return agreed_ms
-        return self._creep(now_ms, last_ms)
+        return self._run_at_half_speed(now_ms, last_ms)
 
-    def _creep(self, now_ms: int, last_ms: int) -> int:
+    def _run_at_half_speed(self, now_ms: int, last_ms: int) -> int:
         """Advance at half speed while the log is ahead of the clocks, as after one was set back.
 
         Standing still would stop every timer until the clocks had caught up. At half speed, timers
         still fire and the clocks still catch up.
         """
-        from_ms, since_ms = self._creeping_from or (0, now_ms)
-        if (crept_ms := from_ms + (now_ms - since_ms) // 2) >= last_ms:
-            return crept_ms
-        self._creeping_from = last_ms, now_ms
+        from_ms, since_ms = self._half_speed_from or (0, now_ms)
+        if (slowed_ms := from_ms + (now_ms - since_ms) // 2) >= last_ms:
+            return slowed_ms
+        self._half_speed_from = last_ms, now_ms
         return last_ms

@@ -65,7 +65,7 @@ class ObservedLog:
         self._is_early = not view.is_open
         self._is_held_up = False
         self._repeats = 0
-        self._look()
+        self._observe()
 
     def guard(self, audit: AuditEntry | None = None) -> Guard:
         self._notice_opening()
@@ -82,14 +82,14 @@ class ObservedLog:
         is_prompt = view.clock.now - sent_at <= PROMPT_S
         self._is_held_up |= not is_prompt or view.interruptions != self._interruptions
         if not self._is_held_up:
-            self._look()
+            self._observe()
 
     def may_repeat(self) -> bool:
         """Whether to resend a command refused as late: only if this node's lag caused that."""
         self._repeats += 1
         return not self._is_held_up and self._repeats <= _REPEATS_MAX
 
-    def _look(self) -> None:
+    def _observe(self) -> None:
         view = self._view
         self._seen_index, self._seen_at = view.index(), view.clock.now
         self._interruptions = view.interruptions
@@ -100,4 +100,4 @@ class ObservedLog:
             self._is_early = False
             self._is_held_up = self._view.clock.now - self._seen_at > _OPENING_S_MAX
             if not self._is_held_up:
-                self._look()
+                self._observe()

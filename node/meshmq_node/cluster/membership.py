@@ -67,7 +67,7 @@ class MembershipManager:
     def __init__(
         self,
         me: Identity,
-        place: NodeAddresses,
+        addresses: NodeAddresses,
         replica: Replica,
         network: Network,
         clock: Clock,
@@ -79,9 +79,9 @@ class MembershipManager:
         self.refused: dict[str, str] = {}  # The peers that cannot share it, with the reason.
         self.waiting_for = ""  # Why this node is not yet a voter.
         self.is_removed = False
-        self._address = place.address
-        self._clients = place.clients
-        self._seeds = place.seeds
+        self._address = addresses.address
+        self._clients = addresses.clients
+        self._seeds = addresses.seeds
         self._replica = replica
         self._network = network
         self._clock = clock
@@ -90,7 +90,7 @@ class MembershipManager:
         self._presences: dict[str, Presence] = {}
         self._announced: Presence | None = None
         self._learners = Learners(
-            me, place.address, self.connected, self.admitted, replica, network
+            me, addresses.address, self.connected, self.admitted, replica, network
         )
         self._ask_at = 0.0
         self._alone_at = clock.now + _LISTEN_S
@@ -162,7 +162,7 @@ class MembershipManager:
         self._presences[peer] = presence
         theirs, ours = presence.incarnation, self.me.incarnation
         is_lone_founder = len(self.me.founders) == len(self.membership.members) == 1
-        if theirs != ours and is_lone_founder and self._knew_old_self(presence):
+        if theirs != ours and is_lone_founder and self._lists_earlier_id(presence):
             raise Halt(
                 f"This node founded a site of its own, but {self.connected[peer].name} has it as a "
                 "member of a running site. To rejoin that, empty its data folder and add --peer."
@@ -197,7 +197,7 @@ class MembershipManager:
 
     def step(self) -> None:
         if not self.me.incarnation:
-            self._seek_site()
+            self._join_or_found()
         store = self._replica.store
         if self.me.incarnation and self.me.founders and not (store.header or store.damage):
             self._replica.found(Membership(self.me.founders))
@@ -209,11 +209,11 @@ class MembershipManager:
         if self._clock.now >= self._ask_at:
             self._ask_at = self._clock.now + _ASK_INTERVAL_S
             self._admit()  # Applying the log may have turned a peer into one that is refused.
-            self._keep_place()
+            self._stay_listed()
             if self._replica.leading:
                 self._learners.review()
 
-    def _knew_old_self(self, presence: Presence) -> bool:
+    def _lists_earlier_id(self, presence: Presence) -> bool:
         return any(
             (member.name, member.address) == (self.me.name, self._address)
             and member.id != self.me.id
@@ -254,7 +254,7 @@ class MembershipManager:
             self.waiting_for = reason
             log.info("waiting", reason=reason)
 
-    def _seek_site(self) -> None:
+    def _join_or_found(self) -> None:
         """Join the site of a configured peer, or else try to found one with those peers.
 
         Any node with the secret could have dialled this one, so a peer that merely connected counts
@@ -262,7 +262,7 @@ class MembershipManager:
         """
         others = sorted(set(self._reached.values()) & set(self._presences))
         presences = [self._presences[peer] for peer in others]
-        claimants = [each for each in self._presences.values() if self._knew_old_self(each)]
+        claimants = [each for each in self._presences.values() if self._lists_earlier_id(each)]
         if founded := next((each for each in presences + claimants if each.incarnation), None):
             is_founder = any(member.id == self.me.id for member in founded.founders)
             self._save(founded.incarnation, founded.founders if is_founder else ())
@@ -307,7 +307,7 @@ class MembershipManager:
                 "founded the site" if founders else "joining the site", incarnation=incarnation
             )
 
-    def _keep_place(self) -> None:
+    def _stay_listed(self) -> None:
         told = [self._presences[peer].membership for peer in self.admitted]
         if any(self.me.id in membership.removed for membership in [self.membership, *told]):
             self.is_removed = True

@@ -26,8 +26,8 @@ _LAG_S_MAX = 3.0  # A node that lags by more has been away, and the others do no
 _HOLD_S = 0.2
 _ASK_AGAIN_S = 1.0
 _TURN_S_MAX = 2.0
-_CALM_S = 0.3
-_REST_S_MAX = 0.5
+_AFTER_STALL_S = 0.3
+_PAUSE_S_MAX = 0.5
 
 
 class Pacing:
@@ -60,8 +60,8 @@ class Pacing:
         # Whether this node has stalled since the clock last moved. The clock does not move during a
         # step.
         self._is_stalled = False
-        self._rest_s: float | None = None  # The pause before the next turn.
-        self._last_rest_s = 0.0  # If a node stalls later than the others, this pause is repeated.
+        self._pause_s: float | None = None  # The pause before the next turn.
+        self._last_pause_s = 0.0  # If a node stalls later than the others, this pause is repeated.
 
     def receive(self, peer: str, frame: AskTurn | Turn | Behind) -> None:
         if isinstance(frame, AskTurn):
@@ -79,14 +79,14 @@ class Pacing:
         self._is_stalled, self._stalled_at = True, self._clock.now
         self._next_turn_at = deadline = self._clock.now + _TURN_S_MAX
 
-        def rest() -> None:
+        def pause() -> None:
             if self._next_turn_at == deadline:  # Otherwise the next turn has been given already.
                 # The command's deliveries and their acknowledgements come next, and must finish
                 # before another heavy command stalls the site.
-                self._rest_s = min(cost_ns / HEAVY_NS * cost_ns / 1e9, _REST_S_MAX)
+                self._pause_s = min(cost_ns / HEAVY_NS * cost_ns / 1e9, _PAUSE_S_MAX)
 
         if self._replica.leading or self._state().version == 1:
-            self._propagation.wait(self._replica.applied_index, rest)
+            self._propagation.wait(self._replica.applied_index, pause)
 
     def say_behind(self, *, is_stalled: bool = False) -> None:
         self._told_at = self._clock.now
@@ -102,10 +102,10 @@ class Pacing:
         now = self._clock.now
         if self._awaiting_since is None:
             self._awaiting_since = now
-        is_calm = not self._is_stalled and now - self._stalled_at >= _CALM_S
+        is_calm = not self._is_stalled and now - self._stalled_at >= _AFTER_STALL_S
         if is_calm or now - self._awaiting_since >= _TURN_S_MAX:
             self._awaiting_since = None
-            self._is_stalled, self._stalled_at, self._rest_s = True, now, _REST_S_MAX
+            self._is_stalled, self._stalled_at, self._pause_s = True, now, _PAUSE_S_MAX
             return True
         self._held_until = now + _HOLD_S
         if now - self._told_at >= _HOLD_S / 3:
@@ -123,11 +123,11 @@ class Pacing:
             if now <= self._stalled_at:
                 return now
             self._is_stalled, self._stalled_at = False, now
-        if self._rest_s is not None:
-            self._next_turn_at, self._last_rest_s = now + self._rest_s, self._rest_s
-            self._rest_s = None
+        if self._pause_s is not None:
+            self._next_turn_at, self._last_pause_s = now + self._pause_s, self._pause_s
+            self._pause_s = None
         self._ask(now)
-        turn_at = max(self._next_turn_at, self._stalled_at + self._last_rest_s)
+        turn_at = max(self._next_turn_at, self._stalled_at + self._last_pause_s)
         if self._askers and now >= turn_at and not (admission.is_held or self.is_behind):
             self._give_turn(now)
         if admission.is_held:

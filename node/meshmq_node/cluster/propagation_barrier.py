@@ -14,7 +14,7 @@ from meshmq_node.cluster.membership import MembershipManager
 from meshmq_node.cluster.site_frames import CatchUp, CaughtUp
 from meshmq_node.statemachine.state import State
 
-_PATIENCE_S = 3.0  # A node that is further behind than this is not ready, and is not waited for.
+_NODES_S_MAX = 3.0  # A node that is further behind than this is not ready, and is not waited for.
 _SITES_S_MAX = 2.0
 _QUESTIONS_MAX = 1024
 
@@ -98,7 +98,7 @@ class PropagationBarrier:
         """Call after the link-state database has announced its changes."""
         if self._callbacks:
             question = CatchUp(next(self._tokens), self._index, self._link_state.interest_version)
-            peers, deadline = self._membership_manager.admitted, self._clock.now + _PATIENCE_S
+            peers, deadline = self._membership_manager.admitted, self._clock.now + _NODES_S_MAX
             self._rounds[question.token] = _Round(set(peers), deadline, self._callbacks)
             self._index, self._callbacks = 0, []
             for peer in peers:

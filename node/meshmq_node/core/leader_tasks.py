@@ -9,7 +9,7 @@ from math import inf
 from meshmq_consensus.replica import Replica
 from meshmq_mesh.router import Router
 from meshmq_mesh.versions import NEWEST
-from meshmq_node.cluster.batching import Batcher, Intake
+from meshmq_node.cluster.batching import Batcher, ProposalFilter
 from meshmq_node.cluster.log_clock import LogClock
 from meshmq_node.cluster.membership import MembershipManager
 from meshmq_node.cluster.message_reader import MessageReader
@@ -62,7 +62,7 @@ class LeaderTasks:
         self._propagation = propagation
         self._router = router
         self._sessions = sessions
-        self._intake = Intake()
+        self._proposal_filter = ProposalFilter()
         self._feeder = ReplayFeeder(batcher, reader)
         self._ticker = Ticker(batcher, status.clock)
         self._started_at = status.clock.now
@@ -73,9 +73,9 @@ class LeaderTasks:
     def due_at(self) -> float:
         return self._ticker.due_at if self._replica.leading else inf
 
-    def take_in(self, node: str, proposal: Propose) -> None:
+    def append_proposal(self, node: str, proposal: Propose) -> None:
         replica = self._replica
-        if replica.may_propose and self._intake.admit(node, proposal, replica.log.term):
+        if replica.may_propose and self._proposal_filter.admit(node, proposal, replica.log.term):
             replica.propose(make_entry(self._stamp(), proposal.batch))
 
     def raise_version(self) -> None:

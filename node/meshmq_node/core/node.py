@@ -99,7 +99,7 @@ class Core:
     def __init__(
         self,
         me: Identity,
-        place: NodeAddresses,
+        addresses: NodeAddresses,
         store: Store,
         loaded: Snapshot | None,
         network: Network,
@@ -127,7 +127,9 @@ class Core:
             self.replica.read, lambda index: self.state.incarnation_at(index)
         )
         self.tracer = Tracer(lambda: self.state, self.router, self.reader, searcher)
-        self.membership_manager = MembershipManager(me, place, self.replica, network, clock, self)
+        self.membership_manager = MembershipManager(
+            me, addresses, self.replica, network, clock, self
+        )
         self.status = NodeStatus(
             me,
             clock,
@@ -190,7 +192,7 @@ class Core:
         )
         # The layers above the core set these hooks. Each of `step_hooks` is called in every full
         # step.
-        self.chores: list[Callable[[], None]] = []
+        self.step_hooks: list[Callable[[], None]] = []
         self.on_clients_frame: Callable[[str, AskClients | Clients], None] = lambda *_: None
         self.on_traffic_frame: Callable[[frames.SiteToSite], None] = lambda _: None
         self.step_rules: Callable[[], float] = lambda: inf  # Returns when the rules are next due.
@@ -203,9 +205,11 @@ class Core:
         self._snapshot_due_ns = _REPLAY_NS_MAX
         self._led_by: str | None = None
         self._clock_at = clock.now
-        self._has_news = False  # Whether a frame has arrived that concerns more than the log.
+        self._needs_full_step = (
+            False  # Whether a frame has arrived that concerns more than the log.
+        )
         # The leader, the term, and whether the node was catching up, as of the last full step.
-        self._standing: tuple[str | None, int, bool] = None, 0, False
+        self._leadership: tuple[str | None, int, bool] = None, 0, False
         if loaded is not None:
             self._load(loaded)
 
@@ -263,7 +267,7 @@ class Core:
         elif plane is Plane.CONSENSUS and peer in self.membership_manager.admitted:
             self.replica.receive(peer, wire.decode(messages.decoder, payload))
         elif plane is Plane.MESH:
-            self._has_news = True
+            self._needs_full_step = True
             self._ingress.receive(peer, payload)
 
     def report_damage(self, damage: Damaged) -> None:
@@ -301,16 +305,16 @@ class Core:
             replica.discount_stall(stall_s)
         self.status.stepped_at = now
         self.work.begin()
-        is_quiet = not (has_client_input or self._has_news) and now < self.due_at
+        is_quiet = not (has_client_input or self._needs_full_step) and now < self.due_at
         if not is_quiet:
             self.membership_manager.step()
             self._ingress.open(self.me.incarnation, self.status.is_isolated)
         replica.advance()
-        standing = replica.leader, replica.log.term, replica.is_catching_up
-        if is_quiet and standing == self._standing and not replica.has_unapplied:
+        leadership = replica.leader, replica.log.term, replica.is_catching_up
+        if is_quiet and leadership == self._leadership and not replica.has_unapplied:
             self._step_replica()
         else:
-            self._standing, self._has_news = standing, False
+            self._leadership, self._needs_full_step = leadership, False
             self._step_all(now)
 
     def _step_replica(self) -> None:
@@ -356,8 +360,8 @@ class Core:
         self.upgrade.mark_folder()
         self._take_snapshot_if_due()
         self._watch_leader()
-        for chore in self.chores:
-            chore()
+        for hook in self.step_hooks:
+            hook()
         has_more = self.fan_out.step() | self.consumers.pump() | self.jobs.step()
         rules_due_at = self.step_rules()
         self._step_mesh()
@@ -380,7 +384,7 @@ class Core:
         self.due_at = now if has_more else min(max(due_at, now + 0.002), now + _TICK_S)
 
     def _receive_site_frame(self, peer: str, frame: SiteFrame) -> None:
-        self._has_news |= not isinstance(frame, Propose)
+        self._needs_full_step |= not isinstance(frame, Propose)
         if isinstance(frame, Presence):
             self.membership_manager.receive_presence(peer, frame)
         elif isinstance(frame, WallClock):
@@ -390,7 +394,7 @@ class Core:
         elif peer not in self.membership_manager.admitted:
             return
         elif isinstance(frame, Propose):
-            self._leader_tasks.take_in(peer, frame)
+            self._leader_tasks.append_proposal(peer, frame)
         elif isinstance(frame, CatchUp | CaughtUp):
             self.propagation.receive(peer, frame)
         elif isinstance(frame, AskTurn | Turn | Behind):
@@ -510,7 +514,7 @@ class Core:
         self._leader_tasks.raise_version()
         for proposal in self.batcher.take_proposals(leader, replica.log.term, self.clock.now):
             if replica.leading:
-                self._leader_tasks.take_in(self.me.id, proposal)
+                self._leader_tasks.append_proposal(self.me.id, proposal)
             else:
                 site_frames.send(self._network, leader, proposal)
         return self.batcher.due_at

@@ -84,7 +84,7 @@ class Binding:
     create: QueueDeclaration | None = None
     replay: ReplayPlan | None = None
     ticket: bytes = b""
-    meter: LinkCredit | None = None
+    link_credit: LinkCredit | None = None
     # Called again whenever access rights change.
     refusal: Callable[[], Problem | None] | None = None
     # Returns whether the user may read the first of some messages, and for how many consecutive
@@ -110,7 +110,7 @@ class Binding:
 
     @property
     def may_be_sent(self) -> bool:
-        is_allowed = self.meter is None or self.meter.allowance > 0
+        is_allowed = self.link_credit is None or self.link_credit.allowance > 0
         return is_allowed and bool(self.unsent) and self.sink.has_room
 
 
@@ -120,16 +120,16 @@ class Consumers:
         batcher: Batcher,
         reader: MessageReader,
         state: Callable[[], State],
-        spread: Callable[[Callable[[], None]], None],
+        propagate: Callable[[Callable[[], None]], None],
     ) -> None:
         """`propagate` calls back once the site's other nodes have applied what this one has."""
         self.bindings: dict[int, Binding] = {}
         self.is_stopping = False
-        self.meters: LinkCredits[Binding] = LinkCredits(batcher, self._unexamined_end)
+        self.link_credits: LinkCredits[Binding] = LinkCredits(batcher, self._unexamined_end)
         self._batcher = batcher
         self._reader = reader
         self._state = state
-        self._spread = spread
+        self._propagate = propagate
         self._numbers = count(1)
         self._deferred: dict[Binding, None] = {}  # Bindings that wait for the node to catch up.
         self._backed_up: dict[Binding, None] = {}  # Bindings that have unsent messages.
@@ -139,7 +139,7 @@ class Consumers:
     def bind(self, binding: Binding) -> None:
         number = binding.number = next(self._numbers)
         self.bindings[number] = binding
-        self.meters.restart(binding)
+        self.link_credits.restart(binding)
         view, sent_at = self._batcher.view, self._batcher.view.clock.now
         observed = binding.observed = binding.observed or ObservedLog(view)
         kind = kind_of(binding.queue)
@@ -168,7 +168,7 @@ class Consumers:
                 if binding.create is not None and is_endpoint:
                     binding.selector = ""  # The selector has become the endpoint's own setting.
                 binding.create = binding.replay = None
-                self._spread(start) if subscribes else start()
+                self._propagate(start) if subscribes else start()
             elif result.code != "outcome-unknown":
                 # After an unknown outcome, every consumer binds again anyway.
                 self._forget(binding)
@@ -300,7 +300,7 @@ class Consumers:
             if binding.unsent:
                 self._backed_up[binding] = None
                 ready.append(binding)
-        return self._examine() | self.meters.step(self.bindings) | bool(ready)
+        return self._examine() | self.link_credits.step(self.bindings) | bool(ready)
 
     def is_examining(self, binding: Binding) -> bool:
         return binding in self._unexamined
@@ -341,7 +341,7 @@ class Consumers:
                 positions = each.positions[start - each.sequence : end - each.sequence]
                 binding.unsent.append(replace(each, sequence=start, positions=positions))
             sent = 0
-        self.meters.recount(binding)
+        self.link_credits.recount(binding)
         if not binding.unsent:
             self._backed_up.pop(binding, None)
 
@@ -350,14 +350,14 @@ class Consumers:
         sequence = checked_out.sequence + offset
         parts = checked_out.parts.get(sequence)
         stamp, envelopes = self._reader.run_at(checked_out.positions, offset, parts)
-        is_readable, alike = (
+        is_readable, same_count = (
             binding.readable(envelopes) if binding.readable else (True, len(envelopes))
         )
-        envelopes = envelopes[:alike] if alike < len(envelopes) else envelopes
-        if is_readable and (meter := binding.link_credit) is not None:
-            envelopes = envelopes[: meter.allowance]
-            meter.allowance -= len(envelopes)
-            meter.spent += len(envelopes)
+        envelopes = envelopes[:same_count] if same_count < len(envelopes) else envelopes
+        if is_readable and (link_credit := binding.link_credit) is not None:
+            envelopes = envelopes[: link_credit.allowance]
+            link_credit.allowance -= len(envelopes)
+            link_credit.spent += len(envelopes)
         binding.offset += len(envelopes)
         if binding.offset == len(checked_out.positions):
             binding.unsent.popleft()
@@ -373,7 +373,7 @@ class Consumers:
         self.settle(
             binding, binding.epoch, disposition, [(sequence, sequence + len(envelopes))], None
         )
-        self.meters.recount(binding)
+        self.link_credits.recount(binding)
 
     def review(self) -> None:
         """End the consumers that have lost their right to their queues."""
@@ -400,7 +400,7 @@ class Consumers:
         self._backed_up.pop(binding, None)
         binding.unsent.clear()
         binding.epoch, binding.offset, binding.unsettled = 0, 0, Ranges()
-        self.meters.recount(binding)
+        self.link_credits.recount(binding)
 
 
 def _may_bind_again(problem: Problem, queue: str, observed: ObservedLog) -> bool:

@@ -99,7 +99,7 @@ class FanOut:
             if self.is_writing(tenant):
                 self.spent_ns += _TURN_NS
             while waiting and self._advance(tenant, waiting[0], before_ns + _TURN_NS):
-                self._let_go(tenant, waiting.popleft())
+                self._release(tenant, waiting.popleft())
             if waiting:
                 self._line.push(tenant, self.spent_ns - before_ns)
             else:
@@ -107,7 +107,7 @@ class FanOut:
         self._limit_ns = self.spent_ns + SLICE_NS
         return len(self._line) > 0
 
-    def _let_go(self, tenant: str, delivery: _Delivery) -> None:
+    def _release(self, tenant: str, delivery: _Delivery) -> None:
         source = tenant, delivery.stamp.client_id
         self._memory.add(tenant, -delivery.memory)
         self._backlogs[source] -= 1
@@ -120,7 +120,7 @@ class FanOut:
         if held is None:
             return True
         if delivery.left and self.spent_ns < limit_ns:
-            self._pass_over_those_that_left(held, delivery)
+            self._drop_unsubscribed(held, delivery)
         while delivery.left or delivery.end < len(delivery.envelopes):
             if self.spent_ns >= limit_ns:
                 return False
@@ -151,7 +151,7 @@ class FanOut:
         delivery.run, delivery.end = envelopes[start:end], end
         delivery.sinks, delivery.left = sinks, sinks[::-1]
 
-    def _pass_over_those_that_left(self, held: TenantSubscribers, delivery: _Delivery) -> None:
+    def _drop_unsubscribed(self, held: TenantSubscribers, delivery: _Delivery) -> None:
         if (sinks := held.matches[topic_of(delivery.run[0])]) is not delivery.sinks:
             # The run's other topics had the same subscribers as its first, but a subscriber may
             # since have dropped some of them.

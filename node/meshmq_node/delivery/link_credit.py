@@ -48,7 +48,7 @@ class CreditedConsumer(Protocol):
 
     number: int
     epoch: int
-    meter: LinkCredit | None
+    link_credit: LinkCredit | None
     selector: str
     examined: int
     unsent: deque[CheckedOut]
@@ -58,82 +58,92 @@ class CreditedConsumer(Protocol):
     def source(self) -> Source: ...
 
 
-Metered = TypeVar("Metered", bound=CreditedConsumer)
+Consumer = TypeVar("Metered", bound=CreditedConsumer)
 
 
-class LinkCredits(Generic[Metered]):
+class LinkCredits(Generic[Consumer]):
     """Keeps the site's limit for each consumer equal to the credit that its client has given."""
 
-    def __init__(self, batcher: Batcher, unexamined_end: Callable[[Metered], int]) -> None:
+    def __init__(self, batcher: Batcher, unexamined_end: Callable[[Consumer], int]) -> None:
         """`unexamined_end` gives the sequence a consumer's selector has yet to reach, or 0."""
         self._batcher = batcher
         self._unexamined_end = unexamined_end
-        self._stirred: dict[Metered, None] = {}
-        self._draining: dict[Metered, None] = {}
+        self._dirty: dict[Consumer, None] = {}
+        self._draining: dict[Consumer, None] = {}
 
-    def allow(self, binding: Metered, count: int, drained: Callable[[], None] | None) -> None:
-        if (meter := binding.link_credit) is not None:
-            meter.allowance, meter.drained, meter.drain = count, drained, _Drain.ASKED
-            self._stirred[binding] = None
+    def allow(self, binding: Consumer, count: int, drained: Callable[[], None] | None) -> None:
+        if (link_credit := binding.link_credit) is not None:
+            link_credit.allowance, link_credit.drained, link_credit.drain = (
+                count,
+                drained,
+                _Drain.ASKED,
+            )
+            self._dirty[binding] = None
 
-    def restart(self, binding: Metered) -> None:
-        if (meter := binding.link_credit) is not None:
-            binding.link_credit = LinkCredit(meter.allowance, meter.drained)
-            self._stirred[binding] = None
+    def restart(self, binding: Consumer) -> None:
+        if (link_credit := binding.link_credit) is not None:
+            binding.link_credit = LinkCredit(link_credit.allowance, link_credit.drained)
+            self._dirty[binding] = None
 
-    def recount(self, binding: Metered) -> None:
+    def recount(self, binding: Consumer) -> None:
         """Call when unsent messages have been dropped from a binding."""
-        if (meter := binding.link_credit) is not None:
+        if (link_credit := binding.link_credit) is not None:
             waiting = sum(len(each.positions) for each in binding.unsent) - binding.offset
-            meter.spent = meter.received - waiting
-            self._stirred[binding] = None
+            link_credit.spent = link_credit.received - waiting
+            self._dirty[binding] = None
 
-    def step(self, bindings: dict[int, Metered]) -> bool:
+    def step(self, bindings: dict[int, Consumer]) -> bool:
         """Call after sending. Returns whether there is more to do at once."""
-        due, self._stirred, self._draining = self._stirred | self._draining, {}, {}
+        due, self._dirty, self._draining = self._dirty | self._draining, {}, {}
         for binding in due:
-            if (meter := binding.link_credit) is not None and bindings.get(
+            if (link_credit := binding.link_credit) is not None and bindings.get(
                 binding.number
             ) is binding:
-                self._regulate(binding, meter)
-        return bool(self._stirred)
+                self._regulate(binding, link_credit)
+        return bool(self._dirty)
 
-    def _regulate(self, binding: Metered, meter: LinkCredit) -> None:
-        is_asked = meter.drained is not None and meter.drain is _Drain.ASKED
-        if is_asked or meter.limit != meter.spent + meter.allowance:
-            self._grant(binding, meter)
-            meter.drain = _Drain.GRANTED if is_asked else meter.drain
-        elif not meter.unanswered and meter.received > meter.limit:
+    def _regulate(self, binding: Consumer, link_credit: LinkCredit) -> None:
+        is_asked = link_credit.drained is not None and link_credit.drain is _Drain.ASKED
+        if is_asked or link_credit.limit != link_credit.spent + link_credit.allowance:
+            self._grant(binding, link_credit)
+            link_credit.drain = _Drain.GRANTED if is_asked else link_credit.drain
+        elif not link_credit.unanswered and link_credit.received > link_credit.limit:
             # Only now is it certain that no more messages are in flight, which could overtake those
             # that are released.
-            self._give_back(binding, meter.received - meter.limit)
-        if meter.drained is not None:
+            self._release_excess(binding, link_credit.received - link_credit.limit)
+        if link_credit.drained is not None:
             self._draining[binding] = None
-            if not meter.unanswered:
-                self._drain(binding, meter, meter.drained)
+            if not link_credit.unanswered:
+                self._drain(binding, link_credit, link_credit.drained)
 
-    def _drain(self, binding: Metered, meter: LinkCredit, drained: Callable[[], None]) -> None:
-        if meter.drain is _Drain.GRANTED:
-            meter.examine_to = self._unexamined_end(binding)
-            meter.drain = _Drain.EXAMINING if binding.selector else _Drain.SENDING
-        if meter.drain is _Drain.EXAMINING:
-            if binding.examined >= min(meter.examine_to, self._unexamined_end(binding)):
-                self._grant(binding, meter)  # This Grant is applied after the selector's matches.
-                meter.drain = _Drain.SENDING
+    def _drain(
+        self, binding: Consumer, link_credit: LinkCredit, drained: Callable[[], None]
+    ) -> None:
+        if link_credit.drain is _Drain.GRANTED:
+            link_credit.examine_to = self._unexamined_end(binding)
+            link_credit.drain = _Drain.EXAMINING if binding.selector else _Drain.SENDING
+        if link_credit.drain is _Drain.EXAMINING:
+            if binding.examined >= min(link_credit.examine_to, self._unexamined_end(binding)):
+                self._grant(
+                    binding, link_credit
+                )  # This Grant is applied after the selector's matches.
+                link_credit.drain = _Drain.SENDING
         elif not binding.unsent:
-            meter.drained = None
+            link_credit.drained = None
             drained()
 
-    def _grant(self, binding: Metered, meter: LinkCredit) -> None:
+    def _grant(self, binding: Consumer, link_credit: LinkCredit) -> None:
         def answered(_: object) -> None:
-            meter.unanswered -= 1
-            self._stirred[binding] = None
+            link_credit.unanswered -= 1
+            self._dirty[binding] = None
 
-        meter.limit = meter.spent + meter.allowance
-        meter.unanswered += 1
-        self._batcher.submit(Grant(binding.number, meter.limit), answered, source=binding.source)
+        link_credit.limit = link_credit.spent + link_credit.allowance
+        link_credit.unanswered += 1
+        self._batcher.submit(
+            Grant(binding.number, link_credit.limit), answered, source=binding.source
+        )
 
-    def _give_back(self, binding: Metered, count: int) -> None:
+    def _release_excess(self, binding: Consumer, count: int) -> None:
         """Release unsent messages, because the client has withdrawn the credit for them."""
         ranges = []
         while count:

@@ -41,22 +41,22 @@ class Exporter:
         self._in_flight: deque[tuple[int, int]] = deque()
         self._in_flight_bytes = 0
         self._progress_at = self._report_at = 0.0
-        self._patience_s = _RESEND_S
+        self._timeout_s = _RESEND_S
         # The number and topic of a message with no path.
         self._held_up: tuple[int, str] | None = None
 
     def confirm(self, end: int, now: float) -> None:
         """The destination has committed everything before `end`."""
         if end > self._confirmed:
-            self._confirmed, self._progress_at, self._patience_s = end, now, _RESEND_S
+            self._confirmed, self._progress_at, self._timeout_s = end, now, _RESEND_S
             self._next = max(self._next, end)
             while self._in_flight and self._in_flight[0][0] <= end:
                 self._in_flight_bytes -= self._in_flight.popleft()[1]
         elif self._in_flight:
             allowance_s = self._in_flight[0][1] / _SLOWEST_BYTES_PER_S
-            if now - self._progress_at > self._patience_s + allowance_s:
+            if now - self._progress_at > self._timeout_s + allowance_s:
                 self.rewind()
-                self._patience_s = min(self._patience_s * 2, _RESEND_MAX_S)
+                self._timeout_s = min(self._timeout_s * 2, _RESEND_MAX_S)
 
     def rewind(self) -> None:
         self._next, self._in_flight_bytes = self._confirmed, 0
@@ -88,7 +88,7 @@ class Exporter:
             self.path.reset()
         stream, stream_end = outbox.oldest_stream()
         # After a time-out the destination may be full, so probe it with a single frame.
-        frames_max = _WINDOW_FRAMES if self._patience_s == _RESEND_S else 1
+        frames_max = _WINDOW_FRAMES if self._timeout_s == _RESEND_S else 1
         is_full = len(self._in_flight) >= frames_max or self._in_flight_bytes >= _WINDOW_BYTES
         if is_full or self._next >= stream_end:
             return None

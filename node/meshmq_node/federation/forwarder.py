@@ -58,7 +58,7 @@ class _Link:
     said_at: float = -inf
     interest: InterestSender = field(default_factory=InterestSender)
     held_version: int = -1  # The last InterestHeld submitted.
-    spreading_index: int = -1
+    propagating_index: int = -1
     # The other site's interest version, once all of this site's nodes have applied it.
     in_effect: tuple[str, int] | None = None
     interest_at: float = -inf  # When the other site's interest last changed.
@@ -142,11 +142,11 @@ class Forwarder:
             exporter.rewind()
 
     def _send_status(self, link: _Link, site: RemoteSite) -> None:
-        if site.interest_index > link.spreading_index:
+        if site.interest_index > link.propagating_index:
             # Before confirming the interest, wait until every node knows it. A direct message may
             # arrive at any node, which must then promote it to a guaranteed one.
             held = site.incarnation, site.interest_version
-            link.spreading_index, link.in_effect = site.interest_index, None
+            link.propagating_index, link.in_effect = site.interest_index, None
             link.held_version, link.interest_at = -1, self._clock.now
 
             def in_effect() -> None:
@@ -229,7 +229,7 @@ class Forwarder:
                 if is_behind and (report := exporter.take_gap_report(outbox, now)) is not None:
                     self._post(site.name, report)
                 continue
-            self._let_go(link, site.name, tenant, outbox)
+            self._release(link, site.name, tenant, outbox)
             # Each outbox has a share of the step, so that a deep one holds up no other.
             work_max = self._reader.work + WORK_PER_STEP // len(self._links) // len(site.outboxes)
             exporter.watch_path(policy, routes)
@@ -243,7 +243,7 @@ class Forwarder:
                     break
         return has_more
 
-    def _let_go(self, link: _Link, site: str, tenant: str, outbox: Outbox) -> None:
+    def _release(self, link: _Link, site: str, tenant: str, outbox: Outbox) -> None:
         """Release what the destination has committed, after reclaiming what it refused.
 
         The refused messages come first in the stream.

@@ -19,10 +19,10 @@ def runs_of(
     backlog, number = outbox.backlog, start
     positions = backlog.positions(start, end)
     while number < end:
-        note, note_end = outbox.flags.at(number)
+        note, flags_end = outbox.flags.at(number)
         parts = backlog.parts.get(number) if is_whole else None
         stamp, run = reader.run_at(positions, number - start, parts)
-        run = run[: note_end - number]
+        run = run[: flags_end - number]
         yield stamp, run, note
         number += len(run)
 

@@ -30,9 +30,9 @@ class LinkDialler:
 
     def keep(self, addresses: set[Address]) -> None:
         """Call often, with the addresses of every link."""
-        link_state, board = self._link_state, self._connection_manager
-        dials = {each.address: each for each in board.dials.values() if each.is_link}
-        links = (board.links.get(dials[each].node or "") for each in addresses & dials.keys())
+        link_state, manager = self._link_state, self._connection_manager
+        dials = {each.address: each for each in manager.dials.values() if each.is_link}
+        links = (manager.links.get(dials[each].node or "") for each in addresses & dials.keys())
         sites = tuple(sorted({each.peer.site for each in links if each and each.peer})[:DIALS_MAX])
         if sites != link_state.own.dials:
             self._wake()
@@ -40,8 +40,8 @@ class LinkDialler:
                 self._hang_up_at = self._status.clock.now + _PARTING_S
             link_state.advertise(dials=sites)
         is_parting = self._status.clock.now < self._hang_up_at
-        board.dial(addresses | dials.keys() if is_parting else addresses, is_link=True)
-        for link in board.links.values():
+        manager.dial(addresses | dials.keys() if is_parting else addresses, is_link=True)
+        for link in manager.links.values():
             if link.has_called and link.peer and link.problem and not is_fault(link.problem):
                 link.has_called = self._may_call_again(link.peer)
 

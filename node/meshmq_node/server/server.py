@@ -127,10 +127,10 @@ class _Server:
         self._settings = settings
         me = identity.start(disk, settings.site, settings.name, os.urandom(8).hex())
         structlog.contextvars.bind_contextvars(site=me.site, node=me.name)
-        shell = self._shell = EventLoop()
+        event_loop = self._event_loop = EventLoop()
         self._workers = [
-            ThreadWorker("log", shell.run_quietly),
-            *(ThreadWorker(name, shell.run) for name in ("files", "searches", "hashes")),
+            ThreadWorker("log", event_loop.run_quietly),
+            *(ThreadWorker(name, event_loop.run) for name in ("files", "searches", "hashes")),
         ]
         self._syncer = TimedWorker(self._workers[0])
         store, loaded = self._open_store(disk, me)
@@ -144,15 +144,15 @@ class _Server:
         self._connection_manager.acceptor = credentials.outbound
         self._connection_manager.allows_plain = settings.allow_plain_links
         clients = str(Address(settings.address.host, settings.port))
-        place = NodeAddresses(address, clients, tuple(map(str, settings.peers)))
-        shell.set_clock()
-        core = self._core = shell.core = Core(
+        addresses = NodeAddresses(address, clients, tuple(map(str, settings.peers)))
+        event_loop.set_clock()
+        core = self._core = event_loop.core = Core(
             me,
-            place,
+            addresses,
             store,
             loaded,
             self._connection_manager,
-            shell.clock,
+            event_loop.clock,
             random.Random(),
             self._workers[2],
             memory,
@@ -165,7 +165,7 @@ class _Server:
         self._tokens = TokenVerifier(Egress(settings.jwks_ca, settings.jwks_proxy))
         self._gateway = Gateway(
             self._core,
-            shell.wake,
+            event_loop.wake,
             settings.admin_password,
             settings.max_body_bytes,
             hasher=self._workers[3],
@@ -176,7 +176,7 @@ class _Server:
         )
         self._update_logins()
         self._link_dialler = LinkDialler(
-            core.status, core.link_state, self._connection_manager, shell.wake
+            core.status, core.link_state, self._connection_manager, event_loop.wake
         )
         throttles = self._throttles = Throttles(self._gateway)
         self._core.fan_out.is_writing = throttles.writes.queue.has
@@ -184,20 +184,20 @@ class _Server:
         self._sockets = Sockets(self._gateway, throttles)
         # Write to clients first. A peer on the same machine that is woken may take the processor,
         # and the clients would wait for it.
-        shell.after_step += self._sockets.flush, self._connection_manager.flush
-        shell.after_step += self._sockets.resume, throttles.serve
-        self._webhook_client = WebhookClient(shell.wake, settings.receiver_networks)
+        event_loop.after_step += self._sockets.flush, self._connection_manager.flush
+        event_loop.after_step += self._sockets.resume, throttles.serve
+        self._webhook_client = WebhookClient(event_loop.wake, settings.receiver_networks)
         self._rules = Supervisor(
             self._gateway, core.status, core.batcher, core.consumers, self._webhook_client.open_pool
         )
         core.step_rules = self._rules.step
-        faces = Wiring(core, self._sockets, self._connection_manager, lambda: credentials.settings)
-        self._starts = faces.starts
+        wiring = Wiring(core, self._sockets, self._connection_manager, lambda: credentials.settings)
+        self._starts = wiring.starts
         durations = self._syncer.durations
         install_metrics(
-            faces.app, core, self._gateway, self._connection_manager, throttles, disk, durations
+            wiring.app, core, self._gateway, self._connection_manager, throttles, disk, durations
         )
-        self._http = aiohttp_web.AppRunner(faces.app, shutdown_timeout=_HANDOVER_S_MAX / 2)
+        self._http = aiohttp_web.AppRunner(wiring.app, shutdown_timeout=_HANDOVER_S_MAX / 2)
         self._listeners: dict[str, asyncio.Server] = {}
         self._collector = Collector(self._weigh)
         self._is_stalled = False
@@ -215,8 +215,8 @@ class _Server:
 
     async def open(self, sockets: dict[str, socket.socket]) -> None:
         loop, settings = asyncio.get_running_loop(), self._settings
-        self._connection_manager.start(self._shell)
-        self._shell.wake()
+        self._connection_manager.start(self._event_loop)
+        self._event_loop.wake()
         accepts = {flag: self._sockets.acceptor(start) for flag, start in self._starts.items()}
         await self._http.setup()
         accepts["--peer-port"] = self._connection_manager.accept
@@ -270,9 +270,9 @@ class _Server:
                 log.warning(
                     "the disk is full; refusing publishers" if was_full else "the disk has room"
                 )
-            await asyncio.wait([self._shell.failed], timeout=_HOUSEKEEPING_S)
-            if self._shell.failed.done():
-                raise self._shell.failed.result()
+            await asyncio.wait([self._event_loop.failed], timeout=_HOUSEKEEPING_S)
+            if self._event_loop.failed.done():
+                raise self._event_loop.failed.result()
 
     def _update_logins(self) -> None:
         self._gateway.logins.admin_passwords = self._credentials.admin_passwords
@@ -342,7 +342,7 @@ class _Server:
         await waiting.until(lambda: core.batcher.is_idle or not core.has_quorum, _HANDOVER_S_MAX)
 
         def has_handed_over() -> bool:
-            self._shell.wake()
+            self._event_loop.wake()
             if core.replica.leading:
                 return not core.replica.transfer_leadership()
             return core.leader is not None or not core.has_quorum
@@ -351,7 +351,7 @@ class _Server:
 
     async def close(self) -> None:
         self._sockets.close()
-        self._shell.stop()
+        self._event_loop.stop()
         self._watcher.cancel()
         self._collector.close()
         self._rules.stop()

@@ -32,7 +32,7 @@ class Report:
     unsynced_bytes: int = 0
 
     @contextlib.contextmanager
-    def noting(self) -> Iterator[None]:
+    def recording_errors(self) -> Iterator[None]:
         try:
             yield
         except StorageError as error:
@@ -42,11 +42,11 @@ class Report:
 
 def verify_folder(disk: Disk, progress: Progress) -> Report:
     report, incarnation = Report(), ""
-    with report.noting():
+    with report.recording_errors():
         me = identity.read(disk)
         report.site, report.node, incarnation = me.site, me.name or None, me.incarnation
     stored = hard_state.HardState()
-    with report.noting():
+    with report.recording_errors():
         stored = hard_state.read(disk)
         try:
             _check_whole(disk, stored, incarnation, report, progress)
@@ -79,7 +79,7 @@ def _check_each_file(
 ) -> None:
     names, log_serial = disk.names(), 0
     if snapshot.NAME in names:
-        with report.noting():
+        with report.recording_errors():
             log_serial = snapshot.read(disk).header.log_serial
     serials = [serial for name in names if (serial := serial_of(name))]
     report.segments = len(serials)
@@ -87,6 +87,6 @@ def _check_each_file(
         progress("Checking each file", done, len(serials))
         is_open = serial == stored.segment >= log_serial
         if serial < log_serial or serial <= stored.segment:
-            with report.noting():
+            with report.recording_errors():
                 end = stored.offset if is_open and Segment.read_after(disk, serial) else None
                 Segment.scan(disk, serial, end, lambda entry: None)

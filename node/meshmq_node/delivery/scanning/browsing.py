@@ -167,7 +167,7 @@ def _offset_in(found: Found, wanted: MessageId) -> int | None:
     return offset if is_among else None
 
 
-def _traits(found: Found) -> DeliveryAttributes:
+def _attributes(found: Found) -> DeliveryAttributes:
     return delivery_attributes.read(found.envelopes, found.stamp.time_ms, keys=True, expiry=False)
 
 
@@ -177,8 +177,8 @@ def to_move(
     """Return what is needed to move a message, and the queue that dead-lettered it, if any."""
     yield
     for found in walk(reader, backlog, sequence, sequence + 1):
-        letter = backlog.dead_letter(sequence)
-        return (sequence, found.end, _traits(found)), letter.queue if letter else ""
+        dead_letter = backlog.dead_letter(sequence)
+        return (sequence, found.end, _attributes(found)), dead_letter.queue if dead_letter else ""
     return None
 
 
@@ -196,7 +196,7 @@ def dead_letters(
     for number in sorted(each for each in backlog.chunks if each >= start >> CHUNK_BITS):
         for origin, first, stop in _origins(reader, backlog, number, wants):
             for found in walk(reader, backlog, max(first, start), min(stop, end)):
-                moving = found.sequence, found.end, _traits(found)
+                moving = found.sequence, found.end, _attributes(found)
                 by_origin.setdefault(origin, []).append(moving)
                 cost += len(found.envelopes) + _RUN_COST
                 if cost >= _SENT_BACK_AT_ONCE:
@@ -222,8 +222,8 @@ def _origins(
     """Return the runs of a chunk's dead letters from the wanted queues, with no disk read."""
     if (chunk := backlog.chunks.get(number)) is None:
         return []
-    letters = enumerate(chunk.dead_letters, 1)
-    if not (wanted := {mark: each.queue for mark, each in letters if wants(each.queue)}):
+    dead_letters_here = enumerate(chunk.dead_letters, 1)
+    if not (wanted := {mark: each.queue for mark, each in dead_letters_here if wants(each.queue)}):
         return []
     reader.work += 16 * _CHUNK_WORK
     return [

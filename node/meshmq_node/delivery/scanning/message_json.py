@@ -24,7 +24,11 @@ def split_ref(text: str) -> tuple[str, int | None]:
 
 
 def message(seen: Seen, body_bytes_max: int | None) -> dict[str, Any]:
-    stamp, header, letter = seen.stamp, envelope.header_of(seen.envelope), seen.past.dead_letter
+    stamp, header, dead_letter = (
+        seen.stamp,
+        envelope.header_of(seen.envelope),
+        seen.past.dead_letter,
+    )
     body = seen.envelope[envelope.body_start(seen.envelope) :]
     due_ms, expiry_ms = (
         envelope.due_ms(header, stamp.time_ms),
@@ -53,10 +57,10 @@ def message(seen: Seen, body_bytes_max: int | None) -> dict[str, Any]:
         "state": seen.stage,
         "redelivered": seen.past.redelivered,
         "failures": seen.past.failures,
-        "dead_letter": letter
+        "dead_letter": dead_letter
         and {
-            "reason": letter.reason,
-            "queue": letter.queue or None,
+            "reason": dead_letter.reason,
+            "queue": dead_letter.queue or None,
             "time": format_time(seen.arrival_ms),
         },
     }

@@ -49,16 +49,16 @@ class ReplayFilter:
         self._times = range(
             plan.from_ms or 0, NO_END if plan.until_ms is None else plan.until_ms + 1
         )
-        self._takes = TopicCache(self._work_out)
+        self._takes = TopicCache(self._takes_topic)
 
-    def _work_out(self, topic: str) -> bool:
+    def _takes_topic(self, topic: str) -> bool:
         if topic.startswith((TEMPORARY_PREFIX, QUEUE_PREFIX + TEMPORARY_PREFIX)):
             return False  # The message was for whichever client had that name at the time.
         if topic.startswith(QUEUE_PREFIX):
             return topic == self._own_topic
         return self._subscriptions.attracts(topic)
 
-    def sift(self, found: Found) -> list[int]:
+    def select(self, found: Found) -> list[int]:
         if found.stamp.time_ms not in self._times:
             return []
         topics, takes = list(map(topic_of, found.envelopes)), self._takes
@@ -136,12 +136,14 @@ def count_left_out(
 ) -> Job[int]:
     """How many of the queue's messages a replay would take out, and not bring back."""
     settings, total = queue.settings, 0
-    sieve = ReplayFilter(reader, queue.name, settings.subscriptions, settings.selector, plan)
+    replay_filter = ReplayFilter(
+        reader, queue.name, settings.subscriptions, settings.selector, plan
+    )
     first = replay_commands.first_of(log, plan)
     for held in [queue.backlog, *([queue.displaced.backlog] if queue.displaced else [])]:
         for found in walk(reader, held, 0, held.end):
             span = first, log.backlog.end
-            back = returning(reader, log, span, queue, held, sieve.sift(found))
+            back = returning(reader, log, span, queue, held, replay_filter.select(found))
             total += len(found.envelopes) - sum(end - start for start, end, _ in back)
             yield
     return total
@@ -149,12 +151,12 @@ def count_left_out(
 
 def count(reader: MessageReader, log: ReplayLog, queue: Queue, plan: ReplayPlan) -> Job[int]:
     settings = queue.settings
-    sieve, total = (
+    replay_filter, total = (
         ReplayFilter(reader, queue.name, settings.subscriptions, settings.selector, plan),
         0,
     )
     for found in walk(reader, log.backlog, replay_commands.first_of(log, plan), log.backlog.end):
-        for span in joined(sieve.sift(found)):
+        for span in joined(replay_filter.select(found)):
             total += sum(end - start for start, end in log.uncancelled(queue.id, *span))
         yield
     return total
@@ -169,19 +171,19 @@ class ReplayFeeder:
     def __init__(self, batcher: Batcher, reader: MessageReader) -> None:
         self._batcher = batcher
         self._reader = reader
-        self._sieves: dict[tuple[Queue, int], ReplayFilter] = {}
+        self._filters: dict[tuple[Queue, int], ReplayFilter] = {}
         self._proposed: set[Queue] = set()
 
     def step(self, state: State) -> bool:
         """Returns whether more could be done at once."""
-        work_max, old_sieves, self._sieves = self._reader.work + WORK_PER_STEP, self._sieves, {}
+        work_max, old_filters, self._filters = self._reader.work + WORK_PER_STEP, self._filters, {}
         has_more = False
         for tenant in state.tenants.values():
             for queue in tenant.replaying.values():
                 if (replay := queue.replay) is None or tenant.replay_log is None:
                     continue
                 key = queue, replay.start
-                sieve = self._sieves[key] = old_sieves.get(key) or ReplayFilter(
+                replay_filter = self._filters[key] = old_filters.get(key) or ReplayFilter(
                     self._reader, queue.name, replay.subscriptions, replay.selector, replay.plan
                 )
                 if queue in self._proposed:
@@ -190,9 +192,12 @@ class ReplayFeeder:
                     has_more = True
                 elif replay.sift_next is not None:
                     log, start = tenant.replay_log, replay.sift_next
-                    self._propose(queue, self._sift(log, queue, replay, start, sieve, work_max))
+                    self._propose(
+                        queue,
+                        self._check_displaced(log, queue, replay, start, replay_filter, work_max),
+                    )
                 elif command := self._read(
-                    tenant, tenant.replay_log, queue, replay, sieve, work_max
+                    tenant, tenant.replay_log, queue, replay, replay_filter, work_max
                 ):
                     self._propose(queue, command)
         return has_more
@@ -201,13 +206,13 @@ class ReplayFeeder:
         self._proposed.add(queue)
         self._batcher.submit_as_leader(command, lambda _: self._proposed.discard(queue))
 
-    def _sift(
+    def _check_displaced(
         self,
         log: ReplayLog,
         queue: Queue,
         replay: Replay,
         start: int,
-        sieve: ReplayFilter,
+        replay_filter: ReplayFilter,
         work_max: int,
     ) -> Sifted:
         """Check more of the messages that the replay displaced, for those that will return."""
@@ -215,7 +220,7 @@ class ReplayFeeder:
         span, end, cost = (replay.log_start, replay.log_end), start, 0
         back: list[tuple[int, int, int]] = []
         for found in walk(self._reader, held, start, NO_END):
-            runs = returning(self._reader, log, span, queue, held, sieve.sift(found))
+            runs = returning(self._reader, log, span, queue, held, replay_filter.select(found))
             back, end = back + runs, found.end
             cost += len(found.envelopes) + (2 * len(runs) + 1) * _RUN_COST
             if cost >= _MESSAGES_PER_ENTRY or self._reader.work >= work_max:
@@ -228,7 +233,7 @@ class ReplayFeeder:
         log: ReplayLog,
         queue: Queue,
         replay: Replay,
-        sieve: ReplayFilter,
+        replay_filter: ReplayFilter,
         work_max: int,
     ) -> Replayed | None:
         room, room_bytes = replay_commands.room(tenant, queue, replay)
@@ -238,7 +243,7 @@ class ReplayFeeder:
             self._reader, log.backlog, end, replay.log_end if min(room, room_bytes) > 0 else end
         ):
             end = found.end
-            for first, stop in joined(sieve.sift(found)):
+            for first, stop in joined(replay_filter.select(found)):
                 last, size = log.backlog.fit(first, min(stop, first + room), room_bytes)
                 envelopes = found.envelopes[first - found.sequence : last - found.sequence]
                 attributes = delivery_attributes.read(

@@ -12,7 +12,7 @@ from meshmq_node.base.selectors.fields import Candidate
 from meshmq_node.statemachine.tenant import Tenant
 
 QUEUES_MAX = 1000
-_TOLD_CHARACTERS_MAX = 250_000
+_ANSWER_CHARACTERS_MAX = 250_000
 # The limit on selector text, since compiling it blocks the event loop.
 _TRIED_CHARACTERS_MAX = 10_000
 
@@ -41,7 +41,7 @@ def of_queues(tenant: Tenant, names: Iterable[str]) -> Iterator[tuple[str, list[
 
 def for_answer(tenant: Tenant, names: Iterable[str]) -> dict[str, list[Condition]]:
     """Return the conditions that fit in an answer. The asking site treats the rest as unknown."""
-    told, room = {}, _TOLD_CHARACTERS_MAX
+    told, room = {}, _ANSWER_CHARACTERS_MAX
     for name, conditions in of_queues(tenant, names):
         if (size := sum(len(each.expression) for each in conditions)) <= room:
             told[name], room = conditions, room - size
@@ -55,7 +55,7 @@ class TopicEvaluator:
         self._candidate = _OnlyTopic(topic)
         self._room = _TRIED_CHARACTERS_MAX
 
-    def verdict(self, condition: Condition) -> bool | None:
+    def evaluate(self, condition: Condition) -> bool | None:
         """Whether the topic meets the condition, or None if the rest of the message decides."""
         text = condition.expression
         if condition.kind == "payload-filter" or "@topic" not in text or len(text) > self._room:
