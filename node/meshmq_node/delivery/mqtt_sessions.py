@@ -66,7 +66,7 @@ class Sessions:
         fan_out: FanOut,
         router: Router,
     ) -> None:
-        self.recalls = RetainedDeliveries(batcher, reader, lambda: status.state, self.find)
+        self.retained = RetainedDeliveries(batcher, reader, lambda: status.state, self.find)
         self.may_publish: Callable[[str, str, str], bool] = lambda tenant, user, topic: True
         self._status = status
         self._batcher = batcher
@@ -207,7 +207,7 @@ class Sessions:
             if (attachment := self._attachments.get(effect.client)) is not None:
                 attachment.ended(effect.problem)
         elif not isinstance(effect, SessionEnded):
-            self.recalls.copies_arrived(effect.tenant, effect.topics)
+            self.retained.copies_arrived(effect.tenant, effect.topics)
         elif self._batcher.is_open:  # Otherwise the node is replaying old entries of its log.
             facts = {"tenant": effect.tenant, "client_id": effect.client_id, "cause": effect.cause}
             write = log.warning if effect.count or effect.dead_lettered else log.info
@@ -231,7 +231,7 @@ class Sessions:
         """Returns whether more could be done at once."""
         if self._sliced and not self._sliced[0]():
             self._sliced.popleft()
-        return self.recalls.step() or bool(self._sliced)
+        return self.retained.step() or bool(self._sliced)
 
     def lead(self) -> None:
         """As the leader, publish due wills and send retained messages to the sites that need them.

@@ -28,7 +28,7 @@ class RetainedSink(Protocol):
     @property
     def has_room(self) -> bool: ...
 
-    def recalled(self, parsed: Filter, stamp: Stamp, envelope: bytes) -> None: ...
+    def send_retained(self, parsed: Filter, stamp: Stamp, envelope: bytes) -> None: ...
 
 
 class CopyListener(Protocol):
@@ -37,7 +37,7 @@ class CopyListener(Protocol):
 
 
 @dataclass(slots=True, eq=False)
-class Recall:
+class RetainedDelivery:
     """Retained messages that one subscription has yet to be given."""
 
     source: Source
@@ -45,7 +45,7 @@ class Recall:
     filter: Filter
     sink: RetainedSink | None  # If None, the messages go through the session's queue.
     after: str | None  # The last topic searched, or None when the search is complete.
-    finished: Callable[["Recall"], None]
+    finished: Callable[["RetainedDelivery"], None]
     serial: int = 0
     found: deque[str] | None = None
     # Topics for which the sink has meanwhile been sent a newer message.
@@ -72,7 +72,7 @@ class RetainedDeliveries:
         self._state = state
         self._find = find
         self._trees: dict[str, SubscriptionTree[CopyListener]] = {}  # By tenant.
-        self._busy: dict[Recall, None] = {}
+        self._busy: dict[RetainedDelivery, None] = {}
 
     def listen(self, tenant: str, parsed: Filter, listener: CopyListener) -> None:
         if tenant not in self._trees:
@@ -86,22 +86,22 @@ class RetainedDeliveries:
         if not self._trees[tenant]:
             del self._trees[tenant]
 
-    def start(self, recall: Recall) -> None:
-        tenant = self._state().tenants.get(recall.source[0])
+    def start(self, delivery: RetainedDelivery) -> None:
+        tenant = self._state().tenants.get(delivery.source[0])
         if tenant is not None and tenant.mqtt.retained.records:
-            self._busy[recall] = None
+            self._busy[delivery] = None
         else:
-            recall.finished(recall)
+            delivery.finished(delivery)
 
-    def stop(self, recall: Recall) -> None:
-        self._busy.pop(recall, None)
+    def stop(self, delivery: RetainedDelivery) -> None:
+        self._busy.pop(delivery, None)
 
-    def add(self, recall: Recall, topic: str) -> None:
+    def add(self, delivery: RetainedDelivery, topic: str) -> None:
         # Otherwise the search will still find the topic.
-        if recall.after is None or topic <= recall.after:
-            recall.found = recall.found or deque()
-            recall.found.append(topic)
-            self._busy[recall] = None
+        if delivery.after is None or topic <= delivery.after:
+            delivery.found = delivery.found or deque()
+            delivery.found.append(topic)
+            self._busy[delivery] = None
 
     def copies_arrived(self, tenant: str, topics: list[str]) -> None:
         for topic in topics if tenant in self._trees else ():
@@ -113,62 +113,64 @@ class RetainedDeliveries:
         work_max = self._reader.work + WORK_PER_STEP
         ready = deque(filter(self._has_room, self._busy))
         while ready and self._reader.work < work_max:
-            recall = ready.popleft()
-            del self._busy[recall]
-            self._advance(recall, work_max)
-            if not recall.found and recall.after is None:
-                recall.finished(recall)
+            delivery = ready.popleft()
+            del self._busy[delivery]
+            self._advance(delivery, work_max)
+            if not delivery.found and delivery.after is None:
+                delivery.finished(delivery)
                 continue
-            self._busy[recall] = None
-            if self._has_room(recall):
-                ready.append(recall)
+            self._busy[delivery] = None
+            if self._has_room(delivery):
+                ready.append(delivery)
         return bool(ready)
 
-    def _has_room(self, recall: Recall) -> bool:
-        if recall.sink is not None:
-            return recall.sink.has_room
+    def _has_room(self, delivery: RetainedDelivery) -> bool:
+        if delivery.sink is not None:
+            return delivery.sink.has_room
         if (
-            recall.is_in_log
-            or self._batcher.is_full(recall.source)
-            or not (session := self._find(recall.client))
+            delivery.is_in_log
+            or self._batcher.is_full(delivery.source)
+            or not (session := self._find(delivery.client))
         ):
             return False
         queue = self._state().find_queue(session.tenant, session.queue)
         last = next(reversed(session.recalled), None)
         return queue is not None and (last is None or last not in queue.ready)
 
-    def _advance(self, recall: Recall, work_max: int) -> None:
+    def _advance(self, delivery: RetainedDelivery, work_max: int) -> None:
         state = self._state()
-        if (tenant := state.tenants.get(recall.source[0])) is None:
-            recall.found = recall.after = None
+        if (tenant := state.tenants.get(delivery.source[0])) is None:
+            delivery.found = delivery.after = None
             return
         store = tenant.mqtt.retained
-        if not recall.found and recall.after is not None:
-            patterns = recall.filter.patterns
-            matched, recall.after, looked = store.scan(patterns, recall.after, _SLICE_TOPICS)
-            recall.found = deque(matched)
+        if not delivery.found and delivery.after is not None:
+            patterns = delivery.filter.patterns
+            matched, delivery.after, looked = store.scan(patterns, delivery.after, _SLICE_TOPICS)
+            delivery.found = deque(matched)
             self._reader.work += (looked + _SEARCH_TOPICS) * _TOPIC_WORK
         topics: list[str] = []
         size = 0
-        while recall.found and size < _SLICE_BYTES and len(topics) < _SLICE_TOPICS:
-            topic = recall.found.popleft()
+        while delivery.found and size < _SLICE_BYTES and len(topics) < _SLICE_TOPICS:
+            topic = delivery.found.popleft()
             record = store.current(topic, state.now_ms)
-            if not record or not recall.filter.matches(topic) or topic in (recall.heard or ()):
+            if not record or not delivery.filter.matches(topic) or topic in (delivery.heard or ()):
                 continue
-            if recall.sink is None:
+            if delivery.sink is None:
                 topics.append(topic)
                 size += record.size
                 continue
             stamp, (envelope,) = self._reader.run_at(array("Q", [record.position]), 0, record.parts)
-            recall.sink.recalled(recall.filter, stamp, envelope)
-            if not recall.sink.has_room or self._reader.work >= work_max:
+            delivery.sink.send_retained(delivery.filter, stamp, envelope)
+            if not delivery.sink.has_room or self._reader.work >= work_max:
                 return
         if topics:
-            recall.is_in_log = True
-            command = commands.Recall(recall.client, recall.filter.text, topics, recall.serial)
+            delivery.is_in_log = True
+            command = commands.Recall(
+                delivery.client, delivery.filter.text, topics, delivery.serial
+            )
             self._batcher.submit(
                 command,
-                lambda _: setattr(recall, "is_in_log", False),
+                lambda _: setattr(delivery, "is_in_log", False),
                 len(topics) * work.RUN_NS,
-                source=recall.source,
+                source=delivery.source,
             )

@@ -3,7 +3,7 @@
 from itertools import islice
 
 from meshmq.errors import Refused
-from meshmq_node.delivery.retained_delivery import Recall
+from meshmq_node.delivery.retained_delivery import RetainedDelivery
 from meshmq_node.protocols.mqtt import statistics
 from meshmq_node.protocols.mqtt.client import Client
 from meshmq_node.protocols.mqtt.delivery_options import SHAPES_MAX, FilterTable
@@ -29,7 +29,7 @@ class ActiveSubscriptions:
         "_client",
         "_direct_feed",
         "_outbound",
-        "_recalls",
+        "_retained_deliveries",
         "_session_feed",
         "_shared",
         "_table",
@@ -45,7 +45,9 @@ class ActiveSubscriptions:
         self._table = FilterTable()
         # Subscriptions to groups and to named queues, by filter.
         self._shared: dict[str, GroupFeed | SharedFeed] = {}
-        self._recalls: dict[str, Recall] = {}  # Retained messages being sent, by filter.
+        self._retained_deliveries: dict[
+            str, RetainedDelivery
+        ] = {}  # Retained messages being sent, by filter.
         self._direct_feed: DirectFeed | None = None
         self._session_feed: SessionFeed | None = None
 
@@ -92,7 +94,7 @@ class ActiveSubscriptions:
         self.wants_statistics |= parsed.text.startswith(statistics.PREFIX)
         if not subscription.qos:
             self._direct_feed = self._direct_feed or DirectFeed(
-                client, self._outbound.writer, self._table, self._recalls
+                client, self._outbound.writer, self._table, self._retained_deliveries
             )
             self._direct_feed.add(parsed)
         elif self._session_feed is None and client.is_connected:
@@ -100,7 +102,7 @@ class ActiveSubscriptions:
         self.remove(parsed.text)
         self._table.add(subscription, parsed)
         if subscription.wants_retained:
-            client.gateway.sessions.recalls.listen(client.login.tenant, parsed, self)
+            client.gateway.sessions.retained.listen(client.login.tenant, parsed, self)
 
     def _add_shared(self, subscription: Subscription, parsed: Filter) -> None:
         client, outbound, old = self._client, self._outbound, self._shared.get(parsed.text)
@@ -125,9 +127,9 @@ class ActiveSubscriptions:
         if self._direct_feed is not None and not subscription.qos:
             self._direct_feed.remove(parsed)
         if subscription.wants_retained:
-            client.gateway.sessions.recalls.stop_listening(client.login.tenant, parsed, self)
-        if (recall := self._recalls.pop(text, None)) is not None:
-            client.gateway.sessions.recalls.stop(recall)
+            client.gateway.sessions.retained.stop_listening(client.login.tenant, parsed, self)
+        if (delivery := self._retained_deliveries.pop(text, None)) is not None:
+            client.gateway.sessions.retained.stop(delivery)
 
     def resume_session_queue(self, session: MqttSession) -> None:
         """Go on with the session's QoS 2 exchanges, and consume its queue. Raises Refused."""
@@ -145,9 +147,9 @@ class ActiveSubscriptions:
             self.remove(text)
         if self._session_feed is not None:
             self._session_feed.close()
-        for recall in self._recalls.values():
-            sessions.recalls.stop(recall)
-        self._recalls.clear()
+        for delivery in self._retained_deliveries.values():
+            sessions.retained.stop(delivery)
+        self._retained_deliveries.clear()
         if self._remove_slice():
             sessions.run_in_slices(self._remove_slice)
 
@@ -166,26 +168,30 @@ class ActiveSubscriptions:
             return
         for each in self._table.matching(topic):
             if each.wants_retained:
-                recall = self._recalls.get(each.filter) or self.new_recall(each, None, 0)
-                self._client.gateway.sessions.recalls.add(recall, topic)
+                delivery = self._retained_deliveries.get(each.filter) or self.new_retained_delivery(
+                    each, None, 0
+                )
+                self._client.gateway.sessions.retained.add(delivery, topic)
 
-    def new_recall(self, subscription: Subscription, after: str | None, serial: int) -> Recall:
+    def new_retained_delivery(
+        self, subscription: Subscription, after: str | None, serial: int
+    ) -> RetainedDelivery:
         client, parsed = self._client, filters.parse(subscription.filter)
         sink = None if subscription.qos else self._direct_feed
         who = client.login.client, client.attachment.client
-        recall = self._recalls[parsed.text] = Recall(
-            *who, parsed, sink, after, self._recalled, serial
+        delivery = self._retained_deliveries[parsed.text] = RetainedDelivery(
+            *who, parsed, sink, after, self._retained_finished, serial
         )
-        return recall
+        return delivery
 
-    def start_recall(self, recall: Recall) -> None:
+    def start_retained_delivery(self, delivery: RetainedDelivery) -> None:
         """Send a new subscription its retained messages, unless it has been removed or replaced."""
-        if self._recalls.get(recall.filter.text) is recall:
-            if recall.filter.text.startswith(statistics.PREFIX):
-                self.send_statistics(recall.filter.text)
-            self._client.gateway.sessions.recalls.start(recall)
+        if self._retained_deliveries.get(delivery.filter.text) is delivery:
+            if delivery.filter.text.startswith(statistics.PREFIX):
+                self.send_statistics(delivery.filter.text)
+            self._client.gateway.sessions.retained.start(delivery)
 
-    def _recalled(self, recall: Recall) -> None:
-        self._recalls.pop(recall.filter.text, None)
-        if not self._recalls:
-            self._recalls.clear()  # Only this makes a dictionary give its memory back.
+    def _retained_finished(self, delivery: RetainedDelivery) -> None:
+        self._retained_deliveries.pop(delivery.filter.text, None)
+        if not self._retained_deliveries:
+            self._retained_deliveries.clear()  # Only this makes a dictionary give its memory back.

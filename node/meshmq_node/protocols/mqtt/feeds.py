@@ -3,7 +3,7 @@
 from meshmq.envelope import Stamp, topic_of
 from meshmq.envelope_bytes import uniform_run
 from meshmq.errors import Problem
-from meshmq_node.delivery.retained_delivery import Recall
+from meshmq_node.delivery.retained_delivery import RetainedDelivery
 from meshmq_node.delivery.subscribers import Subscriber
 from meshmq_node.protocols.mqtt.client import Client
 from meshmq_node.protocols.mqtt.delivery_options import (
@@ -92,11 +92,15 @@ class DirectFeed(_DirectSink):
     """All of a client's subscriptions of QoS 0 that are not shared."""
 
     def __init__(
-        self, client: Client, writer: Writer, table: FilterTable, recalls: dict[str, Recall]
+        self,
+        client: Client,
+        writer: Writer,
+        table: FilterTable,
+        deliveries: dict[str, RetainedDelivery],
     ) -> None:
         super().__init__(client, writer)
         self._table = table
-        self._recalls = recalls
+        self._retained_deliveries = deliveries
         self._sink = client.gateway.guard(client.login, self)
 
     @property
@@ -116,7 +120,7 @@ class DirectFeed(_DirectSink):
     ) -> tuple[DeliveryOptions | None, ...]:
         """Skip a message that also matches a filter of QoS 1 or 2, since the queue delivers it."""
         table = self._table
-        if not (is_own or self._recalls) and (sole := table.sole_options()) is not None:
+        if not (is_own or self._retained_deliveries) and (sole := table.sole_options()) is not None:
             return (sole,)
         all_options: list[DeliveryOptions | None] = []
         for part in parts:
@@ -124,12 +128,15 @@ class DirectFeed(_DirectSink):
             options = table.options(mapped.topic, is_own and mapped.is_mqtt)
             all_options.append(None if options is None or options.qos else options)
             for each in table.matching(mapped.topic) if mapped.retain else ():
-                if not each.qos and (recall := self._recalls.get(each.filter)) is not None:
-                    recall.hear(mapped.topic)
+                if (
+                    not each.qos
+                    and (delivery := self._retained_deliveries.get(each.filter)) is not None
+                ):
+                    delivery.hear(mapped.topic)
         self._client.gateway.count_delivery(len(parts) * table.cost_ns)
         return tuple(all_options)
 
-    def recalled(self, parsed: Filter, stamp: Stamp, envelope: bytes) -> None:
+    def send_retained(self, parsed: Filter, stamp: Stamp, envelope: bytes) -> None:
         client, writer = self._client, self._writer
         if client.gateway.access.rights(client.login).may_read(topic_of(envelope).decode()):
             head, _ = uniform_run([envelope], 0, 1)

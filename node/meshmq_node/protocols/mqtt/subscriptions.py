@@ -10,7 +10,7 @@ from functools import partial
 import structlog
 
 from meshmq.errors import Problem, Refused, invalid, quoted
-from meshmq_node.delivery.retained_delivery import Recall
+from meshmq_node.delivery.retained_delivery import RetainedDelivery
 from meshmq_node.protocols.mqtt import packets
 from meshmq_node.protocols.mqtt.active_subscriptions import SLICE_FILTERS, ActiveSubscriptions
 from meshmq_node.protocols.mqtt.client import Client
@@ -34,7 +34,7 @@ class _Subscribing:
 
     packet: packets.Subscribe
     results: list[int | Problem]
-    recalls: list[Recall]
+    deliveries: list[RetainedDelivery]
 
 
 class Subscriptions:
@@ -206,7 +206,7 @@ class Subscriptions:
     ) -> None:
         if not isinstance(result, Subscribed):
             return
-        packet, results, recalls = progress.packet, progress.results, progress.recalls
+        packet, results, deliveries = progress.packet, progress.results, progress.deliveries
         refusals, refused_here = iter(result.refusals), []
         session = self._client.gateway.sessions.find(self._client.attachment.client)
         requests = packet.requests[len(results) : len(results) + len(validated)]
@@ -223,7 +223,9 @@ class Subscriptions:
                         stored if stored and stored == each else each
                     )  # Reuse the stored object, to save memory.
                     if search and each.wants_retained:
-                        recalls.append(self._active.new_recall(each, "", result.serial))
+                        deliveries.append(
+                            self._active.new_retained_delivery(each, "", result.serial)
+                        )
                     results.append(each.qos)
                 except Refused as error:
                     results.append(error.problem)
@@ -233,29 +235,29 @@ class Subscriptions:
         if len(results) < len(packet.requests):
             self._subscribe_slice(progress)
             return
-        answer = partial(self._answer, self._client.dialect.suback(packet.id, results), recalls)
+        answer = partial(self._answer, self._client.dialect.suback(packet.id, results), deliveries)
         self._unanswered += 1
-        self._client.gateway.reach_sites(partial(self._catch_up, answer, recalls))
+        self._client.gateway.reach_sites(partial(self._catch_up, answer, deliveries))
         if self._unanswered < _UNANSWERED_MAX:
             self._client.release()
 
-    def _catch_up(self, answer: "partial[None]", recalls: list[Recall]) -> None:
+    def _catch_up(self, answer: "partial[None]", deliveries: list[RetainedDelivery]) -> None:
         """Catch up with the log before searching for a direct subscription's retained messages.
 
         Another node may have retained a message before it knew of the subscription.
         """
         client = self._client
         gateway = client.gateway
-        if gateway.has_peers and gateway.has_quorum and any(each.sink for each in recalls):
+        if gateway.has_peers and gateway.has_quorum and any(each.sink for each in deliveries):
             gateway.flush(client.login, lambda _: answer())
         else:
             answer()
 
-    def _answer(self, suback: bytes, recalls: list[Recall]) -> None:
+    def _answer(self, suback: bytes, deliveries: list[RetainedDelivery]) -> None:
         client = self._client
         client.socket.write(suback)
-        for recall in recalls:
-            self._active.start_recall(recall)
+        for delivery in deliveries:
+            self._active.start_retained_delivery(delivery)
         self._unanswered -= 1
         if self._unanswered == _UNANSWERED_MAX - 1:
             client.release()
