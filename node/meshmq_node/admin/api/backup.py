@@ -54,7 +54,10 @@ async def send(
 def _entries(
     replica: Replica, needs: Iterable[int], report_damage: Callable[[Damaged], None]
 ) -> Iterator[Entry]:
-    """If it ends early, the header's counts show the reader that the file is short."""
+    """Yield the log entries.
+
+    If one is missing, the header's counts mark the backup as incomplete.
+    """
     try:
         for index in needs:
             if (entry := replica.store.read(index)) is None:

@@ -1,4 +1,4 @@
-"""A request to /api/v1 apart from HTTP, so that the native protocol can carry it too.
+"""Routes and requests of /api/v1, independent of HTTP so that the native protocol can carry them.
 
 To add a route, return a `Route` from a module's `routes()`, and list that in server/wiring.py.
 `Route(method, path, answer)` is enough to serve it. The other fields describe it in the OpenAPI
@@ -36,7 +36,7 @@ log = structlog.get_logger()
 class Call(NamedTuple):
     method: str
     login: Login
-    names: list[str]  # What stands at each `*` of the route's path.
+    names: list[str]  # The value of each `*` in the route's path.
     query: Mapping[str, str]
     body: bytes
 
@@ -46,7 +46,7 @@ class Call(NamedTuple):
 
 
 class Download(NamedTuple):
-    """An answer that is not JSON, which only HTTP can carry."""
+    """A response that is not JSON. Only HTTP can carry one."""
 
     send: Handler
 
@@ -57,11 +57,11 @@ class Route(NamedTuple):
     answer: Callable[[Call], Awaitable[Document | Download]]
     summary: str = ""
     body: object = None  # The type of the JSON that it takes, as msgspec understands types.
-    parameters: tuple[Parameter, ...] = ()  # Of the query, apart from `tenant`.
-    returns: object = Document  # Likewise, the type of the answer; or `bytes`, for a download.
+    parameters: tuple[Parameter, ...] = ()  # The query's parameters, apart from `tenant`.
+    returns: object = Document  # The type of the response, or `bytes` for a download.
 
     async def serve(self, call: Call, wanted: Precondition | None = None) -> Document | Download:
-        """Answer, with the caller's conditions on whatever change that makes."""
+        """Answer the call, attaching the caller's preconditions to any change that it makes."""
         if (request := permissions.REQUEST.get()) is not None:
             request.precondition = wanted
             if DISCARD_LIMIT in self.parameters:
@@ -69,7 +69,11 @@ class Route(NamedTuple):
         return await self.answer(call)
 
     def names_in(self, raw_path: str) -> list[str] | None:
-        """Bytes that are not UTF-8 are left for the checks on names to find."""
+        """Return the values of the route's wildcards, or None if the path does not match.
+
+        Bytes that are not UTF-8 are kept as surrogates, so that the checks on names can report
+        them.
+        """
         wanted = self.path.split("/")
         given = raw_path.split("/", len(wanted) - 1 if wanted[-1] == "**" else -1)
         levels = [unquote(each, errors="surrogateescape") for each in given]
@@ -80,7 +84,7 @@ class Route(NamedTuple):
 
 
 class Tunnel:
-    """Answers the native protocol's Manage frames."""
+    """Serves management requests that arrive in the native protocol's Manage frames."""
 
     def __init__(self, routes: list[Route], access: Access) -> None:
         self._routes = routes

@@ -1,4 +1,4 @@
-"""The clients that are connected anywhere in the site. Each node answers for its own."""
+"""The part of /api/v1 that lists and disconnects clients. Each node reports its own clients."""
 
 import heapq
 from itertools import count
@@ -30,7 +30,7 @@ _DISCONNECTED = Problem(
 
 
 class ClientManagement:
-    """It needs no quorum. Methods raise MeshMQError."""
+    """Asks the site's nodes about their clients, without a quorum. Methods raise MeshMQError."""
 
     def __init__(
         self,
@@ -45,7 +45,8 @@ class ClientManagement:
         self._status = management.status
         self._membership_manager = membership_manager
         self._network = network
-        self._tokens = count(self._status.me.starts << 32)  # An answer may outlive a restart.
+        # Tokens include the count of starts, because an answer may arrive after a restart.
+        self._tokens = count(self._status.me.starts << 32)
         self._answers: dict[int, dict[str, list[ClientRow]]] = {}  # By token, and then by node.
 
     async def clients(self, tenant: str, page: Page) -> Document:
@@ -78,7 +79,7 @@ class ClientManagement:
         raise MeshMQError(Problem("client-not-found", message, "`meshmq client list` has the ids."))
 
     async def _ask(self, question: AskClients, unanswered: set[str]) -> list[ClientRow]:
-        """Returns rows in order of id. Nodes that give no answer join `unanswered`."""
+        """Return all nodes' rows in order of id, and add silent nodes to `unanswered`."""
         asked = self._membership_manager.admitted.keys() - unanswered
         self._gateway.wake()
         answers = self._answers[question.token] = {self._status.me.id: self._own(question)}

@@ -69,7 +69,9 @@ class _Definitions:
         self._gateway = gateway
         self._status = management.status
         self._machine = machine
-        self._turn = asyncio.Lock()  # A file that has been read takes many times its size.
+        # Files are applied one at a time, because a parsed file takes many times its size in
+        # memory.
+        self._turn = asyncio.Lock()
         self._waiting = 0
 
     async def export(self, call: Call) -> Document | Download:
@@ -80,7 +82,7 @@ class _Definitions:
         is_whole = login.is_operator and login.tenant == DEFAULT_TENANT
         is_whole = is_whole and not call.query.get("tenant")
         names = [name for name in sorted(state.tenants) if not state.tenants[name].settings.local]
-        # All is taken before anything is awaited, so that it is of one moment.
+        # Everything is copied with no await in between, so that the export is consistent.
         taken = {
             tenant: [
                 (kind, exporting.portable(state, tenant, kind)) for kind in layout.kinds_of(tenant)
@@ -156,7 +158,7 @@ class _Definitions:
                 deleted = result
                 pending = await self._management.wait_for_sites(self._status.state.interest_version)
         if isinstance(outcome, RefusedChange):
-            raise file_errors.at(steps[outcome.at].key, outcome.problem)
+            raise file_errors.error_at(steps[outcome.at].key, outcome.problem)
         return {
             "dry_run": dry_run,
             "changes": [
@@ -182,9 +184,12 @@ class _Definitions:
                 if tenant != SITE:
                     permissions.check_tenant(login, tenant)
                 elif part.sections:
-                    permissions.check_operator(login)  # Even a diff would show them.
+                    # Even a dry run would reveal the site's own settings.
+                    permissions.check_operator(login)
             except MeshMQError as error:
-                raise file_errors.at(part.key or (*part.sections,)[:1], error.problem) from None
+                raise file_errors.error_at(
+                    part.key or (*part.sections,)[:1], error.problem
+                ) from None
         await self._management.catch_up()
         state = self._status.state
         is_whole = TENANTS in document and login.is_operator

@@ -25,7 +25,8 @@ _BLOCKS_DELETION = "must be changed or deleted first"
 class _Group(NamedTuple):
     kind: str
     names: Iterable[str]
-    fate: str  # The rest of a sentence that starts with the names, whatever their number.
+    # This ends a sentence that starts with the names, so it must suit both one name and several.
+    fate: str
 
 
 _Finder = Callable[[Tenant, str], Iterator[_Group]]
@@ -97,7 +98,7 @@ def _of_queue(tenant: Tenant, name: str) -> Iterator[_Group]:
 
 
 def _fixed_topic(tenant: Tenant, rule: Rule) -> str | None:
-    """The topic that a rule republishes on, if it is the same for every event."""
+    """Return the topic that a rule republishes on, if it is the same for every event."""
     template = tenant.rule_table.parts["topic-template"].get(rule.topic_template or "")
     if rule.receiver is not None or not isinstance(template, TopicTemplate):
         return None

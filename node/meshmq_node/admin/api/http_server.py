@@ -61,16 +61,17 @@ def _handler(served: Route, status: NodeStatus) -> Handler:
             return await answer.send(request)
         request[OUTCOME] = permissions.outcome_of(answer)
         response = json_response(answer)
-        # Nothing has been awaited since the answer was made, so both are of the same state.
+        # Nothing has been awaited since the answer was made, so the ETag describes the same state.
         if subject is not None and served.method != "DELETE":
             response.etag = entity_tag(status.state, subject)
-            response.headers["Cache-Control"] = "no-store"  # The tag leaves out the figures.
+            # The ETag covers only the settings, so a cache would serve stale depths and counters.
+            response.headers["Cache-Control"] = "no-store"
         return response
 
     return handle
 
 
 def _joined(request: web.Request) -> dict[str, str]:
-    """A list may be spread over several lines of one header."""
+    """Return the precondition headers, each with its repeated lines joined into one list."""
     names = (name for name in ("If-Match", "If-None-Match") if name in request.headers)
     return {name: ",".join(request.headers.getall(name)) for name in names}

@@ -29,8 +29,8 @@ _PRECONDITIONS = {
 _ETAG = {"description": "It changes with the settings alone.", "schema": {"type": "string"}}
 _DESCRIPTION = (
     "Every node serves every route. In a name, write '/' as %2F and '#' as %23. A body may have "
-    f"{request_bodies.BYTES_MAX // 2**20} MiB and {request_bodies.LEVELS_MAX} levels. Keys that only an "
-    "answer has are ignored in a request, so an answer can be edited and sent back."
+    f"{request_bodies.BYTES_MAX // 2**20} MiB and {request_bodies.LEVELS_MAX} levels. Keys that "
+    "only an answer has are ignored in a request, so an answer can be edited and sent back."
 )
 
 

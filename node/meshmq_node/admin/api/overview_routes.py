@@ -1,4 +1,4 @@
-"""A tenant and the whole mesh at a glance. Both answer without a quorum."""
+"""The part of /api/v1 that sums up a tenant's queues and maps the mesh. It needs no quorum."""
 
 from collections.abc import Iterable
 from typing import Any
@@ -27,7 +27,8 @@ def routes(management: Management, link_state: LinkStateDatabase) -> list[Route]
 
     async def overview(call: Call) -> Document:
         is_stale = not await management.try_catch_up()
-        if is_stale and call.tenant not in status.state.tenants:  # It may only be unknown as yet.
+        # The tenant may exist although this node has not applied its creation yet.
+        if is_stale and call.tenant not in status.state.tenants:
             await management.catch_up()
         tenant = management.find_tenant(call.tenant)
         queues = tenant.queues.values()
@@ -63,7 +64,7 @@ def _map(link_state: LinkStateDatabase) -> Document:
     reachable = {link_state.own.node, *link_state.routes.reachable}
     leaders = {head.node for head in link_state.routes.representatives.values() if head.leads}
     nodes: dict[tuple[str, str], dict[str, Any]] = {}
-    # The living come last, so that a wiped node takes the place of its old self.
+    # Reachable nodes come last, so that a wiped node replaces its earlier entry of the same name.
     for advert in sorted(link_state.adverts.values(), key=lambda each: each.node in reachable):
         nodes[advert.site, advert.name] = {
             "site": advert.site,
@@ -73,9 +74,9 @@ def _map(link_state: LinkStateDatabase) -> Document:
         }
     links: dict[tuple[str, str], set[str]] = {}
     for near in link_state.adverts.values():
-        for remote in filter(None, map(link_state.adverts.get, near.neighbours)):
-            if near.site != remote.site and (state := _state(near, remote, reachable)):
-                links.setdefault(_pair(near.site, remote.site), set()).add(state)
+        for far in filter(None, map(link_state.adverts.get, near.neighbours)):
+            if near.site != far.site and (state := _state(near, far, reachable)):
+                links.setdefault(_pair(near.site, far.site), set()).add(state)
         for site in near.dials or ():
             is_known = near.node in reachable or site in link_state.routes.representatives
             links.setdefault(_pair(near.site, site), set()).add("down" if is_known else "unknown")
@@ -92,10 +93,14 @@ def _pair(one: str, other: str) -> tuple[str, str]:
     return min(one, other), max(one, other)
 
 
-def _state(near: Advert, remote: Advert, reachable: set[str]) -> str | None:
-    """None for a connection that has ended, if both ends say whether they still dial."""
-    if near.node not in reachable and remote.node not in reachable:
+def _state(near: Advert, far: Advert, reachable: set[str]) -> str | None:
+    """Return the state of the connection between two nodes.
+
+    Return None for one that has ended if both nodes advertise the sites that they dial, because
+    those lists then say whether a link is down or was removed.
+    """
+    if near.node not in reachable and far.node not in reachable:
         return "unknown"
-    if near.node not in remote.neighbours:
-        return "down" if near.dials is None or remote.dials is None else None
-    return "quiet" if near.node in remote.suspects or remote.node in near.suspects else "up"
+    if near.node not in far.neighbours:
+        return "down" if near.dials is None or far.dials is None else None
+    return "quiet" if near.node in far.suspects or far.node in near.suspects else "up"

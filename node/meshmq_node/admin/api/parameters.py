@@ -1,4 +1,4 @@
-"""The parameters in a request's query: each is declared once, to be read and to be described."""
+"""Query parameters. Each is declared once, both for parsing and for the OpenAPI document."""
 
 from collections.abc import Mapping
 from typing import NamedTuple
@@ -8,7 +8,7 @@ from meshmq_node.admin.services.paging import Page, decode_cursor
 
 
 class Parameter(NamedTuple):
-    """An empty value is the same as none. Methods raise InvalidInput."""
+    """One query parameter. An empty text or number counts as absent. Methods raise InvalidInput."""
 
     name: str
     summary: str
@@ -24,7 +24,7 @@ class Parameter(NamedTuple):
         return text or None
 
     def flag(self, query: Mapping[str, str]) -> bool:
-        # A bare `?dry_run` is refused: to take it for false would make the change.
+        # A bare `?dry_run` is refused, because reading it as false would make the change.
         if (text := query.get(self.name, "false")).lower() not in ("true", "false"):
             raise self._refusal(text, f"Write {self.name}=true or {self.name}=false.")
         return text.lower() == "true"

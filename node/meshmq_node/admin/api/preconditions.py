@@ -1,7 +1,8 @@
-"""What a request may make its change depend on: an object's entity tag, and a count of messages.
+"""Conditional requests: turns If-Match and If-None-Match into a precondition on a change.
 
-The state machine checks both in the step that makes the change. To give an object an ETag, add its
-path to `_SUBJECTS`, and call `State.record_changed` where its settings are stored.
+The state machine checks the precondition in the step that makes the change, as it does a limit on
+discarded messages. To give an object an ETag, add its path to `_SUBJECTS`, and call
+`State.record_changed` where its settings are stored.
 """
 
 import re
@@ -20,7 +21,7 @@ def _in_tenant(kind: str, tenant: str, name: str) -> ObjectName:
     return tenant, kind, name
 
 
-# By a route's path: the object that it stands for, given the request's tenant and name.
+# Each route's path maps to a function that names its object, from the request's tenant and name.
 _SUBJECTS: dict[str, Callable[[str, str], ObjectName]] = {
     **{f"{kind}s/*": partial(_in_tenant, kind) for kind in ("queue", "user", "profile", *SHAPES)},
     "topic-endpoints/*": lambda tenant, name: (
@@ -46,13 +47,13 @@ def subject_of(path: str, tenant: str, names: list[str]) -> ObjectName | None:
 
 
 def precondition(subject: ObjectName | None, headers: Mapping[str, str]) -> Precondition | None:
-    """Of a request that changes something. Raises InvalidInput."""
+    """Return the precondition in the headers of a request for a change. Raises InvalidInput."""
     # As RFC 9110 says, a weak tag never satisfies If-Match, and always counts for If-None-Match.
     wanted = _tags(headers, "If-Match", takes_weak=False)
     unwanted = _tags(headers, "If-None-Match", takes_weak=True)
     if wanted is None and unwanted is None:
         return None
-    if subject is None:  # To ignore the header would make a change that its sender had limited.
+    if subject is None:  # Ignoring the header would make a conditional change unconditional.
         message = "This route has no ETag to make a change depend on. Nothing was changed."
         raise invalid("header", message, "Leave out If-Match and If-None-Match.")
     return Precondition(subject, wanted, unwanted)

@@ -1,4 +1,4 @@
-"""What the routes of rules answer with, for the OpenAPI document."""
+"""The types of the responses about rules, for the OpenAPI document."""
 
 from typing import Any, Literal
 

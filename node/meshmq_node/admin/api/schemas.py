@@ -1,4 +1,4 @@
-"""The types of the API's answers, for its OpenAPI document. A test checks real answers by them."""
+"""The types of the API's responses, for its OpenAPI document. A test checks real responses too."""
 
 from functools import cache
 from typing import Annotated, Any, Literal
@@ -17,7 +17,7 @@ JsonObject = dict[str, Any]
 
 
 def shape(name: str, base: type[Struct] | None = None, /, **facts: Any) -> Any:
-    """Return a type with the fields of `base` and of `facts`. A fact of None removes a field."""
+    """Return a struct with the fields of `base` and of `facts`. A type of None removes a field."""
     fields = msgspec.structs.fields(base) if base else ()
     every = {field.encode_name: field.type for field in fields} | facts
     return _struct(name, {key: kind for key, kind in every.items() if kind is not None})

@@ -1,4 +1,4 @@
-"""GET /mesh/traffic: asks each site how busy a tenant is there, and answers when another asks."""
+"""GET /mesh/traffic: asks each site for a tenant's traffic, and answers when another site asks."""
 
 import contextlib
 from itertools import count
@@ -21,7 +21,8 @@ from meshmq_node.gateway.gateway import Gateway
 from meshmq_node.transport import waiting
 
 _ANSWER_S_MAX = 1.5
-_REUSE_S = 0.5  # A report reads every queue, and any number of consoles may be asking.
+# A report is cached this long, because it reads every queue and many consoles may be polling.
+_REUSE_S = 0.5
 
 
 class OutboxTraffic(Struct):
@@ -75,7 +76,8 @@ class TrafficSurvey:
 
     async def take(self, call: Call) -> Document:
         own = self._router.link_state.own
-        token = own.version[0], next(self._numbers)  # With the boot, as an answer may come late.
+        # The token includes this node's boot number, because an answer may arrive after a restart.
+        token = own.version[0], next(self._numbers)
         question = msgspec.msgpack.encode(Question(token, own.node, call.tenant))
         found = self._asked[token] = dict.fromkeys(self._status.routes.sites)
         try:
@@ -93,7 +95,8 @@ class TrafficSurvey:
         }
 
     def receive(self, frame: SiteToSite) -> None:
-        with contextlib.suppress(InvalidInput):  # The neighbour only relayed it.
+        # A bad frame is ignored, and the link stays up, because the neighbour only relayed it.
+        with contextlib.suppress(InvalidInput):
             site, content = frame.origin.site, wire.decode(_decoder, frame.payload)
             if isinstance(content, Answer):
                 if site in (found := self._asked.get(content.token, {})):
@@ -105,7 +108,7 @@ class TrafficSurvey:
                 )
 
     def _report(self, tenant: str) -> SiteTraffic | None:
-        """None without a quorum, since old figures would pass for live ones."""
+        """Return None without a quorum, because stale figures would be taken for live ones."""
         if not self._status.is_ready:
             return None
         if self._status.clock.now >= self._reports_end_at:
@@ -130,7 +133,8 @@ class TrafficSurvey:
             if (trip := link["round_trip_ms"]) is not None:
                 trips[link["site"]] = min(trip, trips.get(link["site"], inf))
         depth = sum(queue.backlog.count for queue in queues)
-        # The log's time stands still at an idle site, and its last rates would stay with it.
+        # The log's clock stops at an idle site, so by that clock the rates would never fall to
+        # zero.
         now_ms = max(state.now_ms, self._status.clock.wall_ms)
         return SiteTraffic(now_ms, depth, rates_of(queues, now_ms), outboxes, trips)
 

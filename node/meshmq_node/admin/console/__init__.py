@@ -1,1 +1,4 @@
-"""The web console: its files, and the session that its login starts. See docs/console.md."""
+"""Serves the web console. See docs/console.md.
+
+Start with files.py, which serves `static/`. session.py handles logging in and out.
+"""

@@ -13,7 +13,7 @@ from meshmq_node.transport.http.web import route
 
 FOLDER = Path(__file__).with_name("static")
 
-# The system's table is not used: on some machines it gives scripts a type that browsers refuse.
+# `mimetypes` is not used, because on some machines it gives scripts a type that browsers refuse.
 _TYPES = {
     ".html": "text/html",
     ".js": "text/javascript",
@@ -33,7 +33,7 @@ async def _serve(request: web.Request) -> web.StreamResponse:
     headers = {
         "Content-Type": f"{_TYPES[Path(name).suffix]}; charset=utf-8",
         "Content-Security-Policy": _policy(),
-        "Cache-Control": "no-cache",  # Checked each time, so an upgrade shows at once.
+        "Cache-Control": "no-cache",  # The browser revalidates, so an upgrade shows at once.
         "Cross-Origin-Opener-Policy": "same-origin",
         "Referrer-Policy": "same-origin",
         "X-Content-Type-Options": "nosniff",
@@ -59,7 +59,7 @@ def _content(name: str) -> tuple[bytes, str]:
 
 @cache
 def _files() -> dict[str, Path]:
-    """A request only picks from this list, so it can name no other file."""
+    """Return the files that may be served. A request can name no file outside this list."""
     paths = (path for path in FOLDER.rglob("*") if path.suffix in _TYPES)
     return {path.relative_to(FOLDER).as_posix(): path for path in paths}
 

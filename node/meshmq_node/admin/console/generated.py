@@ -1,4 +1,4 @@
-"""Writes the one script of the console that is not a file: what Python declares about settings.
+"""Generates the console's one script that is not a file, from the settings declared in Python.
 
 The console's forms import it, so that no label, default or hint is repeated in JavaScript.
 static/js/parts/fields.js describes the keys of a field.

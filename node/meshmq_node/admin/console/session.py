@@ -1,4 +1,4 @@
-"""/session: trades credentials for a cookie, says whether one is needed, and takes it back."""
+"""The console's /session route: POST logs in, GET reports the state, and DELETE logs out."""
 
 from urllib.parse import quote
 
@@ -15,7 +15,8 @@ from meshmq_node.transport.http.web import is_console, json_response, route
 
 
 def install(app: web.Application, gateway: Gateway, cookies: Cookies) -> None:
-    # A page cannot remove the session's cookie, so with no node to ask it sets this one beside it.
+    # A script cannot remove the HttpOnly session cookie. If no node answers a logout, the page sets
+    # this second cookie instead, and the session is ended at the next request to this route.
     logout_cookie = f"{cookies.name}~logged-out"
 
     def forget(request: web.Request, response: web.Response) -> None:
@@ -28,7 +29,7 @@ def install(app: web.Application, gateway: Gateway, cookies: Cookies) -> None:
         login = await login_of(request) if is_live else None
         other = None
         if is_live and login is None and request.query.get("tenant"):
-            # A link to another tenant says nothing against the session, which other tabs still use.
+            # A URL that names another tenant must not end the session, which other tabs still use.
             other = await login_of(request.clone(rel_url=request.rel_url.with_query(None)))
         needs_none = gateway.logins.admits_anonymous or tls.certificate_name(request.transport)
         document: dict[str, object] = {"active": False, "needs_login": not needs_none}
@@ -54,7 +55,8 @@ def install(app: web.Application, gateway: Gateway, cookies: Cookies) -> None:
         return login if login.user and gateway.access.lapse(login) is None else None
 
     async def start(request: web.Request) -> web.Response:
-        if "Authorization" not in request.headers:  # Else a cookie could renew itself for ever.
+        # Otherwise a cookie could renew itself for ever.
+        if "Authorization" not in request.headers:
             raise invalid("header", "The request has no Authorization.", "Send Basic or Bearer.")
         login = await auth.log_in(gateway, cookies, request)
         if problem := gateway.access.lapse(login):
@@ -76,7 +78,7 @@ def install(app: web.Application, gateway: Gateway, cookies: Cookies) -> None:
             )
             raise invalid("header", message, "Ask its issuer for fewer claims.")
         is_secure = request.secure or request.headers.get("Origin", "").startswith("https:")
-        forget(request, response)  # The last session's token may have had more parts.
+        forget(request, response)  # The previous session's token may have used more cookies.
         for name, part in cookies.split(value).items():
             response.set_cookie(name, part, httponly=True, samesite="Strict", secure=is_secure)
         return response

@@ -1,4 +1,4 @@
-"""A site's objects as a file shows them: with no secret, and without what is at its default."""
+"""Describes a site's objects for an export, leaving out secrets and settings at their defaults."""
 
 from collections.abc import Mapping
 from functools import cache
@@ -24,7 +24,7 @@ def held(state: State, tenant: str, kind: Kind) -> Mapping[str, Any]:
 
 
 def portable(state: State, tenant: str, kind: Kind) -> Mapping[str, Any]:
-    """Like `held`, but no queue names a dead-letter queue that the export will not have."""
+    """Like `held`, but a dead-letter queue that the export lacks is replaced by the default one."""
     return {
         name: msgspec.structs.replace(stored, dead_letter_queue=DEAD_MESSAGE_QUEUE)
         if unexported_dead_letter_queue(state, tenant, stored)
@@ -51,7 +51,7 @@ def is_built_in(kind: Kind, name: str) -> bool:
 
 
 def section(kind: Kind, objects: Mapping[str, Any], notes: Notes) -> dict[str, Any] | None:
-    """Returns None if there is nothing to export."""
+    """Return one kind's section of the file, or None if there is nothing to export."""
     shown = {
         name: brief(kind, name, objects[name]) | notes.shown(kind.key, name)
         for name in sorted(objects)

@@ -1,4 +1,4 @@
-"""Where in a file of definitions something is wrong."""
+"""Errors that say where in a file of definitions the fault is."""
 
 import re
 
@@ -9,21 +9,21 @@ KeyPath = tuple[str, ...]  # The keys that lead to a value, from the top of the 
 
 
 class LocatedProblem(Problem, frozen=True):
-    """Over HTTP the key goes too, so that whoever has the file can find the line."""
+    """A problem with the path of the key at fault, so that a client can find the line."""
 
     key: KeyPath = ()
     line: int | None = None  # In the body of the request.
 
 
 class FileSyntaxError(InvalidInput):
-    """A fault that is found before there are any keys."""
+    """A fault in the text itself, found before the file has been parsed into keys."""
 
     def __init__(self, fault: str, remedy: str, line: int | None = None) -> None:
         super().__init__(Problem("invalid-definitions", f"{fault} Nothing was changed.", remedy))
         self.line = line
 
 
-def at(key: KeyPath, problem: Problem) -> InvalidInput:
+def error_at(key: KeyPath, problem: Problem) -> InvalidInput:
     message = f"{format_key_path(key)}: {problem.message}" if key else problem.message
     is_told = "Nothing was" in message
     message += "" if is_told else " Nothing was changed."
@@ -32,7 +32,7 @@ def at(key: KeyPath, problem: Problem) -> InvalidInput:
 
 
 def invalid_at(key: KeyPath, message: str, remedy: str = "") -> InvalidInput:
-    return at(key, Problem("invalid-definitions", message, remedy))
+    return error_at(key, Problem("invalid-definitions", message, remedy))
 
 
 def in_file(name: str, line: int | None, problem: Problem) -> Problem:
@@ -52,7 +52,7 @@ def duplicate(key: KeyPath, line: int | None) -> FileSyntaxError:
     return FileSyntaxError(f"{format_key_path(key)} is given twice.", "Keep one of them.", line)
 
 
-def pasted(found: tuple[str, str], line: int) -> FileSyntaxError:
+def pasted_text_error(found: tuple[str, str], line: int) -> FileSyntaxError:
     has, remedy = found
     return FileSyntaxError(f"This line {has}.", remedy, line)
 

@@ -32,11 +32,11 @@ Lines = Callable[[], Iterator[tuple[KeyPath, int]]]
 
 class Source(NamedTuple):
     document: dict[str, Any]
-    lines: Lines  # They are looked for only after a fault.
-    guessed_line: int | None  # The first that was not UTF-8, and was read as Windows-1252.
+    lines: Lines  # Finds the line of each key. It is called only to report an error.
+    guessed_line: int | None  # The first line that was read as Windows-1252, if any was.
 
     def line_of(self, key: KeyPath) -> int | None:
-        """Of the key or, if that was left out, of the nearest one above it."""
+        """Return the line of the key or, if the file lacks that key, of its nearest parent."""
         best, found = 0, None
         for each, line in self.lines():
             shared = min(len(each), len(key))
@@ -46,7 +46,10 @@ class Source(NamedTuple):
 
 
 def read(content: bytes, form: str | None = None) -> Source:
-    """With no `form`, the first line decides. Raises BadText, which never repeats a value."""
+    """Parse a file. With no `form`, the format is guessed from the first line.
+
+    Raises BadText, whose message never repeats a value, because that might be a secret.
+    """
     if len(content) > BYTES_MAX:
         raise FileSyntaxError(
             f"It is over {BYTES_MAX // 2**20} MiB.", "Split it into several files."
@@ -69,18 +72,18 @@ def _explained(error: FileSyntaxError, text: str) -> FileSyntaxError:
         return error
     line = "".join(text.split("\n", error.line)[error.line - 1 :][:1])
     if found := pasted_text.fault_in(line):
-        return file_errors.pasted(found, error.line)
+        return file_errors.pasted_text_error(found, error.line)
     return error
 
 
 def decode(content: bytes) -> tuple[str, int | None]:
-    """Returns the text, and the line at which it had to be taken for Windows-1252."""
-    import chardet  # An idle node should not hold it in memory.
+    """Return the text and, if it was guessed to be Windows-1252, its first non-ASCII line."""
+    import chardet  # Imported here, so that an idle node does not hold it in memory.
 
     found = chardet.detect(
         content, include_encodings=_ENCODINGS, max_bytes=BYTES_MAX, compat_names=False
     )
-    encoding = found["encoding"] or "utf-8"  # It names none for control characters.
+    encoding = found["encoding"] or "utf-8"  # chardet gives None for control characters.
     if encoding == "cp1252" and not content.decode(errors="ignore").isascii():
         encoding = "utf-8"  # Part of it is UTF-8, whose names Windows-1252 would garble.
     try:
@@ -113,14 +116,17 @@ def _form_of(text: str) -> str:
 
 
 def _read_yaml(text: str) -> tuple[object, Lines]:
-    from meshmq_node.admin.definitions import yaml_format as yaml_text
+    from meshmq_node.admin.definitions import yaml_format
 
     document, lines = yaml_format.read(text)
     return document, lambda: iter(lines.items())
 
 
 def _parsed(parse: Callable[[str], object], text: str) -> object:
-    """Explains the limits that both of Python's parsers have, and lets their syntax errors pass."""
+    """Parse JSON or TOML.
+
+    Raise BadText for a limit of the parser, and let syntax errors through.
+    """
     try:
         document = parse(text)
     except (json.JSONDecodeError, tomllib.TOMLDecodeError):
@@ -182,7 +188,7 @@ def _json_lines(text: str) -> Iterator[tuple[KeyPath, int]]:
 
 
 def _read_toml(text: str) -> tuple[object, Lines]:
-    if found := _TOML_DEEP.search(text):  # Its parser needs the square of a key's length.
+    if found := _TOML_DEEP.search(text):  # tomllib's cost is quadratic in a key's length.
         raise file_errors.too_deep(file_errors.line_at(text, found.start()))
     try:
         document = _parsed(tomllib.loads, text)
@@ -213,7 +219,7 @@ def _unquoted(part: str) -> str:
     try:
         return next(iter(tomllib.loads(f"{part} = 0"))) if part[0] in "\"'" else part
     except ValueError:
-        return part  # It was a line of a long string, and no key.
+        return part  # This was a line inside a multi-line string, and not a key.
 
 
 def _mapped(value: Any, change: Callable[[object], object]) -> Any:

@@ -58,7 +58,7 @@ class Kind(NamedTuple):
     prepare: Callable[[Any, Any], Awaitable[Any]] | None = None
     # Keys, or dotted paths, that are never shown. One that a file leaves out stays as it is.
     secrets: tuple[str, ...] = ()
-    # Settings that pause or disable the object. These too stay as they are if a file omits them.
+    # Settings that pause or disable the object. Like secrets, they are kept if a file omits them.
     switches: tuple[str, ...] = ()
     is_single: bool = False  # There is at most one such object, and its name is ONLY.
     is_of_site: bool = False

@@ -13,7 +13,7 @@ from meshmq_node.admin.definitions.file_errors import KeyPath
 from meshmq_node.admin.definitions.kinds import KINDS, ONLY, Kind
 
 TENANTS = "tenants"
-SITE = ""  # It stands where a tenant's name would.
+SITE = ""  # This is used in place of a tenant's name for the site's own sections.
 
 
 class Entry(NamedTuple):
@@ -25,7 +25,7 @@ class Entry(NamedTuple):
 
 
 class Part(NamedTuple):
-    """What a file says of one tenant, or of the site."""
+    """The sections of a file that belong to one tenant, or to the site."""
 
     key: KeyPath
     sections: dict[str, Any]  # By the key of their kind.
@@ -36,7 +36,7 @@ def kinds_of(tenant: str) -> list[Kind]:
 
 
 def parts(document: dict[str, Any], own_tenant: str) -> dict[str, Part]:
-    """Tenants come before the site. Raises InvalidInput."""
+    """Split a document by tenant, with the site's own sections last. Raises InvalidInput."""
     _check_keys((), document, [TENANTS, *(kind.key for kind in KINDS)])
     of_site = {kind.key: document[kind.key] for kind in kinds_of(SITE) if kind.key in document}
     rest = {key: value for key, value in document.items() if key not in (TENANTS, *of_site)}
@@ -52,14 +52,14 @@ def parts(document: dict[str, Any], own_tenant: str) -> dict[str, Part]:
         try:
             topics.check_name(name, "tenant")
         except MeshMQError as error:
-            raise file_errors.at(key, error.problem) from None
+            raise file_errors.error_at(key, error.problem) from None
         found[name] = Part(key, _mapping(key, value))
         _check_keys(key, found[name].sections, [kind.key for kind in kinds_of(name)])
     return found | {SITE: Part((), of_site)}
 
 
 def entries(tenant: str, part: Part, kind: Kind) -> Iterator[Entry]:
-    """Raises InvalidInput."""
+    """Yield the objects in one kind's section. Raises InvalidInput."""
     if kind.key not in part.sections:
         return
     key, section = (*part.key, kind.key), part.sections[kind.key]
@@ -75,7 +75,7 @@ def entries(tenant: str, part: Part, kind: Kind) -> Iterator[Entry]:
 
 
 def holder_of(settings: dict[str, Any], path: str) -> tuple[dict[str, Any] | None, str]:
-    """The object in which the last key of a dotted path belongs, if there is one, and that key."""
+    """Split a dotted path into the mapping that holds its last key, or None, and that key."""
     *above, last = path.split(".")
     found: Any = settings
     for key in above:
@@ -84,7 +84,7 @@ def holder_of(settings: dict[str, Any], path: str) -> tuple[dict[str, Any] | Non
 
 
 def secrets_in(document: dict[str, Any]) -> Iterator[tuple[dict[str, Any], str, KeyPath]]:
-    """For each secret that a file gives: the object that holds it, its name there, and its key."""
+    """Yield each secret in a file as its mapping, its key in that mapping, and its full path."""
     for tenant, part in parts(document, "any").items():
         for kind in kinds_of(tenant):
             for entry in entries(tenant, part, kind):
@@ -95,7 +95,7 @@ def secrets_in(document: dict[str, Any]) -> Iterator[tuple[dict[str, Any], str, 
 
 
 def refuse_guessed_secrets(document: dict[str, Any]) -> None:
-    """For a file whose encoding was guessed. Raises InvalidInput."""
+    """Refuse non-ASCII secrets, for a file whose encoding was guessed. Raises InvalidInput."""
     for holder, last, key in secrets_in(document):
         if not is_reference(holder[last]) and not str(holder[last]).isascii():
             message = "The file is not UTF-8, and a secret's characters are never guessed at."

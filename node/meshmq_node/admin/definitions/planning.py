@@ -26,7 +26,8 @@ from meshmq_node.statemachine.rules.parts import Receiver
 from meshmq_node.statemachine.settings import QueueChanges
 from meshmq_node.statemachine.state import State
 
-CHANGES_MAX = 2500  # They are made in one step, during which a node does nothing else.
+# A file's changes are applied in one step, during which a node does nothing else.
+CHANGES_MAX = 2500
 
 _TOO_MANY = Problem(
     "limit-reached",
@@ -39,11 +40,16 @@ _UNRESOLVED = "Only `meshmq apply` reads a secret from a file or a variable."
 class Step(NamedTuple):
     command: Command
     key: KeyPath
-    change: dict[str, Any] | None  # As the answer shows it. None only serves another step.
+    # The change as the response shows it, or None for a step that only supports another.
+    change: dict[str, Any] | None
 
 
 class Plan:
-    """Methods raise MeshMQError. They let the node work between one object and the next."""
+    """The commands that a file asks for. Methods raise MeshMQError.
+
+    Planning yields to the event loop after each object, so that a large file does not stall the
+    node.
+    """
 
     def __init__(
         self, gateway: Gateway, state: State, login: Login, check_right: Callable[[Kind], None]
@@ -82,14 +88,18 @@ class Plan:
             self._prune_client_profiles(tenant, notes, named, first_deletion)
 
     def _with_dead_letter_queue(self, entry: Entry, old: Struct | None, part: Part) -> Entry:
-        """One that an export leaves out is kept by a file that knows nothing of it."""
+        """Keep a dead-letter queue that exports leave out, unless the file lists that queue."""
         name = exporting.unexported_dead_letter_queue(self._state, entry.tenant, old)
         if name is None or name in (part.sections.get(QUEUE.key) or ()):
             return entry
         return entry._replace(settings={"dead_letter_queue": name} | entry.settings)
 
     def prune_tenant(self, tenant: str) -> None:
-        """One that holds something local stays, for the sake of that."""
+        """Delete a tenant that the file does not name.
+
+        The default tenant, and one that holds a local object, stay and lose only their other
+        objects.
+        """
         every = [
             (each, exporting.held(self._state, tenant, each)) for each in layout.kinds_of(tenant)
         ]
@@ -109,16 +119,17 @@ class Plan:
         if kind is TENANT or kind is POLICY:
             return  # Their defaults would lift limits, so only a file that names them resets them.
         if kind is CLIENT_PROFILE:
-            return  # It depends on which users remain, so it is pruned after them.
+            return  # Client profiles are pruned after users, because those in use must stay.
         for name in sorted(objects.keys() - named, reverse=True):
             if not (exporting.is_local(objects[name]) or exporting.is_built_in(kind, name)):
                 change = _change("delete", kind, tenant, name, {})
                 self._add(self._deletions, Step(kind.put(tenant, name, None), (), change))
 
     def _prune_client_profiles(self, tenant: str, notes: Notes, named: set[str], at: int) -> None:
-        """The tenant's other deletions start `at` that place."""
+        """`at` is the index in `_deletions` of this tenant's first deletion."""
         if self._state.version < 2:
-            return  # None restricts anyone yet, and a file cannot change one.
+            # Before version 2, client profiles restrict no one, and a file cannot change them.
+            return
         for command, _, _ in self._deletions[at:]:
             if isinstance(command, commands.PutUser):
                 notes.forget_user(command.name)
@@ -127,22 +138,25 @@ class Plan:
             self._add(self._deletions, Step(deletion, (), change))
 
     def _check_version(self, key: KeyPath) -> None:
-        """A node of version 1 would ignore a restriction, and cannot rehearse a change to one."""
+        """A node of version 1 would ignore a restriction, and cannot dry-run a change to one."""
         if self._state.version < 2:
             unfinished = self._gateway.upgrade_unfinished("SEMP restrictions in a file")
-            raise file_errors.at(key, unfinished)
+            raise file_errors.error_at(key, unfinished)
 
     def _new_limits(self, entry: Entry, given: dict[str, Any], notes: Notes) -> Restrictions | None:
-        """Takes them out of `given`. None leaves them as they are, as a file with none does."""
+        """Remove the `semp` key from `given`, and return its restrictions if they are new.
+
+        None keeps the present restrictions, as a file with no such key does.
+        """
         section, key = entry.kind.key, (*entry.key, restrictions.KEY)
         if section not in restrictions.RESTRICTED or restrictions.KEY not in given:
             return None
         try:
             new = notes.checked(section, given.pop(restrictions.KEY))
         except request_bodies.BadSetting as error:
-            raise file_errors.at((*key, *filter(None, [error.key])), error.problem) from None
+            raise file_errors.error_at((*key, *filter(None, [error.key])), error.problem) from None
         except MeshMQError as error:
-            raise file_errors.at(key, error.problem) from None
+            raise file_errors.error_at(key, error.problem) from None
         return None if new == notes.present(section, entry.name) else new
 
     async def _put(self, entry: Entry, old: Struct | None, notes: Notes) -> None:
@@ -164,10 +178,12 @@ class Plan:
             noted = new if kind is CLIENT_PROFILE else limits
             restriction = None if noted is None else notes.put(kind.key, name, noted)
         except request_bodies.BadSetting as error:
-            raise file_errors.at((*entry.key, *filter(None, [error.key])), error.problem) from None
+            raise file_errors.error_at(
+                (*entry.key, *filter(None, [error.key])), error.problem
+            ) from None
         except MeshMQError as error:
             key = (*entry.key, *_key_at_fault(entry, given, old, error.problem))
-            raise file_errors.at(key, error.problem) from None
+            raise file_errors.error_at(key, error.problem) from None
         action = "create" if old is None else "change"
         differences = _differences(kind, name, old, new)
         if limits is not None:
@@ -189,11 +205,14 @@ class Plan:
 
 
 def _completed(entry: Entry, old: Struct | None) -> dict[str, Any]:
-    """An export has neither secrets nor the mark `local`, so to leave those out is to keep them."""
-    given = deepcopy(entry.settings)  # An alias may share its parts with other objects.
+    """Return the entry's settings, with those added that a file keeps by leaving them out.
+
+    These are secrets and `local`, which an export never has, and switches.
+    """
+    given = deepcopy(entry.settings)  # A YAML alias may share these values with other objects.
     if exporting.is_local(old):
         given.setdefault("local", True)
-    # A pause is made by hand, and for a reason of which a file knows nothing.
+    # An operator pauses an object by hand, and applying a file must not undo that unasked.
     for switch in entry.kind.switches if old is not None else ():
         given.setdefault(switch, getattr(old, switch))
     keeps = entry.kind.secrets and not entry.kind.hide
@@ -225,7 +244,7 @@ def _checked(entry: Entry, given: dict[str, Any], old: Struct | None) -> Any:
 def _key_at_fault(
     entry: Entry, given: dict[str, Any], old: Struct | None, problem: Problem
 ) -> KeyPath:
-    """A check does not say which setting failed it. That is the one whose absence matters."""
+    """Find the setting that failed a check, by leaving out each in turn until the problem goes."""
     for key in given:
         try:
             _checked(entry, {other: given[other] for other in given if other != key}, old)
@@ -237,7 +256,11 @@ def _key_at_fault(
 
 
 def _dead_letter_queues(steps: list[Step], state: State) -> list[Step]:
-    """A queue must exist before another names it, and two may name each other."""
+    """Return steps that create, with defaults, each new queue that an earlier step refers to.
+
+    A dead-letter queue must exist before a queue names it, and two queues may name each other, so
+    no order of the steps would be enough.
+    """
     wanted, first = set(), []
     for command, key, _ in steps:
         if isinstance(command, commands.PutQueue):
@@ -250,7 +273,10 @@ def _dead_letter_queues(steps: list[Step], state: State) -> list[Step]:
 
 
 def _limits_last(steps: list[Step]) -> list[Step]:
-    """A tenant may hold more than a limit that was lowered later, and so may its export."""
+    """Apply a tenant's limits on subscriptions and replay after everything else.
+
+    A tenant whose limit was lowered may hold more than the limit, and its export must still apply.
+    """
     first, last = [], []
     for step in steps:
         if isinstance(command := step.command, commands.PutTenant):
@@ -272,7 +298,7 @@ def _differences(kind: Kind, name: str, old: Struct | None, new: Struct) -> dict
         was, now = _secret(old, path), _secret(new, path)
         if was != now and (was or now):
             change = {"from": HIDDEN if was else None} if old is not None else {}
-            # Headers that differ even with their secrets hidden have been shown so already.
+            # A difference that shows even with the secrets hidden is listed already, and is kept.
             found.setdefault(path.removesuffix("_hash"), change | {"to": HIDDEN if now else None})
     return found
 

@@ -30,7 +30,7 @@ CLIENT_PROFILES = "client_profiles"
 
 class _Noted(NamedTuple):
     shape: type[Restrictions]
-    kind: str  # Of its note.
+    kind: str  # The kind under which the object's note is stored.
     queue_kind: QueueKind = QueueKind.ORDINARY
 
     def note_name(self, name: str) -> str:
@@ -38,7 +38,7 @@ class _Noted(NamedTuple):
         return self.queue_kind.queue_name(name)
 
 
-# By the sections of a file.
+# The sections of a file whose objects may have the key `semp`.
 RESTRICTED = {
     "queues": _Noted(restrictions.OfQueue, "queue"),
     "topic_endpoints": _Noted(restrictions.OfEndpoint, "queue", QueueKind.TOPIC_ENDPOINT),
@@ -59,7 +59,7 @@ def check_client_profile(name: str, _: OfClientProfile) -> None:
 
 
 def put_client_profile(tenant: str, name: str, new: OfClientProfile | None) -> commands.Noted:
-    """A plan uses `Notes`, which knows the revision and keeps the rest of the note."""
+    """Return the bare command. A plan uses `Notes`, which adds the revision and keeps the note."""
     note = None if new is None else new.merged_into({})
     return commands.Noted(tenant, 0, [], [("client-profile", name, note)])
 
@@ -85,7 +85,7 @@ class Notes:
         return self._seen.of(_NOTED[section].kind).get(_NOTED[section].note_name(name), {})
 
     def shown(self, section: str, name: str) -> dict[str, Any]:
-        """What an export adds to an object's settings."""
+        """Return the `semp` key that an export adds to an object's settings, if it needs one."""
         document = self.present(section, name).document() if section in RESTRICTED else None
         return {KEY: document} if document else {}
 
@@ -102,9 +102,8 @@ class Notes:
                 restrictions.check_network(network)
             for share in new.subscribe_share_name_exceptions:
                 acl_profiles.check_exception("subscribeShareName", share)
-        return new.of(
-            new.merged_into({})
-        )  # Its lists are then in the order in which they are read.
+        # The round trip sorts the lists, so that they compare equal to stored ones.
+        return new.of(new.merged_into({}))
 
     def put(self, section: str, name: str, new: Restrictions) -> commands.Noted:
         """Raises MeshMQError."""
@@ -124,7 +123,10 @@ class Notes:
         self._holders.pop(("user", name), None)
 
     def deletions(self, named: set[str]) -> Iterator[tuple[str, commands.Noted]]:
-        """Of the client profiles that restrict no one, so that pruning grants nothing."""
+        """Yield a deletion for each unused client profile that the file does not name.
+
+        Profiles in use stay, so that pruning never gives a user more rights.
+        """
         kept = {DEFAULT_CLIENT_PROFILE, *named, *self._holders.values()}
         for name in sorted(self._client_profiles - kept, reverse=True):
             command = put_client_profile(self._tenant, name, None)
@@ -132,7 +134,7 @@ class Notes:
 
 
 def in_sequence(changes: Iterable[commands.Command]) -> Iterator[commands.Command]:
-    """Each change to a tenant's notes raises the revision that the next must expect."""
+    """Adjust each command's expected revision, since every change to a tenant's notes raises it."""
     earlier = Counter[str]()
     for change in changes:
         if isinstance(change, commands.Noted):

@@ -1,4 +1,4 @@
-"""How rules and their parts enter a file of definitions."""
+"""The rows of `KINDS` for rules, receivers, topic templates and declared events."""
 
 from typing import Any
 
@@ -16,7 +16,7 @@ _SECRETS = {
 
 
 def row(kind: Kind) -> dict[str, Any]:
-    """The fields of its row in the table of kinds."""
+    """Return the fields of this kind's row in the table in kinds.py."""
 
     def put(tenant: str, name: str, part: Part | None) -> Command:
         if part is None:

@@ -1,4 +1,4 @@
-"""How users, profiles and links, which hold secrets only as hashes, are made from a file."""
+"""Builds users, profiles and links from a file. Passwords and secrets are stored only as hashes."""
 
 from msgspec.structs import asdict, replace
 

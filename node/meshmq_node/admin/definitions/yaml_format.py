@@ -1,6 +1,7 @@
-"""Reads YAML from its parser's events, so that limits hold before anything has been expanded.
+"""Reads and writes YAML.
 
-Plain values are read as in YAML 1.2, and keys are always text: `no` and `1.10` are good names.
+The reader works from the parser's events, so that limits are checked before aliases are expanded.
+Plain values are read as in YAML 1.2, and keys are always text, so `no` and `1.10` are valid names.
 """
 
 import re
@@ -18,7 +19,7 @@ _WORDS = {"~": None, "null": None, "true": True, "false": False}
 _INTEGER = re.compile(r"[-+]?(0|[1-9][0-9_]{0,30}(?<!_))")
 _FRACTION = re.compile(r"[-+]?[0-9]{1,30}\.[0-9]{1,30}([eE][-+]?[0-9]{1,2})?")
 _LOST_TO_COMMENT = re.compile(r"[ \t]+#[^\s#]")
-# YAML takes these for part of a name, which would then differ from the one that its author sees.
+# Pasted spaces and curly quotes would become part of a name, without its author seeing them.
 _PASTED = re.compile(
     rf"^{pasted_text.ODD_SPACE}|{pasted_text.ODD_SPACE}($|#)|^[\u2018\u201c][^\u2018\u201c]*[\u2019\u201d]$"
 )
@@ -30,7 +31,7 @@ _Loader = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
 
 class _Value(NamedTuple):
     value: Any
-    size: int  # As it would be with its aliases written out.
+    size: int  # The size with all aliases expanded.
     levels: int
 
 
@@ -39,13 +40,14 @@ def read(text: str) -> tuple[Any, dict[KeyPath, int]]:
     try:
         return _Reader(text).read()
     except yaml.MarkedYAMLError as error:
-        # Not the whole error, which quotes the line, and that may hold a secret.
+        # The parser's full message is not used, because it quotes a line that may hold a secret.
         mark = error.problem_mark or error.context_mark
         if error.context_mark and "expected ':'" in (error.problem or ""):
             mark = error.context_mark
         remedy = f"Check its indentation. {_QUOTE}"
         line = mark.line + 1 if mark else None
-        if "nesting depth" in (error.problem or ""):  # Its scanner reads ahead of the events.
+        # The scanner reads ahead, so it can reach its own limit on depth before `_Reader` does.
+        if "nesting depth" in (error.problem or ""):
             raise file_errors.too_deep(line) from None
         if line and _has_stray_tab(text.split("\n", line)[line - 1 :][:1], error):
             fault = "This line has a tab where YAML takes only spaces."
@@ -72,7 +74,7 @@ def _check_plain(event: Any, text: str) -> None:
     is_prose = start.line == end.line and text.endswith(": ", 0, start.index)
     is_pasted = _PASTED.search(event.value) or (not is_prose and _SPOILT_SYNTAX.search(event.value))
     if is_pasted and (found := pasted_text.fault_in(event.value)):
-        raise file_errors.pasted(found, _line_of(event))
+        raise file_errors.pasted_text_error(found, _line_of(event))
 
 
 class _Reader:
@@ -130,7 +132,9 @@ class _Reader:
         if not text and _LOST_TO_COMMENT.match(self._text, event.end_mark.index):
             raise _fault(event, "YAML takes what follows '#' for a comment.", _QUOTE)
         if not text:
-            return {}  # Not null, which for a setting discards messages or lifts a limit.
+            # An empty value is not read as null, because null would discard messages or lift a
+            # limit.
+            return {}
         if text.lower() in _WORDS:
             return _WORDS[text.lower()]
         if _INTEGER.fullmatch(text):
@@ -180,7 +184,8 @@ def _line_of(event: Any) -> int:
 
 
 def write(document: object) -> str:
-    # PyYAML quotes what YAML 1.1 would misread, which covers what `read` would, but for case.
+    # PyYAML quotes what YAML 1.1 would misread. `text` also quotes what `read` would misread, such
+    # as `true` in mixed case.
     class Dumper(yaml.SafeDumper):
         def ignore_aliases(self, data: object) -> bool:
             return True

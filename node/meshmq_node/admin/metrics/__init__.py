@@ -1,1 +1,1 @@
-"""What `/metrics` shows. Nearly all of it is read from the node's state when it is asked for."""
+"""Prometheus metrics, nearly all read from the node's state at each scrape. Start with route.py."""

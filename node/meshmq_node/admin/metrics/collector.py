@@ -1,4 +1,4 @@
-"""The samples of one scrape. Importing this loads prometheus-client."""
+"""Collects the samples of one scrape. Importing this module loads prometheus-client."""
 
 from collections.abc import Iterable
 from itertools import accumulate
@@ -13,7 +13,7 @@ Rows = Iterable[tuple[dict[str, str], float]]
 
 class MetricsCollector:
     def __init__(self, **labels: str) -> None:
-        """Every sample gets the labels."""
+        """The labels are added to every sample."""
         self._labels = labels
         self._metrics: list[Metric] = []
 

@@ -1,4 +1,4 @@
-"""`GET /metrics`. It needs no quorum, since it is wanted most when there is none."""
+"""Serves `GET /metrics`. It needs no quorum, because metrics matter most when there is none."""
 
 import asyncio
 from collections.abc import Callable
@@ -32,7 +32,7 @@ def install(
         is_whole = login.is_operator or login.method == METRICS_TOKEN
         if not is_whole:
             permissions.check(gateway.access, login, "GET", ["metrics"])
-        # A node that is never scraped does without the library's memory and its time to load.
+        # Imported here, so that a node that is never scraped does not load prometheus-client.
         from meshmq_node.admin.metrics import tenant_metrics
         from meshmq_node.admin.metrics.collector import MetricsCollector
 

@@ -9,7 +9,9 @@ from meshmq_node.statemachine.queues.queue import Queue
 from meshmq_node.statemachine.state import State
 from meshmq_node.statemachine.tenant import Tenant
 
-SHOWN_MAX = 500  # Of each kind. The fullest are shown, as they are the ones to be alerted to.
+# The most queues, tenants or outboxes in a scrape. The fullest are chosen, because alerts need
+# those.
+SHOWN_MAX = 500
 _COUNTERS = "received", "delivered", "redelivered", "acknowledged", "dead_lettered", "discarded"
 _DROPS = {"expired": "expired", "dropped": "full", "superseded": "superseded", "removed": "removed"}
 

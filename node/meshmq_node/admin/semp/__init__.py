@@ -1,4 +1,11 @@
-"""SEMP v2, Solace's management API, as a face over the services that /api/v1 uses."""
+"""SEMP v2, Solace's management API, served by the same services as /api/v1.
+
+This module has the HTTP handler. Read resolver.py next, which follows a path to an object, and
+kinds.py, which has the base class of each kind of object. vpns.py lists the kinds in a VPN.
+
+An object's attributes are translated into MeshMQ's settings. Those that no setting holds are stored
+beside the object in a note (statemachine/semp_notes.py), so that they can be read back.
+"""
 
 from urllib.parse import unquote, urlencode
 
@@ -31,7 +38,7 @@ _BASE = "/SEMP/v2/"
 def install(
     app: web.Application, management: Management, users: UserManagement, gateway: Gateway
 ) -> None:
-    """Call it after the guards are in place, because it rewords their refusals."""
+    """Call this after the authentication middlewares are added, because it rewords their errors."""
     queues = QueueManagement(management)
     messages = MessageManagement(management, queues, gateway)
     replays = ReplayManagement(management, queues, messages, gateway)
@@ -73,7 +80,10 @@ async def _errors_in_envelope(request: web.Request, handler: Handler) -> web.Str
 
 
 def _enveloped(request: web.Request, status: int, parts: Values, meta: Values) -> web.Response:
-    """A refusal does not repeat the query, in which `opaquePassword` would be a secret."""
+    """Wrap a response in SEMP's envelope.
+
+    An error does not repeat the query, which may hold the secret `opaquePassword`.
+    """
     target = request.raw_path if status == 200 else request.rel_url.raw_path
     asked = {"method": request.method, "uri": _origin(request) + _valid_utf8(target)}
     return json_response(

@@ -1,4 +1,4 @@
-"""`about`: the version of SEMP, and what the user who asks may do."""
+"""SEMP's `about` objects: the API's version, and the caller's access level."""
 
 from collections.abc import Collection
 
@@ -17,7 +17,8 @@ class _ReadOnly(Kind):
 
 class _Api(_ReadOnly):
     collection = "api"
-    # Terraform's provider refuses any other platform. The version is that of the attributes.
+    # Terraform's provider refuses any other platform. The version is the one whose attributes are
+    # served.
     attributes = fixed(platform="VMR", sempVersion="2.49")
 
     async def read(self, ref: ObjectRef) -> Values | None:

@@ -1,4 +1,4 @@
-"""ACL profiles, which are profiles: each default action and its exceptions make one list."""
+"""SEMP's ACL profiles, stored as profiles. A default action and its exceptions make one list."""
 
 from collections.abc import Collection
 from typing import NamedTuple
@@ -39,7 +39,7 @@ class _List(NamedTuple):
         return f"_{self.setting}TopicExceptions"
 
 
-# No wildcard at the first level matches a queue's name.
+# A first-level wildcard does not match a queue's topic, so publishing needs a second pattern.
 _LISTS = _List("publish", (">", f"{QUEUE_PREFIX}>")), _List("subscribe", (">",))
 ALLOWS_ALL = Profile(_LISTS[0].everything, _LISTS[1].everything)
 
@@ -69,7 +69,7 @@ _TRANSLATION = Translation(_ATTRIBUTES, _to_settings, _from_settings)
 
 
 def _profile(tenant: Tenant, name: str) -> Profile | None:
-    """The default one is stored only once it is changed or used."""
+    """Return the profile. The default profile is stored only once it is changed or used."""
     return tenant.profiles.get(name, ALLOWS_ALL if name == DEFAULT else None)
 
 
@@ -83,7 +83,7 @@ def _values(ref: ObjectRef) -> Values | None:
 
 
 def check_exception(subject: str, exception: str) -> None:
-    """It is a syntax, a comma and a pattern. Raises MeshMQError."""
+    """Check an exception, which is a syntax, a comma and a pattern. Raises MeshMQError."""
     key, (syntax, _, topic) = f"{subject}Exception", exception.partition(",")
     if syntax not in ("smf", "mqtt"):
         raise errors.bad_value(f"{key}Syntax", 'Use "smf" or "mqtt".')
@@ -159,7 +159,10 @@ class AclProfiles(Kind):
         return _values(ref)
 
     async def write(self, ref: ObjectRef, old: Values | None, new: Values) -> Change:
-        """A profile may have exceptions to its exceptions, which SEMP cannot show. They stay."""
+        """Change only the patterns that differ, and so keep those that SEMP cannot show.
+
+        A profile made through /api/v1 may have exceptions to its exceptions, for example.
+        """
         users.check_name(ref.name, "profile")
         tenant = ref.tenant
         present = _profile(tenant, ref.name) or Profile()

@@ -1,4 +1,4 @@
-"""SEMP's attributes: their defaults, which values can be honoured, and how they read back."""
+"""Declares SEMP's attributes, their defaults and supported values, and maps them to settings."""
 
 import json
 from collections.abc import Callable, Mapping
@@ -7,7 +7,9 @@ from typing import Any, NamedTuple
 from meshmq.errors import invalid, nearest, quoted
 from meshmq_node.admin.semp import errors
 
-Values = dict[str, Any]  # By SEMP's names. Those that start with `_` hold children, and are hidden.
+# An object's attributes, by SEMP's names. A name that starts with `_` is hidden from responses, and
+# holds the object's children or other internal data.
+Values = dict[str, Any]
 
 MEGABYTE = 1_000_000
 MEGABYTES_MAX = 6_000_000
@@ -18,10 +20,11 @@ _TYPES = {bool: "true or false", int: "a whole number", str: "a string", dict: "
 
 
 class Attribute(NamedTuple):
-    default: Any  # None is a number that is not shown until it is set.
-    supported_values: tuple[Any, ...] | None = None  # Apart from the default. None is any value.
+    default: Any  # None means a number that is not shown until it is set.
+    # The values that are accepted besides the default. None accepts any value.
+    supported_values: tuple[Any, ...] | None = None
     minimum: int = 0
-    maximum: int = 2**32 - 1  # Of a number, or of a string's length.
+    maximum: int = 2**32 - 1  # This limits a number, or a string's length.
     is_secret: bool = False
     advice: str = ""
 
@@ -64,11 +67,11 @@ Attributes = Mapping[str, Attribute]
 
 
 class EffectiveValue(NamedTuple):
-    """The value of an attribute that no request can change. It is what is read back."""
+    """The value in force of an attribute that no request can change. Reads return this value."""
 
     value: Any
     advice: str
-    harmless: tuple[Any, ...] = ()  # These ask for no restriction, so they are taken too.
+    harmless: tuple[Any, ...] = ()  # These values ask for no restriction, so they are accepted too.
 
     def check(self, name: str, value: object) -> None:
         """Raises MeshMQError."""
@@ -86,12 +89,12 @@ def one_of(default: object, *others: object, advice: str = "") -> Attribute:
 
 
 def fixed(**defaults: object) -> dict[str, Attribute]:
-    """Attributes that are taken only at their defaults."""
+    """Declare attributes that are accepted only at their defaults."""
     return {name: Attribute(default, ()) for name, default in defaults.items()}
 
 
 def ignored(**defaults: object) -> dict[str, Attribute]:
-    """Attributes that have no effect here, and harm no one by that. Any value is read back."""
+    """Declare attributes that are safe to ignore. Any value is accepted, stored and read back."""
     return {
         name: text(default, 256) if isinstance(default, str) else Attribute(default)
         for name, default in defaults.items()
@@ -107,7 +110,7 @@ def defaults_of(attributes: Attributes) -> Values:
 
 
 def checked(document: Values, attributes: Attributes, identity: Values) -> Values:
-    """Return what a body sets. A null is as good as absent. Raises MeshMQError."""
+    """Return the attributes that a body sets. A null counts as absent. Raises MeshMQError."""
     given = {}
     for name, value in document.items():
         if name not in attributes and name not in identity:
@@ -130,7 +133,7 @@ def checked(document: Values, attributes: Attributes, identity: Values) -> Value
 
 
 def non_default(values: Values, attributes: Attributes) -> Values:
-    """What a note must hold: all but secrets, and values that are at their defaults."""
+    """Return the values to store in a note: those that are neither secret nor at their default."""
     defaults = defaults_of(attributes)
     return {
         name: value
@@ -144,11 +147,11 @@ def megabytes(size: int | None) -> int:
 
 
 class Translation(NamedTuple):
-    """Between attributes and settings, of which only the settings are acted on.
+    """Converts between SEMP's attributes and MeshMQ's settings. Only the settings have an effect.
 
     Many values of the attributes may give the same settings, as `maxTtl` does while
-    `respectTtlEnabled` is off. A note then says which was written. It is believed only while it
-    still gives those settings, so a change by any other road shows.
+    `respectTtlEnabled` is off. A note then records which was written. The note is used only while
+    it still gives the present settings, so that a change made outside SEMP shows.
     """
 
     attributes: Attributes
@@ -158,14 +161,14 @@ class Translation(NamedTuple):
     def read(self, settings: Values, note: Values | None) -> Values:
         defaults, plain = defaults_of(self.attributes), self.from_settings(settings)
         if note:
-            merged_into = defaults | plain | note
-            meant = self.to_settings(merged_into)
+            written = defaults | plain | note
+            meant = self.to_settings(written)
             if meant.items() <= settings.items() or meant == self.to_settings(defaults | plain):
-                return merged_into
+                return written
         return defaults | (note or {}) | plain
 
     def changes(self, old: Values | None, new: Values) -> Values:
-        """Only what differs, so that a setting which SEMP can show only roughly is left alone."""
+        """Return only changed settings, so that one which SEMP shows rounded is not overwritten."""
         before = {} if old is None else self.to_settings(old)
         return dict(each for each in self.to_settings(new).items() if each not in before.items())
 
@@ -180,7 +183,7 @@ class Translation(NamedTuple):
 
 
 def check_label(key: str, name: str) -> None:
-    """For the name of an object that only SEMP has. Raises MeshMQError."""
+    """Check the name of an object that only SEMP has. Raises MeshMQError."""
     if not name or name in (".", ".."):
         raise errors.bad_value(key, "It must be a name that can be written in a URL.")
     text().check(key, name)

@@ -1,4 +1,4 @@
-"""Client usernames, which are users, and client profiles, which say what their users may do."""
+"""SEMP's client usernames, stored as users, and client profiles, which restrict those users."""
 
 from collections.abc import Collection
 
@@ -73,7 +73,7 @@ class ClientProfiles(Kind):
 
 
 async def check_client_profile(vpn: ObjectRef, values: Values) -> None:
-    """Raises MeshMQError."""
+    """Raise MeshMQError unless the client profile that `values` names exists."""
     await vpn.inside(ClientProfiles(), values[_CLIENT_PROFILE]).values()
 
 

@@ -1,6 +1,7 @@
-"""A `deadMsgQueue` that does not exist yet, since scripts make their queues in any order.
+"""Lets `deadMsgQueue` name a queue that does not exist yet, as scripts make queues in any order.
 
-Until it is made, dead letters go to the tenant's own dead-message queue, and a note has the name.
+Until that queue is made, dead letters go to the tenant's own dead-message queue, and a note holds
+the awaited name.
 """
 
 from meshmq import topics
@@ -15,11 +16,11 @@ from meshmq_node.statemachine.tenant import Tenant
 
 _TARGET = "deadMsgQueue"
 _AWAITED = "_awaitedDeadMsgQueue"
-_WAITING_MAX = 1000  # One command points them all at it when it is made.
+_WAITING_MAX = 1000  # This is limited, because one command updates them all when the queue is made.
 
 
 def shown(values: Values) -> Values:
-    """A name that /api/v1 has set since then takes the place of the one that was awaited."""
+    """Show the awaited name, unless /api/v1 has since set another dead-letter queue."""
     if values[_TARGET] == DEAD_MESSAGE_QUEUE and _AWAITED in values:
         return values | {_TARGET: values[_AWAITED]}
     return {key: value for key, value in values.items() if key != _AWAITED}
@@ -30,7 +31,7 @@ def replaced(values: Values) -> Values:
     return values | {_TARGET: DEAD_MESSAGE_QUEUE} if _AWAITED in values else values
 
 
-def in_force(tenant: Tenant, name: str, values: Values) -> Values:
+def to_store(tenant: Tenant, name: str, values: Values) -> Values:
     """Turn a request's values into those to store. Raises MeshMQError."""
     target, stored = values[_TARGET], {key: values[key] for key in values if key != _AWAITED}
     if target in ("", DEAD_MESSAGE_QUEUE) or (target != name and target in tenant.queues):

@@ -1,6 +1,6 @@
-"""The receiver that a REST consumer stands for, and the rule that a queue binding does.
+"""Translates a REST consumer into a receiver, and a queue binding into a rule.
 
-Settings that SEMP has no attribute for, such as a receiver's `ca`, are kept from the present one.
+Settings that SEMP has no attribute for, such as a receiver's `ca`, keep their present values.
 """
 
 import re
@@ -21,7 +21,8 @@ _EXPRESSION = re.compile(r"\$\{([^}]*)\}?")
 _LEVEL = re.compile(r"topic\((-?[0-9]{1,3})\)")
 _FIELDS = {
     "msgId()": "id",
-    "uuid()": "id",  # Scripts use it to tell messages apart, which the id does even on a retry.
+    # Scripts use this to tell messages apart. The id does so, and survives a retry.
+    "uuid()": "id",
     "topic()": "topic",
     "partitionKey()": "key",
     "utcDate()": "date",
@@ -32,7 +33,10 @@ _FIELDS = {
 
 
 def part_name(*names: str) -> str:
-    """Different names give different parts, though a part's name has fewer characters to use."""
+    """Return the name of a receiver or rule.
+
+    SEMP's names allow more characters, so such a name gets a hash that keeps it distinct.
+    """
 
     def plain(name: str) -> str:
         if _PLAIN_NAME.fullmatch(name):
@@ -64,7 +68,8 @@ def receiver(consumer: Values, present: object) -> Receiver:
         retry_delay_max_ms=consumer["retryDelay"] * 1000,
         dead_letter_statuses=statuses(consumer["rejectedStatusCodeList"]),
     )
-    # SEMP has given the login and the secret headers itself. Any other secret is the present one's.
+    # SEMP supplies the login and the secret headers. Any other secret is inherited from the present
+    # receiver, and must not be sent to another host.
     inherited = rule_secrets.plain(Receiver(headers=new.headers, signing_secret=new.signing_secret))
     has_secret = rule_secrets.hide(inherited) != inherited
     if old and has_secret and rule_secrets.hosts(old) != rule_secrets.hosts(new):
@@ -129,7 +134,7 @@ def rule(point: str, queue: str, binding: Values, is_enabled: bool, present: obj
 def _template(attribute: str, text: str) -> str:
     def placeholder(found: re.Match[str]) -> str:
         call, is_closed = found[1].strip(), found[0].endswith("}")
-        # A plain `$` before it would make it the escape for a plain `${`.
+        # After a literal `$`, the placeholder would be read as `$${`, the escape for `${`.
         if is_closed and not text.endswith("$", 0, found.start()):
             if call in _FIELDS:
                 return f"${{system:{_FIELDS[call]}}}"

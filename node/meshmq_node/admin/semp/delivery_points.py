@@ -1,7 +1,8 @@
-"""REST delivery points, with their queue bindings and REST consumers.
+"""SEMP's REST delivery points, with their queue bindings and REST consumers.
 
-SEMP lets these be made in any order, so each point is kept whole as a note. While it has a consumer
-that is enabled, that is a receiver, and each binding whose queue exists is a rule.
+SEMP lets these be made in any order, so each delivery point is stored whole in a note. While it has
+an enabled consumer, that consumer is also stored as a receiver, and each binding whose queue exists
+as a rule.
 """
 
 from collections.abc import Collection
@@ -27,7 +28,8 @@ _POINT_BYTES_MAX = 256 * 2**10
 _CONSUMERS, _BINDINGS = "_restConsumers", "_queueBindings"
 _SECRET = text(maximum=2000, is_secret=True)
 _TOKEN_ENDPOINT = "authenticationOauthClientTokenEndpoint"
-_ALLOW_PRIVATE = "_allowPrivate"  # Of a consumer: whether it was the operator who gave its hosts.
+# A consumer's hidden attribute: whether the operator gave its hosts, which may then be private.
+_ALLOW_PRIVATE = "_allowPrivate"
 _SECRETS_BY_SCHEME = {
     "http-basic": "authenticationHttpBasicPassword",
     "http-header": "authenticationHttpHeaderValue",
@@ -42,25 +44,28 @@ _POINT = {
 
 
 def _note(ref: ObjectRef) -> Values:
-    """Of the delivery point that this is, or is in."""
+    """Return the note of the delivery point that this object is, or belongs to."""
     return ref.tenant.semp_notes.of(_NOTES).get(ref.identity["restDeliveryPointName"], {})
 
 
 def _active_consumer(point: Values) -> str | None:
-    """The consumer that gets the messages: the oldest of those that are enabled."""
+    """Return the consumer that gets the messages: the oldest that is enabled and has a host."""
     consumers = point.get(_CONSUMERS, {}).items()
     return next((name for name, each in consumers if each["enabled"] and each["remoteHost"]), None)
 
 
 def _has_moved(old: Values, new: Values) -> bool:
-    """Naming a consumer's first host is no move, since its secrets may be given before that."""
+    """Return whether a consumer's host changes.
+
+    Setting the first host does not count, because the secrets may be given before the host.
+    """
     keys = ["remoteHost", "remotePort", "tlsEnabled"] if old.get("remoteHost") else []
     keys += [_TOKEN_ENDPOINT] if old.get(_TOKEN_ENDPOINT) else []
     return any(old[key] != new[key] for key in keys)
 
 
 def _fault(ref: ObjectRef, queue: str) -> str:
-    """Why a binding is not delivering, if it is not."""
+    """Return why a binding is not delivering, or "" if it is."""
     tenant, point = ref.tenant, _note(ref)
     name = part_name(ref.identity["restDeliveryPointName"], queue)
     if not point["enabled"]:
@@ -127,7 +132,7 @@ class _Bindings(Nested):
 
 
 class _TrustedNames(Nested):
-    """They count only under a setting of the VPN that is refused, so they restrict nothing."""
+    """These names are only stored. The VPN attribute that would enforce them is refused."""
 
     collection = "tlsTrustedCommonNames"
     keys = ("tlsTrustedCommonName",)
@@ -180,7 +185,7 @@ class _Consumers(Nested):
         return _health(["It is not enabled, or has no host."])
 
     def merged(self, old: Values, kept: Values, given: Values) -> Values:
-        """A secret stays only with the host that it was given for, even one that is not in use."""
+        """When the host changes, drop each stored secret, or refuse if the secret is in use."""
         new = super().merged(old, kept, given)
         for scheme, secret in _SECRETS_BY_SCHEME.items() if _has_moved(old, new) else ():
             if secret in given or not new.pop(secret, ""):
@@ -237,7 +242,10 @@ class DeliveryPoints(Kind):
 
 
 def _with_current_allow_private(ref: ObjectRef, point: Values) -> Values:
-    """The operator may have changed the receiver itself, and that must outlast its disabling."""
+    """Copy the receiver's `allow_private` into the note.
+
+    The operator may have changed it on the receiver, which is deleted while no consumer is enabled.
+    """
     present = ref.tenant.rule_table.parts["receiver"].get(part_name(ref.name))
     if not isinstance(present, Receiver):
         return point
@@ -252,7 +260,7 @@ def _with_current_allow_private(ref: ObjectRef, point: Values) -> Values:
 
 
 def _parts(ref: ObjectRef, point: Values) -> dict[str, Part]:
-    """The receiver comes first, because the rules name it. Raises MeshMQError."""
+    """Return the receiver and then the rules, which refer to it. Raises MeshMQError."""
     if not (serving := _active_consumer(point)):
         return {}
     tenant, name = ref.tenant, part_name(ref.name)
@@ -277,7 +285,7 @@ def _points_bound_to(ref: ObjectRef, queue: str) -> dict[str, Values]:
 
 
 def rules_for_new_queue(ref: ObjectRef, queue: str) -> list[Command]:
-    """A queue may be bound before it is made."""
+    """Return the commands that add a new queue's rules, since it may be bound before it is made."""
     tenant, found = ref.tenant, list[Command]()
     for name, point in _points_bound_to(ref, queue).items():
         if _active_consumer(point) and part_name(name) in tenant.rule_table.parts["receiver"]:
@@ -298,7 +306,10 @@ def unbindings(ref: ObjectRef, queue: str) -> list[Command]:
 
 
 def _commands(ref: ObjectRef, old: Values, new: Values) -> list[Command]:
-    """All that could refuse one of them is found first, so that none is made without the rest."""
+    """Return the commands that update a delivery point's receiver and rules.
+
+    Every reason for a refusal is checked here first, so that either all are applied or none.
+    """
     tenant, parts, receiver = ref.tenant, _parts(ref, new), part_name(ref.name)
     rule_table, own = (
         tenant.rule_table,

@@ -1,4 +1,4 @@
-"""The errors of the SEMP face, and the status that SEMP has for each of the broker's."""
+"""SEMP's errors, and the SEMP status for each of MeshMQ's error codes."""
 
 from meshmq.errors import MeshMQError, Problem, invalid, quoted
 
@@ -30,7 +30,10 @@ _STATUS_BY_CODE = {
 
 
 def translated(code: str, http_status: int) -> tuple[int, int, str]:
-    """Return the HTTP status, the number and the name. Clients tell only 400 from 401 and 500."""
+    """Return the HTTP status, and SEMP's error number and name.
+
+    SEMP's clients distinguish only the HTTP statuses 400, 401 and 500.
+    """
     if code in _STATUS_BY_CODE:
         status = _STATUS_BY_CODE[code]
     elif code.endswith("-not-found"):
@@ -61,7 +64,7 @@ def missing(attribute: str) -> MeshMQError:
 
 
 def bad_value(attribute: str, remedy: str) -> MeshMQError:
-    """It never repeats the value, which may be a secret."""
+    """The message never repeats the value, which may be a secret."""
     return invalid("attribute", f"{attribute} cannot have that value. {_UNCHANGED}", remedy)
 
 

@@ -1,4 +1,4 @@
-"""What the face needs to know of a kind of object, such as a queue or a queue's subscription."""
+"""The base classes for SEMP's kinds of object, such as a queue or a queue's subscription."""
 
 import heapq
 from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping, Sequence
@@ -41,7 +41,7 @@ class Services(NamedTuple):
 
 
 class ObjectRef(NamedTuple):
-    """An object, which may not exist, and who asks for it."""
+    """A reference to an object, which may not exist, together with the caller's login."""
 
     services: Services
     login: Login
@@ -59,7 +59,7 @@ class ObjectRef(NamedTuple):
 
     @property
     def identity(self) -> Values:
-        """Its own keys and those of its parents."""
+        """The identifying attributes of this object and of its parents."""
         own = zip(self.kind.keys, self.name.split(",", len(self.kind.keys) - 1), strict=False)
         return (self.above.identity if self.above else {}) | dict(own)
 
@@ -72,13 +72,13 @@ class ObjectRef(NamedTuple):
         return self.services.management.find_tenant(self.identity[VPN_NAME])
 
     def check_can_enforce(self, subject: str) -> None:
-        """A node of version 1 would ignore a restriction that is a note. Raises MeshMQError."""
+        """Raise MeshMQError if the site is at version 1, whose nodes ignore restrictions."""
         gateway = self.services.gateway
         if gateway.site_version < 2:
             raise MeshMQError(gateway.upgrade_unfinished(f"way to enforce this {subject}"))
 
     async def values(self) -> Values:
-        """Raises MeshMQError."""
+        """Return the object's attributes. Raises MeshMQError if it does not exist."""
         if (values := await self.kind.read(self)) is None:
             raise errors.not_found(",".join(self.kind.keys), self.name)
         return values
@@ -94,18 +94,18 @@ class Action(NamedTuple):
     attributes: Attributes = MappingProxyType({})
 
 
-Row = tuple[str, Values | None]  # With no values, they are read only if they are needed.
+Row = tuple[str, Values | None]  # A name and its values. None means that they are read when needed.
 
 
 class Kind:
-    """Methods that take a `parent` are about a collection, and the rest about one object."""
+    """One kind of object. A method that takes `parent` is about the whole collection."""
 
     collection = ""
     keys: tuple[str, ...] = ()
     attributes: Attributes = MappingProxyType({})
     children: tuple["Kind", ...] = ()
     actions: Mapping[str, Action] = MappingProxyType({})
-    monitor_attributes: tuple[str, ...] = ()  # What the monitor API adds.
+    monitor_attributes: tuple[str, ...] = ()  # The attributes that only the monitor API shows.
     apis: tuple[str, ...] = ("config", "monitor", "action")
     methods: tuple[str, ...] = ("GET", "POST", "PUT", "PATCH", "DELETE")
 
@@ -116,32 +116,38 @@ class Kind:
         return len(self.names(parent))
 
     async def page(self, parent: ObjectRef, after: str, limit: int) -> tuple[Iterable[Row], bool]:
-        """Also says whether more follow."""
+        """Return the rows after this name, and whether more follow."""
         found = heapq.nsmallest(limit + 1, (each for each in self.names(parent) if each > after))
         rows: list[Row] = [(name, None if self.attributes else {}) for name in found[:limit]]
         return rows, len(found) > limit
 
     async def read(self, ref: ObjectRef) -> Values | None:
-        """None if there is no such object."""
+        """Return the object's attributes, or None if there is no such object."""
         return {} if ref.name in self.names(ref.parent) else None
 
-    def in_force(self, ref: ObjectRef) -> Mapping[str, EffectiveValue]:
-        """The object need not exist. Notes from version 1 may say otherwise, and are overruled."""
+    def effective_values(self, ref: ObjectRef) -> Mapping[str, EffectiveValue]:
+        """Return the attributes that no request can change. The object need not exist yet.
+
+        These override a note, since one from version 1 may hold other values.
+        """
         return {}
 
     def monitor_values(self, ref: ObjectRef) -> Values:
         return {}
 
     def given(self, document: Values, identity: Values) -> Values:
-        """What a request's body sets. Raises MeshMQError."""
+        """Return the attributes that a request's body sets. Raises MeshMQError."""
         return checked(document, self.attributes, identity)
 
     def merged(self, old: Values, kept: Values, given: Values) -> Values:
-        """The object as a request leaves it, of which `kept` is from `old`. Raises MeshMQError."""
+        """Return the object's new attributes. `kept` is the part of `old` that stays.
+
+        Raises MeshMQError.
+        """
         return defaults_of(self.attributes) | kept | given
 
     async def write(self, ref: ObjectRef, old: Values | None, new: Values) -> Change:
-        """Raises MeshMQError. Like `remove`, it changes nothing itself."""
+        """Return the change for the caller to commit, as `remove` does. Raises MeshMQError."""
         raise errors.bad_method("changes", ["GET"])
 
     async def remove(self, ref: ObjectRef, old: Values) -> Change:
@@ -149,7 +155,7 @@ class Kind:
 
 
 class Nested(Kind):
-    """Objects that are a hidden attribute of their parent, and are changed by changing that."""
+    """Objects that are stored in a hidden attribute of their parent, and written through it."""
 
     maximum = 1000
 
@@ -197,7 +203,7 @@ class UnsupportedCollection(Kind):
 def apply_difference(
     present: Iterable[str], old: Iterable[str], new: Iterable[str]
 ) -> tuple[str, ...]:
-    """Change a list by the difference between two others. What neither has stays in it."""
+    """Apply the difference between `old` and `new` to `present`, keeping its other items."""
     gone, before = set(old) - set(new), set(old)
     kept = (each for each in present if each not in gone)
     return tuple(dict.fromkeys((*kept, *(each for each in new if each not in before))))

@@ -1,4 +1,4 @@
-"""What only the monitor and action APIs have: stored messages, and bound consumers."""
+"""The objects that only the monitor and action APIs have: stored messages and bound consumers."""
 
 import re
 from collections.abc import Collection
@@ -22,7 +22,7 @@ _MESSAGE_ID = re.compile(r"[1-9][0-9]{0,17}")
 
 
 def queue_at(ref: ObjectRef) -> Queue:
-    """Of a queue or a topic endpoint. Raises MeshMQError."""
+    """Return the queue behind a SEMP queue or topic endpoint. Raises MeshMQError."""
     kind = (
         QueueKind.TOPIC_ENDPOINT if ref.kind.collection == "topicEndpoints" else QueueKind.ORDINARY
     )
@@ -30,7 +30,7 @@ def queue_at(ref: ObjectRef) -> Queue:
 
 
 def _describe(seen: browsing.Seen) -> Values:
-    """Its `msgId` is its place in the queue or the log, counted from 1."""
+    """Describe a message. Its `msgId` is its position in the queue or the log, counted from 1."""
     stamp, header = seen.stamp, envelope.header_of(seen.envelope)
     header_bytes = envelope.body_start(seen.envelope)
     return {
@@ -120,7 +120,7 @@ class LoggedMessages(Messages):
         return log.backlog
 
     def job(self, parent: ObjectRef, query: browsing.Query) -> Job[browsing.Page]:
-        """They hold every topic's messages, and only an administrator may see all of those."""
+        """The replay log holds every topic's messages, so only an administrator may list it."""
         gateway = parent.services.gateway
         if not permissions.visible(gateway.access, parent.login).is_unlimited:
             problem = denied("list the replay log's messages through SEMP", "role")

@@ -1,4 +1,4 @@
-"""The parameters `select`, `where`, `count` and `cursor`."""
+"""Parses and applies SEMP's query parameters `select`, `where`, `count` and `cursor`."""
 
 import operator
 import re
@@ -38,7 +38,7 @@ def _terms(parameter: str, text: str, maximum: int) -> list[str]:
 
 
 def _matches(pieces: list[str], text: str) -> bool:
-    """`pieces` are what lies between a pattern's stars. This never backtracks."""
+    """Match a pattern, given as the pieces between its stars, without ever backtracking."""
     if len(pieces) == 1:
         return text == pieces[0]
     at = len(pieces[0]) if text.startswith(pieces[0]) else -1
@@ -55,10 +55,10 @@ def _pieces(pattern: str) -> list[str]:
 
 class Selection:
     def __init__(self, text: str | None, known: Collection[str], *, is_strict: bool) -> None:
-        """`known` has a nested attribute as `parent.child`. Raises InvalidInput.
+        """`known` lists a nested attribute as `parent.child`. Raises InvalidInput.
 
-        Monitors ask for many statistics that MeshMQ lacks. Unless it `is_strict`, those are left
-        out of the answer, so long as something else was asked for.
+        Monitoring tools ask for many statistics that MeshMQ lacks. Without `is_strict`, those are
+        left out of the response, provided that at least one known attribute was asked for.
         """
         terms = ["*"] if text is None else _terms("select", text, _TERMS_MAX)
         is_all = bool(terms) and all(term.startswith("-") for term in terms)
@@ -130,7 +130,10 @@ def _holds(found: re.Match[str], pieces: list[str], values: Values) -> bool:
 
 
 def count_in(query: Mapping[str, str]) -> int:
-    """More than the most is no error: the rest are on the next page."""
+    """Return the page size.
+
+    A count over the maximum is lowered, and the rest are on later pages.
+    """
     text = query.get("count", str(COUNT_DEFAULT))
     if not _NUMBER.fullmatch(text) or int(text) < 1:
         raise _bad("count", text, "Use a whole number above 0.")

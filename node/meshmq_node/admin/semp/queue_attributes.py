@@ -35,7 +35,7 @@ _SHARED = {
     "redeliveryDelayEnabled": Attribute(False),
     "redeliveryDelayInitialInterval": Attribute(1000, minimum=1, maximum=3_600_000),
     "redeliveryDelayMaxInterval": Attribute(64_000, minimum=1, maximum=10_800_000),
-    # What these two would switch on is always on.
+    # Priorities and delivery counts are always on, so these two have no effect.
     "respectMsgPriorityEnabled": Attribute(False),
     "deliveryCountEnabled": Attribute(False),
     "deliveryDelay": one_of(0, advice="A publisher can delay each message."),
@@ -94,7 +94,7 @@ def _from_settings(spool: str, settings: Values) -> Values:
 
 
 def _queue_from_settings(settings: Values) -> Values:
-    """Keys need no partitions to keep their order, so any count above 0 means the same."""
+    """MeshMQ orders by key without partitions, so every `partitionCount` above 0 means the same."""
     is_partitioned = settings["order_by_key"] and settings["access"] == "non-exclusive"
     return _from_settings("maxMsgSpoolUsage", settings) | {"partitionCount": int(is_partitioned)}
 

@@ -1,4 +1,4 @@
-"""Queues with their subscriptions, and topic endpoints."""
+"""SEMP's queues with their subscriptions, and its topic endpoints."""
 
 from collections.abc import Collection
 
@@ -81,7 +81,8 @@ class _Endpoints(Kind):
         note = tenant.semp_notes.of("queue").get(queue.name)
         values = self.translation.read(asdict(queue.settings), note)
         if queue.settings.open_to_all and OfEndpoint.of(note or {}).permission:
-            values["permission"] = "consume"  # It holds whatever else /api/v1 has changed.
+            # This restriction applies even if /api/v1 has since changed other settings.
+            values["permission"] = "consume"
         return {"maxMsgSize": ref.services.gateway.body_bytes_max} | dead_message_queues.shown(
             values
         )
@@ -105,7 +106,7 @@ class _Endpoints(Kind):
         if kind_of(ref.name) is not QueueKind.ORDINARY and name != DEAD_MESSAGE_QUEUE:
             raise errors.bad_value(self.keys[0], "A first '#' is kept for the broker's own queues.")
         self._check_restrictions(ref, new)
-        new = dead_message_queues.in_force(ref.tenant, name, new)
+        new = dead_message_queues.to_store(ref.tenant, name, new)
         if new.get("maxMsgSize") == ref.services.gateway.body_bytes_max:
             del new["maxMsgSize"]
         before = old and dead_message_queues.replaced(old)
@@ -150,7 +151,10 @@ class Queues(_Endpoints):
     actions = actions.OF_QUEUE
 
     def _has(self, ref: ObjectRef, queue: Queue) -> bool:
-        """A tenant always has its dead-message queue, but SEMP's clients expect to make it."""
+        """The config API hides the dead-message queue until it is first written.
+
+        A tenant always has that queue, but SEMP's clients expect to create it.
+        """
         if ref.api != "config" or queue.kind is QueueKind.ORDINARY:
             return queue.kind is not QueueKind.TOPIC_ENDPOINT
         return queue.kind is QueueKind.DEAD_LETTER and (

@@ -1,4 +1,4 @@
-"""The replay log, of which a VPN has at most one, and its topic filter."""
+"""SEMP's replay log, of which a VPN has at most one, and its topic filter."""
 
 from collections.abc import Collection
 from types import MappingProxyType
@@ -55,7 +55,7 @@ def _from_settings(settings: Values) -> Values:
     }
 
 
-# One that was made by another road is open to replays.
+# A log that was made outside SEMP allows replays, so `egressEnabled` reads as true without a note.
 _TRANSLATION = Translation(
     _ATTRIBUTES | {"egressEnabled": Attribute(True), _NAME: text(DEFAULT)},
     _to_settings,
@@ -64,7 +64,7 @@ _TRANSLATION = Translation(
 
 
 def _values(tenant: Tenant) -> Values:
-    """Empty if it has no log."""
+    """Return the attributes of the tenant's replay log, or {} if it has none."""
     if (log := tenant.replay_log) is None:
         return {}
     return _TRANSLATION.read(asdict(log.settings), tenant.semp_notes.of("replay-log").get(""))
@@ -87,7 +87,8 @@ class _Filter(Nested):
 
     async def write(self, ref: ObjectRef, old: Values | None, new: Values) -> Change:
         topics.check_subscription(ref.name, on_queue=True)
-        topics.check_new_patterns([ref.name])  # While the filter is off, it is only a note.
+        # Checked here, because a disabled filter is stored only in a note, where nothing checks it.
+        topics.check_new_patterns([ref.name])
         return await super().write(ref, old, new)
 
 

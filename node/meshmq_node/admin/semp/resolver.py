@@ -1,4 +1,4 @@
-"""Follows a SEMP path down the kinds, and reads or changes what it leads to."""
+"""Follows a SEMP path to an object, a collection or an action, and serves the request."""
 
 import asyncio
 from collections.abc import Awaitable, Callable, Mapping
@@ -21,8 +21,8 @@ from meshmq_node.statemachine import commands
 class Request(NamedTuple):
     method: str
     login: Login
-    base: str  # The URL up to and with the API's name.
-    levels: list[str]  # From the API's name on.
+    base: str  # The URL up to and including the API's name, such as `config`.
+    levels: list[str]  # The path's levels, starting with the API's name.
     query: Mapping[str, str]
     body: bytes
 
@@ -38,7 +38,7 @@ class _Root(Kind):
 
 
 class Resolver:
-    """Methods raise MeshMQError."""
+    """Serves SEMP requests, independent of HTTP. Methods raise MeshMQError."""
 
     def __init__(self, services: Services) -> None:
         self._services = services
@@ -62,7 +62,10 @@ class Resolver:
         return await self._object(request, ref)
 
     def _enter(self, parent: ObjectRef, kind: Kind, name: str) -> ObjectRef:
-        """Before anything is looked up, so that no answer says what another tenant has."""
+        """Step down one level.
+
+        Access to a VPN is checked first, so no error reveals what it holds.
+        """
         if kind.keys == (VPN_NAME,):
             try:
                 permissions.check_tenant(parent.login, name)
@@ -118,7 +121,7 @@ class Resolver:
 
         async def plan() -> Change:
             await _find(ref.parent)
-            for name, actual in kind.in_force(ref).items():
+            for name, actual in kind.effective_values(ref).items():
                 actual.check(name, given.get(name, actual.value))
             old = await (ref.values() if method == "PATCH" else kind.read(ref))
             if old is not None and method == "POST":
@@ -134,9 +137,9 @@ class Resolver:
         return Answer(view.one(ref, await _find(ref)), {})
 
     async def _commit(self, ref: ObjectRef, plan: Callable[[], Awaitable[Change]]) -> None:
-        """Terraform sends many changes to one object at once, perhaps through several nodes.
+        """Commit a planned change, and plan it again if another change to the tenant came first.
 
-        Each is worked out from the state, so one that another has overtaken is worked out again.
+        Terraform sends many changes to one object at once, perhaps through several nodes.
         """
         management = self._services.management
         name = ref.identity[VPN_NAME]
@@ -156,7 +159,7 @@ class Resolver:
 
 
 async def _find(ref: ObjectRef) -> Values:
-    """The error names the first object on the path that is missing."""
+    """Return the object's attributes. An error names the first missing object on the path."""
     if ref.above is None:
         return {}
     await _find(ref.above)

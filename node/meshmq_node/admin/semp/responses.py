@@ -1,4 +1,4 @@
-"""Objects and collections as SEMP shows them: `data`, `links` and `collections`."""
+"""Builds the `data`, `links` and `collections` of SEMP's responses."""
 
 from collections.abc import Mapping
 from urllib.parse import quote
@@ -7,7 +7,8 @@ from meshmq_node.admin.semp import queries
 from meshmq_node.admin.semp.attributes import THRESHOLD_PARTS, Values
 from meshmq_node.admin.semp.kinds import Kind, ObjectRef
 
-_EXAMINED_MAX = 1000  # For one page, so that a rare match cannot make a request read everything.
+# The most objects that one page examines, so that a selective `where` cannot read everything.
+_EXAMINED_MAX = 1000
 
 
 def children_of(kind: Kind, api: str) -> list[Kind]:
@@ -26,7 +27,7 @@ class View:
     """How one request shows the objects of one collection."""
 
     def __init__(self, parent: ObjectRef, kind: Kind, query: Mapping[str, str], base: str) -> None:
-        """Raises InvalidInput, so it is made before anything is changed."""
+        """Raises InvalidInput for a bad query, so construct the view before changing anything."""
         self._parent, self._kind, self._query, self._base = parent, kind, query, base
         self._is_monitor = parent.api == "monitor"
         self._children = children_of(kind, parent.api)
@@ -50,7 +51,7 @@ class View:
         return self._shown(ref, *self._whole(ref, values))
 
     async def page(self) -> tuple[Values, Values]:
-        """Also returns what goes in `meta`: the count, and the cursor if more may follow."""
+        """Return the page, and its `meta`: the count, and a cursor if more may follow."""
         parent, kind = self._parent, self._kind
         count, last = queries.count_in(self._query), queries.name_before(self._query)
         rows, has_more = await kind.page(parent, last, _EXAMINED_MAX if self._conditions else count)
@@ -71,7 +72,9 @@ class View:
         return {part: [each[part] for each in shown] for part in parts}, meta
 
     def _whole(self, ref: ObjectRef, values: Values) -> tuple[Values, Values]:
-        values = values | {name: each.value for name, each in self._kind.in_force(ref).items()}
+        values = values | {
+            name: each.value for name, each in self._kind.effective_values(ref).items()
+        }
         if not self._is_monitor:
             return ref.identity | values, {}
         counts = {
@@ -82,7 +85,7 @@ class View:
         return ref.identity | values | self._kind.monitor_values(ref), counts
 
     def _shown(self, ref: ObjectRef, data: Values, counts: Values) -> Values:
-        """Secrets and hidden attributes are never known to the selection, so never pass it."""
+        """Apply `select`. Secrets and hidden attributes are not selectable, so they never show."""
         uri = self._base + _path_of(ref)
         links = {f"{each.collection}Uri": f"{uri}/{each.collection}" for each in self._children}
         shown = {"data": dict(sorted(self._selection.of(data).items()))}

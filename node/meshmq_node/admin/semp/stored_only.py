@@ -1,6 +1,7 @@
-"""Objects that are stored and read back, and have no effect.
+"""SEMP objects that are stored and read back, but have no effect.
 
-Scripts make them along with what they need. None of them keeps a message or restricts a client.
+Provisioning scripts create them along with the objects that matter. They are safe to ignore,
+because none of them keeps a message or restricts a client.
 """
 
 from collections.abc import Collection
@@ -65,15 +66,15 @@ class _AuthorizationGroups(_StoredOnly):
 
 
 class _ConnectionFactories(_StoredOnly):
-    """Scripts expect the VPN `default` to have one, and make their own in any other."""
+    """Scripts expect the VPN `default` to have a factory, and create their own in other VPNs."""
 
     def names(self, parent: ObjectRef) -> Collection[str]:
         built_in = ["/jms/cf/default"] if parent.tenant.name == DEFAULT else []
         return {*built_in, *super().names(parent)}
 
     async def read(self, ref: ObjectRef) -> Values | None:
-        if (merged_into := await super().read(ref)) is not None:
-            return merged_into
+        if (written := await super().read(ref)) is not None:
+            return written
         return defaults_of(self.attributes) if ref.name in self.names(ref.parent) else None
 
 

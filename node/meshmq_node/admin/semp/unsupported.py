@@ -1,7 +1,8 @@
-"""Attributes and objects for what MeshMQ does not have.
+"""SEMP's attributes and objects for features that MeshMQ does not have.
 
-A tuning value is taken and read back. A value that would restrict access, or promise to keep
-messages, is refused: such an attribute is `fixed` at its default, or lists what it takes.
+A value that only tunes performance is accepted, ignored and read back. A value that would restrict
+access, or promise to keep messages, is refused: such an attribute is `fixed` at its default, or
+lists the values that it accepts.
 """
 
 from meshmq_node.admin.semp.attributes import Attribute, fixed, ignored, one_of, text
@@ -11,7 +12,9 @@ THRESHOLD = {"clearPercent": 60, "setPercent": 80}
 SPOOL_THRESHOLD = {"clearPercent": 18, "setPercent": 25}
 
 _RATE_THRESHOLD = {"clearValue": 3_000_000, "setValue": 4_000_000}
-_WRITE_ONLY = text(maximum=32_768, is_secret=True)  # It is not stored either.
+_WRITE_ONLY = text(
+    maximum=32_768, is_secret=True
+)  # The value is accepted, but never stored or shown.
 _CHAIN_DEPTH = Attribute(3, minimum=3, maximum=8, advice="MeshMQ does not limit a chain's depth.")
 
 
@@ -20,7 +23,7 @@ def _ignored_each(default: object, names: str) -> dict[str, Attribute]:
 
 
 def _quotas(default: int, names: str) -> dict[str, Attribute]:
-    """A quota is a tuning value, except that 0 is meant to keep every client out."""
+    """A quota is ignored, but 0 is refused, because it is meant to keep every client out."""
     advice = "MeshMQ would not enforce 0. To keep a client out, disable its username."
     return dict.fromkeys(names.split(), Attribute(default, minimum=1, advice=advice))
 
@@ -195,7 +198,7 @@ REST_CONSUMER = {
         proxyName="",
         tlsCipherSuiteList="default",
     ),
-    # A delivery point's note holds its secrets, and it must not hold keys that are never used.
+    # These are refused, because the delivery point's note would store secrets that are never used.
     **dict.fromkeys(
         (
             "authenticationAwsSecretAccessKey",

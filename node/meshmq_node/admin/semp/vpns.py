@@ -1,4 +1,4 @@
-"""Message VPNs, which are tenants."""
+"""SEMP's message VPNs, which are stored as tenants."""
 
 from collections.abc import Collection, Mapping
 
@@ -96,7 +96,7 @@ class Vpns(Kind):
             return None
         return _TRANSLATION.read(asdict(tenant.settings), tenant.semp_notes.of("tenant").get(""))
 
-    def in_force(self, ref: ObjectRef) -> Mapping[str, EffectiveValue]:
+    def effective_values(self, ref: ObjectRef) -> Mapping[str, EffectiveValue]:
         state = ref.state
         listeners, tenant = ref.services.gateway.listeners, state.tenants.get(ref.name)
         of_ports = "Every VPN is served at the node's ports, which use TLS if it has a --tls-cert."
@@ -113,7 +113,7 @@ class Vpns(Kind):
             _TOKENS: EffectiveValue(
                 has_oauth, "It follows the tenant's oauth, which /api/v1 sets.", (True,)
             ),
-            # Clients send "none" unasked. Passwords are checked all the same.
+            # Some clients send "none" by default. It is accepted, but passwords are still checked.
             "authenticationBasicType": EffectiveValue(
                 "internal", "There is no LDAP or RADIUS.", ("none",)
             ),
@@ -135,7 +135,7 @@ class Vpns(Kind):
         return Change([commands.PutTenant(ref.name, TenantSettings(**changes), only)], [note])
 
     async def remove(self, ref: ObjectRef, old: Values) -> Change:
-        """SEMP has no way to agree to the loss of messages, so it is refused if there are any."""
+        """Refuse while the VPN holds messages, because SEMP has no way to confirm their loss."""
         permissions.check_operator(ref.login)
         if count := sum(tenant_deletion.messages_of(ref.state, ref.tenant).values()):
             remedy = "Empty it first, or delete the tenant through /api/v1 and agree to the loss."

@@ -44,7 +44,7 @@ def policy(policy: Policy) -> None:
 
 
 def link(name: str, settings: LinkSettings) -> LinkSettings:
-    """Returns the settings, with each address in full."""
+    """Return the settings, with the default port added to each address that has none."""
     topics.check_name(name, "link")
     listed = (each for text in settings.addresses for each in text.split(","))
     addresses = dict.fromkeys(str(parse_address(each, handshake.PORT)) for each in listed)

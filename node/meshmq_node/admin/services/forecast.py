@@ -36,7 +36,11 @@ _CONDITIONS_UNKNOWN = " That site has not said whether a selector or a filter ap
 
 
 def remote_queues(tenant: Tenant, topic: str) -> list[tuple[str, str]]:
-    """The site and name of each queue whose conditions `forecast` needs to be told."""
+    """Return the site and name of each matching queue at another site.
+
+    Only those sites know the queues' selectors and filters, so they must be asked before
+    `forecast`.
+    """
     matches = [] if topic.startswith(QUEUE_PREFIX) else sorted(tenant.matches(topic))
     sites = tenant.routes[topic.encode()].sites
     return [(site, queue) for site, queue in matches[:QUEUES_MAX] if site in sites]
@@ -99,7 +103,7 @@ def _queues(status: NodeStatus, tenant: Tenant, topic: str, route: Route) -> lis
 def _apply_conditions(
     row: Row, known: list[Condition] | None, judge: TopicEvaluator, is_by_name: bool
 ) -> None:
-    """Amend the row of a queue that the topic leads to, by its selector and its rules' filters."""
+    """Update a matching queue's row with what its selector and its rules' filters would do."""
     if known is None:
         row.update(delivered=None, why=row["why"] + _CONDITIONS_UNKNOWN)
         return
@@ -120,7 +124,10 @@ def _apply_conditions(
 
 
 def _refusal(tenant: Tenant, route: Route, rows: dict[str, Row], is_by_name: bool) -> str | None:
-    """A queue refuses only what its selector matches."""
+    """Return why a publish would be refused, or None if it would be accepted.
+
+    A full or paused queue refuses only the messages that its selector matches.
+    """
     verdicts = {name: row["delivered"] for name, row in rows.items()}
     sure, possible = [], []
     for queue in route.queues:

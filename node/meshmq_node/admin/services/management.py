@@ -1,4 +1,4 @@
-"""What all management needs: to commit a change, to read, and to wait for a change to spread."""
+"""The base of every management operation: commit a change, read, and wait for propagation."""
 
 import asyncio
 import contextlib
@@ -36,7 +36,7 @@ Planned = TypeVar("Planned", bound=commands.Command)
 
 
 class Management:
-    """Methods raise MeshMQError."""
+    """Async access to the node's core, shared by all the services. Methods raise MeshMQError."""
 
     def __init__(
         self,
@@ -57,7 +57,7 @@ class Management:
         await self._ask(self._request().catch_up, lambda: NO_QUORUM)
 
     async def commit(self, command: commands.Command) -> Result:
-        # Settings that were worked out, and not decoded, have met no check of their ranges.
+        # msgspec checks ranges only when it decodes, so settings built in code are checked here.
         if (fault := fault_in(command)) is not None:
             raise invalid("setting", f"A setting is out of range. {fault}. Nothing was changed.")
         pattern_checks.check_command(self.status.state, command)
@@ -65,7 +65,10 @@ class Management:
         return await self._ask(partial(request.commit, command), request.timed_out)
 
     async def audit_start(self) -> None:
-        """For a change that is no command, and so cannot be recorded in the entry that makes it."""
+        """Write an audit entry ahead of a change that is not a command, such as a node's removal.
+
+        A command carries its own audit entry, but such a change has nowhere to put one.
+        """
         if (entry := self._request().audit) is not None:
             begun = commands.Audit([replace(entry, outcome="begun")])
             await self._ask(
@@ -84,7 +87,7 @@ class Management:
         return result
 
     async def commit_planned(self, plan: Callable[[], Awaitable[Planned]]) -> Planned:
-        """Commit what is worked out from the state, and work it out again if it is overtaken."""
+        """Commit the command that `plan` builds, and build it again if the state changes first."""
         for _ in range(_ATTEMPTS_MAX):
             command = await plan()
             try:
@@ -96,7 +99,7 @@ class Management:
         raise MeshMQError(OVERTAKEN)
 
     async def read(self, job: Job[Value]) -> Value:
-        """Run a job that reads from disk. It must have been made from the present state."""
+        """Run a job that reads from disk. The job must have been made from the present state."""
         future: asyncio.Future[Value | Problem] = asyncio.get_running_loop().create_future()
         self._gateway.wake()
         self._jobs.start(job, lambda value: futures.resolve(future, value))
@@ -112,7 +115,7 @@ class Management:
         return result
 
     async def try_catch_up(self) -> bool:
-        """Catch up with the site if it can be done at once. Returns whether it was."""
+        """Try for at most a second to catch up with the site, and return whether that worked."""
         if self.status.leader is not None:
             with contextlib.suppress(TimeoutError, MeshMQError):
                 async with asyncio.timeout(_FRESH_S_MAX):
@@ -121,13 +124,20 @@ class Management:
         return False
 
     async def wait_for_sites(self, version: int) -> list[str]:
-        """Wait briefly for other sites to hold this version of our interest. Returns the rest."""
+        """Wait briefly for other sites to hold this version of this site's subscriptions.
+
+        Return the names of the sites that do not hold it yet.
+        """
         await self.wait_for_nodes()
         await waiting.until(lambda: not self._pending_sites(version, reachable=True), _SITES_S_MAX)
         return self._pending_sites(version)
 
     async def wait_for_nodes(self) -> None:
-        """Any node may promote a direct message, so all must know of a change first."""
+        """Wait until the site's other nodes have applied what this node has.
+
+        Any node may promote a direct message into a queue, so all must know of a change before it
+        is reported as done.
+        """
         self._gateway.wake()
         spread = asyncio.Event()
         self._propagation.wait(self.status.applied_index, spread.set)

@@ -41,9 +41,10 @@ class MeshManagement:
         self._connection_manager = connection_manager
 
     async def mesh(self, tenant: str | None = None) -> Document:
-        """The links and the counters are this node's own, since it started.
+        """Describe the other sites, and this node's own links and counters since it started.
 
-        They cover all tenants, so one tenant is shown neither, and only its own outboxes.
+        Links and counters cover all tenants, so a caller who is limited to one `tenant` is shown
+        neither, and sees only that tenant's outboxes.
         """
         is_stale = not await self._management.try_catch_up()
         status, counters = self._status, self._router.counters
@@ -109,7 +110,8 @@ class MeshManagement:
         )
         policy_warnings.require_confirmation(warnings, is_confirmed=is_confirmed)
         await self._management.commit(policy_warnings.command_for(self._status.state, policy))
-        # Even if nothing changed, so that asking again shows who still lacks the import list.
+        # Wait even if nothing changed, so that a repeated request shows which sites still lack the
+        # import list.
         pending = await self._management.wait_for_sites(self._status.state.interest_version)
         return self._describe_policy() | {"pending_sites": pending, "warnings": warnings}
 
@@ -160,7 +162,9 @@ class MeshManagement:
         status, routes = self._status, self._status.routes
         site, route = status.state.sites.get(name) or RemoteSite(name), routes.sites.get(name)
         if route is not None and route.incarnation != site.incarnation:
-            route = None  # Whoever waits for `reachable` may then rely on its subscriptions.
+            # A site counts as reachable only once its present incarnation is recorded here, so that
+            # a caller who waits for `reachable` can rely on its subscriptions.
+            route = None
         is_up = route is not None and routes.is_led(name)
         outboxes = [box for owner, box in site.outboxes.items() if tenant in (None, owner)]
         policy = status.state.remote_sites.policy

@@ -85,7 +85,7 @@ class MessageManagement:
     async def move(
         self, tenant: str, name: str, message_id: str, target: str | None, *, is_copy: bool = False
     ) -> Document:
-        """With no target, a dead letter goes back to where it came from."""
+        """Move or copy a message. With no target, a dead letter goes back to its original queue."""
         if target is not None:
             topics.check_queue_name(target)
             refuse_outbox(target)
@@ -112,7 +112,11 @@ class MessageManagement:
     async def send_back(
         self, tenant: str, name: str, origin: str | None, dry_run: bool
     ) -> Document:
-        """Those that fail again meanwhile are left, and so is all of an origin that refuses one."""
+        """Send dead letters back to their original queues.
+
+        Messages that become dead letters again during the request stay. Once a queue refuses a
+        message, its remaining dead letters stay too.
+        """
         queue, reader = await self._changeable(tenant, name), self._reader
         sites = (each.name for each in self._status.state.sites.values() if each.is_known)
         outboxes = dict.fromkeys(QueueKind.OUTBOX.queue_name(each) for each in sites)
@@ -138,10 +142,12 @@ class MessageManagement:
                 sent += moved.count
                 if moved.problem is not None:
                     refusals[source] = moved.problem
-            # Each request passes over those that stay, so it must do at least as much as that took.
+            # Every request first scans past the dead letters that stay. It then works for at least
+            # as long as that scan took, so that scanning does not outweigh progress.
             if sent and deadline == inf:
                 deadline = now() + max(_SENDING_BACK_S_MAX, now() - started_at)
-        counts = await count() if cursor is None else {}  # Only the last request pays for it.
+        # Counting reads the whole queue, so only the last request of a series does it.
+        counts = await count() if cursor is None else {}
         if dry_run:
             sent = sum(number for source, number in counts.items() if wants(source))
         gone = [each for each in counts if each and each not in queues and origin in (None, each)]
@@ -173,7 +179,10 @@ class MessageManagement:
         return sequence
 
     async def _locate_one(self, backlog: Backlog, name: str, id_or_ref: str) -> int:
-        """For a change, which must not guess between dead letters that differ."""
+        """Like `_locate`, but refuse an id that several different dead letters share.
+
+        A deletion or a move must not guess which one is meant.
+        """
         sequence = await self._locate(backlog, name, id_or_ref)
         if message_json.split_ref(id_or_ref)[1] is not None:
             return sequence

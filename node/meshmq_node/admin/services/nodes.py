@@ -78,7 +78,11 @@ class NodeManagement:
         return {"removed": name, "nodes": left}
 
     def _choose_removal(self, name: str) -> list[str]:
-        """A wiped node and its old self share a name for a moment, so there may be two."""
+        """Return the ids of the nodes to remove, after checking that the site can do without them.
+
+        There may be two, because a node whose disk was wiped rejoins under its old name with a new
+        id.
+        """
         replica, membership_manager = self._replica, self._membership_manager
         members = replica.log.membership.members
         if not (named := [member.id for member in members if member.name == name]):
@@ -123,5 +127,5 @@ class NodeManagement:
         }
 
     def _name_of(self, member: Member) -> str:
-        """A restored node is listed without its name until it has told the site."""
+        """The membership lacks a restored node's name until that node has announced it."""
         return self._status.me.name if member.id == self._status.me.id else member.name

@@ -1,4 +1,7 @@
-"""Pages of a list of named things. A cursor is a name, so changes meanwhile shift nothing."""
+"""Pagination of lists of named objects.
+
+A cursor holds a name and not an offset, so a change between two requests does not shift a page.
+"""
 
 import heapq
 from base64 import b64decode, urlsafe_b64encode
@@ -8,18 +11,20 @@ from typing import NamedTuple
 from meshmq.errors import invalid, quoted
 from meshmq_node.admin.services.management import Document
 
-_CURSOR_PREFIX = "after:"  # So that text which was never a cursor is not taken for one.
+_CURSOR_PREFIX = (
+    "after:"  # This prefix tells a real cursor from any other text that is valid base64.
+)
 
 
 class Page(NamedTuple):
-    limit: int | None = None  # None is the whole list, with no next_cursor.
+    limit: int | None = None  # None asks for the whole list, with no `next_cursor`.
     after: str = ""
     search: str = ""
 
     def render(
         self, key: str, names: Iterable[str], describe: Callable[[str], Document]
     ) -> Document:
-        """The answer, in order of name. Only what is on the page is described."""
+        """Return the response for this page, in order of name. Only its objects are described."""
         if self.search:
             names = (name for name in names if self.search in name.casefold())
         if self.limit is None:

@@ -1,4 +1,4 @@
-"""Refuses patterns that would not match what they seem to, unless their object has them already."""
+"""Refuses new patterns that would not match what they seem to. Patterns already stored pass."""
 
 from meshmq import topics
 from meshmq_mesh.policy import Policy
@@ -8,12 +8,12 @@ from meshmq_node.statemachine.rules.commands import PutPart
 from meshmq_node.statemachine.rules.parts import DeclaredEvent
 from meshmq_node.statemachine.state import State
 
-# The settings that hold patterns, in whichever kind of object.
+# These are the names of the settings that hold patterns, across all kinds of object.
 _LISTS = "subscriptions", "add_subscriptions", "publish", "subscribe", "queues", "export", "imports"
 
 
 def check_command(state: State, command: commands.Command) -> None:
-    """Raises InvalidInput."""
+    """Check the patterns that a command would store. Raises InvalidInput."""
     tenant = state.tenants.get(getattr(command, "tenant", ""))
     match command:
         case commands.Noted():
@@ -38,7 +38,7 @@ def check_command(state: State, command: commands.Command) -> None:
 
 
 def check(new: object, old: object) -> None:
-    """Takes any object's settings, and those that it has now. Raises InvalidInput."""
+    """Check the patterns that an object's new settings add to its old ones. Raises InvalidInput."""
     stored = _patterns(old)
     if isinstance(old, Profile):  # SEMP turns grants into exceptions, and back.
         stored += tuple(each[1:] if each.startswith("!") else f"!{each}" for each in stored)

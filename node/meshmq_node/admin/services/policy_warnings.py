@@ -1,4 +1,4 @@
-"""Changes to the site's policy that could let messages out, and so need the operator's consent."""
+"""Warns of changes to the site's policy that could let messages out, and requires confirmation."""
 
 from collections.abc import Collection, Iterator, Sequence
 from hashlib import sha256
@@ -12,17 +12,17 @@ from meshmq_mesh.policy import Policy
 from meshmq_node.statemachine.commands import PutPolicy
 from meshmq_node.statemachine.state import State
 
-_EFFORT = 50_000  # About 50 ms.
+_EFFORT = 50_000  # This much work on comparing export lists takes about 50 ms.
 _NAMED_MAX = 5
 
 
 def warnings_for(
     state: State, known: Sequence[str], new: Policy, new_links: Collection[str] = ()
 ) -> list[str]:
-    """Sentences that say what the operator would be agreeing to.
+    """Return the warnings that the operator must confirm before the new policy is stored.
 
-    `known` names the other sites. A name that a link has too is no misspelling, though that site
-    may not have been reached yet.
+    `known` names the other sites. An unknown site is taken for a misspelling unless a link has the
+    same name, because a linked site may not have been reached yet.
     """
     old, found = state.remote_sites.policy, []
     named = {*old.export_to, *known, *state.links, *new_links}
@@ -39,7 +39,7 @@ def warnings_for(
 
 
 def require_confirmation(found: Sequence[str], *, is_confirmed: bool) -> None:
-    """Raises MeshMQError."""
+    """Raise MeshMQError if there are warnings and the operator has not confirmed them."""
     if found and not is_confirmed:
         message = f"{' '.join(found)} Nothing was changed."
         raise MeshMQError(Problem("consent-needed", message, "To agree, add confirm=true."))
@@ -50,7 +50,10 @@ def basis_of(state: State) -> str:
 
 
 def command_for(state: State, new: Policy) -> PutPolicy:
-    """Make it in the same turn as `warnings_for`, so that it is void if their basis changes."""
+    """Return a command that is refused if another change to the policy is committed first.
+
+    Call this and `warnings_for` with no await between them, so that both see the same policy.
+    """
     return PutPolicy(new, state.remote_sites.policy if state.version > 1 else None)
 
 

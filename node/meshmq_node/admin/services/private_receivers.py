@@ -1,4 +1,4 @@
-"""Who may point a receiver at loopback or a private network."""
+"""Decides who may point a receiver at a loopback or private address."""
 
 from msgspec.structs import replace
 from yarl import URL
@@ -13,9 +13,10 @@ from meshmq_node.statemachine.rules.parts import Part, Receiver
 def with_allow_private(
     gateway: Gateway, login: Login, new: Part, old: Part | None, *, is_edit: bool = True
 ) -> Part:
-    """Decide a checked receiver's `allow_private`. Other parts pass. Raises Refused.
+    """Return a checked receiver with its `allow_private` decided. Other parts are unchanged.
 
-    An edit sends back what it was shown, so a value that it leaves alone is not one that it chose.
+    Only the operator may choose the value. An edit sends back the settings that it was shown, so an
+    unchanged value does not count as a choice. Raises Refused.
     """
     if not isinstance(new, Receiver):
         return new
@@ -30,14 +31,14 @@ def with_allow_private(
 
 
 def allow_private_for(gateway: Gateway, login: Login, receiver: Receiver) -> bool | None:
-    """The `allow_private` of a receiver whose URLs this login has given. Raises Refused."""
+    """Return `allow_private` for a receiver whose URLs this login has given. Raises Refused."""
     for url in () if login.is_operator else receiver.destinations:
         _check_public(gateway, URL(request_templates.split_url(url)[0]).raw_host or "")
     return login.is_operator if gateway.site_version > 1 else None
 
 
 def _check_public(gateway: Gateway, host: str) -> None:
-    """This only fails early. The guard judges each connection, by the address that it has."""
+    """Refuse a private IP address early. The webhook client also checks each connection."""
     if address_filter.is_address(host) and (
         refusal := address_filter.refusal(host, gateway.receiver_networks, allow_private=False)
     ):

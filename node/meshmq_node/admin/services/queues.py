@@ -68,7 +68,7 @@ class QueueManagement:
     async def put(
         self, tenant: str, name: str, changes: QueueChanges, *, replace: bool
     ) -> Document:
-        """Answers once this site routes by the change, and says which others do not yet."""
+        """Return once this site routes by the change, and list the sites that do not yet."""
         refuse_outbox(name)
         checks.queue(changes)
         await self._management.commit(commands.PutQueue(tenant, name, changes, replace))

@@ -100,7 +100,10 @@ class ReplayManagement:
         return await self._describe_with_counts(tenant, name)
 
     async def _describe_with_counts(self, tenant: str, name: str) -> Document:
-        """The queue, with what its replay does not bring back. A deep one takes time to read."""
+        """Describe the queue, with counts of the messages that its replay does not bring back.
+
+        Counting takes time on a deep queue, so the counts are null if they are not ready soon.
+        """
 
         def is_counted(queue: Queue | None) -> bool:
             return queue is None or queue.replay is None or queue.replay.is_counted

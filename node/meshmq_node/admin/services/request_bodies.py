@@ -62,15 +62,18 @@ def too_large(size: int) -> Problem:
 
 
 def parse(body: bytes, shape: type[Settings], read_only: frozenset[str] = frozenset()) -> Settings:
-    """Keys that only answers have are skipped, so that an answer can be edited and sent back."""
+    """Decode a request's body. Raises InvalidInput.
+
+    The `read_only` keys are ignored, so that a caller can edit a response and send it back.
+    """
     document = load(body)
     return convert({key: value for key, value in document.items() if key not in read_only}, shape)
 
 
 def load(body: bytes) -> dict[str, Any]:
-    """An empty body is an empty object. Raises InvalidInput."""
+    """Decode a JSON object, taking an empty body for an empty object. Raises InvalidInput."""
     try:
-        # Unlike msgspec, this takes a byte-order mark and UTF-16, as Windows tools write them.
+        # Unlike msgspec, `json` accepts a byte-order mark and UTF-16, which Windows tools write.
         document = json.loads(body) if body.strip() else {}
         if is_too_deep(document):
             raise RecursionError
@@ -97,7 +100,7 @@ def is_too_deep(document: object) -> bool:
 
 
 def convert(document: dict[str, Any], shape: type[Settings]) -> Settings:
-    """Raises BadSetting."""
+    """Convert a JSON object to typed settings. Raises BadSetting, which names the key at fault."""
     types, given = _types_of(shape), {}
     for key, value in document.items():
         if key not in types:
@@ -105,7 +108,8 @@ def convert(document: dict[str, Any], shape: type[Settings]) -> Settings:
             raise BadSetting(key, f"There is no setting {quoted(key)}.", remedy)
         try:
             given[key] = _with_units_parsed(key, value)
-            msgspec.convert(given[key], types[key])  # One at a time, to name the key at fault.
+            # Keys are checked one at a time, so that the error can name the one at fault.
+            msgspec.convert(given[key], types[key])
             if not key.endswith("subscriptions"):  # checks.py names a bad subscription.
                 msgspec.msgpack.encode(given[key])  # The log must be able to encode it too.
         except msgspec.ValidationError as error:
@@ -143,7 +147,7 @@ def _refusal(key: str, value: object, remedy: str) -> BadSetting:
 
 
 def _quoting_remedy(value: object, kind: object) -> str:
-    """Return a remedy if the only fault is extra or missing quotes, and otherwise nothing."""
+    """Return a remedy if the only fault is extra or missing quotes, and otherwise ""."""
     if (
         _fits(value, kind, strict=False)
         and not _fits(value, kind, strict=True)

@@ -1,7 +1,9 @@
-"""The restrictions that are kept in SEMP's notes, as files of definitions and the API show them.
+"""The restrictions that only SEMP has attributes for, as definitions and the API show them.
 
-Each class has SEMP's names for its attributes, and its defaults restrict nothing. `of` reads what
-is in force from an object's note, and `merged_into` returns that note changed to say this instead.
+These are stored in notes (statemachine/semp_notes.py), not in settings. There is one class for each
+kind of object, such as `OfUser`, and its name is a schema's name in the OpenAPI document. Each
+class has SEMP's names for its attributes, and its defaults restrict nothing. `of` reads the
+restrictions from an object's note, and `merged_into` returns the note with these ones instead.
 """
 
 from ipaddress import ip_network
@@ -42,7 +44,7 @@ class Restrictions(
         return cls.__struct_encode_fields__
 
     def document(self) -> Attributes:
-        """Only what restricts."""
+        """Return the attributes that differ from their defaults, and so restrict something."""
         found: Attributes = msgspec.json.decode(msgspec.json.encode(self))
         return found
 
@@ -51,13 +53,14 @@ class Restrictions(
 
 
 class OfClientProfile(Restrictions, frozen=True):
-    # SEMP has these four off by default. Here they are on, as for a user that SEMP did not make.
+    # SEMP turns these four off by default. Here they are on, because a user that was not made
+    # through SEMP has no such restriction.
     allow_guaranteed_endpoint_create_enabled: bool = True
     allow_guaranteed_msg_receive_enabled: bool = True
     allow_guaranteed_msg_send_enabled: bool = True
     allow_shared_subscriptions_enabled: bool = True
     allow_guaranteed_endpoint_create_durability: Literal["all", "durable", "non-durable"] = "all"
-    # Only a count of 0 has an effect, which is that of the matching switch.
+    # Only a count of 0 has an effect, which is the same as turning the matching switch off.
     max_egress_flow_count: _Count = 1000
     max_endpoint_count_per_client_username: _Count = 1000
     max_ingress_flow_count: _Count = 1000
@@ -103,13 +106,14 @@ class OfProfile(Restrictions, frozen=True):
 
     @classmethod
     def of(cls, note: Attributes) -> Self:
-        # A note from version 1 may say "disallow", which kept no client out then, and does not now.
+        # A note from version 1 may say "disallow" without the `ADDRESSES` entry that enforces it.
+        # Such a note never kept a client out, so it is read as "allow".
         allows, _ = note.get(ADDRESSES, (True, ()))
         return cls.asked(note | {"clientConnectDefaultAction": "allow" if allows else "disallow"})
 
     @classmethod
     def asked(cls, values: Attributes) -> Self:
-        """From an ACL profile as a SEMP request leaves it."""
+        """Return the restrictions that a SEMP request has set in an ACL profile."""
         return cls(
             values["clientConnectDefaultAction"],
             tuple(sorted(values.get(_NETWORKS, ()))),
@@ -141,7 +145,8 @@ class OfQueue(Restrictions, frozen=True):
 
 
 class OfEndpoint(OfQueue, frozen=True):
-    permission: Literal["consume"] | None = None  # Other values are the setting `open_to_all`.
+    # SEMP's other permissions map to the setting `open_to_all`.
+    permission: Literal["consume"] | None = None
 
     @classmethod
     def of(cls, note: Attributes) -> Self:

@@ -1,4 +1,4 @@
-"""The catalogue: declared events and the topics seen, each with whoever takes it."""
+"""The event catalogue: declared events and the topics seen, each with its subscribers."""
 
 import asyncio
 import re
@@ -19,7 +19,7 @@ from meshmq_node.statemachine.rules.parts import DeclaredEvent
 from meshmq_node.statemachine.rules.rule_table import RuleTable
 from meshmq_node.statemachine.tenant import Tenant
 
-_NAMED_MAX = 50  # Of one entry's queues, rules and topics.
+_NAMED_MAX = 50  # The most queues, rules or topics that one entry lists.
 _WORDS_MAX = 20
 
 
@@ -32,10 +32,11 @@ async def catalogue(
     limit: int,
     matching: str | None = None,
 ) -> Document:
-    """An entry is found if each word is somewhere in it."""
+    """Return the entries that contain every word of `search`."""
     gateway.publishers.topic_statistics.report_soon()
     await management.catch_up()
-    await management.catch_up()  # The first may have gone out ahead of this node's sightings.
+    # The first catch-up may have overtaken this node's report of the topics that it has seen.
+    await management.catch_up()
     holder, words = management.find_tenant(tenant), _folded(search).split()[:_WORDS_MAX]
     rule_table = holder.rule_table.capture()
     declared = {
@@ -61,7 +62,8 @@ async def catalogue(
     entries: Document = {"events": [], "topics": []}
     for name in list(found)[:limit]:
         event, seen = declared[name], seen_by_event[name]
-        # For a pattern, those who take the topics seen, or any topic that would match it.
+        # A pattern's subscribers are those of the topics seen, and those that match the pattern
+        # itself.
         samples = [pattern_of(event.topic), *(each.decode() for each in seen[:_NAMED_MAX])]
         facts = {"name": name, **asdict(event)}
         entries["events"].append(facts | _use(router, holder, rule_table, seen, samples))
@@ -83,7 +85,7 @@ async def catalogue(
 async def _seen_topics(
     rule_table: RuleTable, declared: dict[str, DeclaredEvent]
 ) -> AsyncIterator[tuple[bytes, list[str]]]:
-    """The busiest first, each with the names of the declared events that match it."""
+    """Yield the topics seen, busiest first, each with the declared events that match it."""
     tree: SubscriptionTree[str] = SubscriptionTree()
     for name, event in declared.items():
         tree.add(pattern_of(event.topic), name)
@@ -95,7 +97,7 @@ async def _seen_topics(
 
 
 def _folded(text: str) -> str:
-    """Without case, accents or punctuation, so that `sales order` finds `SalesOrder`."""
+    """Remove case, accents and punctuation, so that `sales order` finds `SalesOrder`."""
     letters = unicodedata.normalize("NFKD", text.casefold())
     return re.sub(r"[\W_]+", " ", re.sub("[\u0300-\u036f]", "", letters))
 

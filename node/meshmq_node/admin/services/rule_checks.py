@@ -1,4 +1,4 @@
-"""What a rule, or a part of one, must pass before it reaches the log. All raise MeshMQError."""
+"""Checks rules and their parts before they reach the log. Each function raises MeshMQError."""
 
 import re
 from collections.abc import Iterator
@@ -30,7 +30,7 @@ from meshmq_node.statemachine.rules.parts import (
 PART_BYTES_MAX = 64 * 2**10
 NAME_CHARACTERS_MAX = 150
 
-_LIST_MAX = 100  # Fields, and headers. Each is worked out for every message.
+_LIST_MAX = 100  # Fields and headers are limited, because each is evaluated per message.
 _NAME = re.compile(r"\w[\w./@:-]*(?<!/)", re.ASCII)
 _OUTPUTS_BY_SETTING = {
     "keys": ("id", "metadata"),
@@ -56,7 +56,9 @@ def check(name: str, part: Part) -> None:
 
     check_name(part.KIND, name)
     if isinstance(part, Rule):
-        _check_source(part)  # First, as only this finds a subscription that UTF-8 cannot hold.
+        # This comes first, because the encoding below would fail on a subscription that is not
+        # valid Unicode, without naming it.
+        _check_source(part)
     if (size := len(msgspec.msgpack.encode(part))) > PART_BYTES_MAX:
         fault = f"The settings take {size:,} bytes, and the limit is {PART_BYTES_MAX:,}."
         raise BadSetting("", fault, "")
@@ -109,7 +111,7 @@ def _check_receiver(receiver: Receiver, context: Context) -> None:
 
 
 def _check_origin(origin: str) -> None:
-    """This only fails early. The guard judges each connection, by the address that it has."""
+    """Refuse a forbidden IP address early. The webhook client also checks each connection."""
     host = URL(origin).raw_host or ""
     if address_filter.is_address(host) and (
         refusal := address_filter.refusal(host, allow_private=True)

@@ -1,4 +1,4 @@
-"""A rule that is not saved, so that it can be tried on a sample while it is being written."""
+"""Builds an unsaved rule, so that its author can try it on a sample while writing it."""
 
 from typing import Any
 
@@ -27,7 +27,7 @@ def draft_plan(
     levels: list[Any] | None,
     receiver_settings: dict[str, Any] | None,
 ) -> Plan:
-    """It is checked as saving would check it. Raises MeshMQError."""
+    """Return the draft's plan, after the same checks as for saving it. Raises MeshMQError."""
 
     def saved(kind: Kind, wanted: str | None) -> Any:
         return None if wanted is None else rules.find(login.tenant, kind, wanted)

@@ -1,4 +1,4 @@
-"""Tries a rule on a sample in the site as it is now: with its rights, queues and other rules."""
+"""Dry runs of a rule on a sample message, against the site's present rights, queues and rules."""
 
 import base64
 from collections.abc import Iterator
@@ -26,23 +26,26 @@ if TYPE_CHECKING:
 
 
 class Sample(Struct, frozen=True):
-    topic: str | None = None  # None: the rule's first subscription, as it is written.
+    topic: str | None = None  # None uses the rule's first subscription, as it is written.
     body: Any = UNSET  # Any JSON.
-    body_base64: str = ""  # In place of that, the bytes as they would be published.
+    body_base64: str = ""  # Instead of `body`: the exact bytes that would be published.
     properties: dict[str, str | int | float | bool | None] = {}
     key: str | None = None
     content_type: str | None = None
     record: Any = UNSET  # What a lookup would answer.
     rule: dict[str, Any] | None = None  # Settings to try in place of the saved rule's.
-    levels: list[Any] | None = None  # With those, a topic template to try likewise.
-    receiver: dict[str, Any] | None = None  # Or a receiver.
+    levels: list[Any] | None = None  # With `rule`: the levels of an unsaved topic template.
+    receiver: dict[str, Any] | None = None  # With `rule`: the settings of an unsaved receiver.
 
 
 def run_sample(gateway: Gateway, state: State, plan: Plan, sample: Sample, user: str) -> Document:
-    """The steps are shown even of a rule that cannot run, so that they can be got right first."""
+    """Return the outcome, and each step that led to it.
+
+    The steps are shown even if the rule's owner lacks a right, so that they can be corrected first.
+    """
     lacking = plan.missing_right(gateway)
     result = _steps(gateway, state, _without_secrets(plan), sample, user, can_run=lacking is None)
-    # Whoever tries a template or a receiver needs its own fault more than that of the rule.
+    # The author of a template or a receiver needs to see its fault, not the rule's missing right.
     is_of_part = sample.levels is not None or sample.receiver is not None
     if lacking is None or (is_of_part and result["outcome"] == "dead-lettered"):
         return result
@@ -106,7 +109,7 @@ def _check_output(
 def _matching_rules(
     gateway: Gateway, state: State, tried: Plan, event: Event
 ) -> Iterator[tuple[Plan, "Pipeline"]]:
-    """The rules that would get a message. The one that is tried stands in for its saved self."""
+    """Yield the rules that would get a message, with the tested rule in place of its saved form."""
     tenant, topic = state.tenants[tried.tenant], event.topic()
     queues = {queue.name for queue in tenant.routes[topic.encode()].queues}
     plans = [tried] if _subscribes(state, tried, topic) else []
@@ -119,7 +122,8 @@ def _matching_rules(
         if _selects(state, plan, event):
             try:
                 yield plan, _pipeline(gateway, plan)
-            except InvalidInput:  # No worker can run it either.
+            # A rule that does not compile cannot run, so it is no part of a cycle.
+            except InvalidInput:
                 continue
 
 
@@ -131,7 +135,7 @@ def _subscribes(state: State, plan: Plan, topic: str) -> bool:
 
 
 def _selects(state: State, plan: Plan, event: Event) -> bool:
-    """A queue's selector is not asked about what is sent to the queue by name."""
+    """A queue's selector does not apply to a message that is sent to the queue by name."""
     queue = state.find_queue(plan.tenant, plan.queue)
     if queue is None or queue.selector is None or event.topic().startswith(topics.QUEUE_PREFIX):
         return True
@@ -146,7 +150,7 @@ def _pipeline(gateway: Gateway, plan: Plan) -> "Pipeline":
 
 
 def _without_secrets(plan: Plan) -> Plan:
-    """With the parts as an answer shows them, so that no step can show a secret."""
+    """Return the plan with its secrets hidden, so that no step of the dry run can show one."""
     hidden = (
         part and msgspec.convert(rule_secrets.hide(rule_secrets.plain(part)), type(part))
         for part in (plan.rule, plan.template, plan.receiver, plan.source)

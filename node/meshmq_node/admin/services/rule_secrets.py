@@ -1,4 +1,4 @@
-"""Keeps receivers' secrets out of answers and exports, and takes an answer back as it was shown."""
+"""Hides the secrets of receivers and rules in responses and exports, and restores them on input."""
 
 import re
 from collections import Counter
@@ -17,10 +17,11 @@ HIDDEN = "(secret)"
 
 _IN_AUTH = "password", "token", "client_secret"
 _SENSITIVE = re.compile(r"auth|key|token|secret|pass|cookie|sig|credential|^code$", re.IGNORECASE)
-_PLACEHOLDER = r"\$\$\{|\$\{[^}]*\}?"  # What looks like a parameter inside one is none.
+_PLACEHOLDER = r"\$\$\{|\$\{[^}]*\}?"  # A `?` or `&` inside a placeholder starts no parameter.
 _PARAMETER = re.compile(rf"{_PLACEHOLDER}|(?<=[?&])([^=?&{{]+)=((?:{_PLACEHOLDER}|[^&])+)")
 
-Change = Callable[[str, str], str]  # Of a secret's place, and its text.
+# This takes a secret's dotted path and its text, and returns the replacement.
+Change = Callable[[str, str], str]
 
 
 def plain(part: Part) -> Document:
@@ -34,7 +35,11 @@ def hide(document: Document) -> Document:
 
 
 def restore(new: Part, old: Part | None) -> Part:
-    """A secret stays only with the host that it was given for. Raises BadSetting."""
+    """Put the stored secrets back where the new part has `HIDDEN`. Raises BadSetting.
+
+    A secret is restored only for the host that it was given for, so an edit cannot send it
+    elsewhere.
+    """
     stored: dict[str, str] = {}
     if old is not None and hosts(old) == hosts(new):
         _changed(plain(old), stored.setdefault)
@@ -96,5 +101,5 @@ def _changed(document: Document, change: Change, above: str = "") -> Document:
 
 
 def _is_sensitive(name: str, text: str) -> bool:
-    """What comes wholly from the event is no secret, whatever it is called."""
+    """A value that is just one placeholder comes from the event, so it is never a secret."""
     return bool(_SENSITIVE.search(name)) and not re.fullmatch(r"\$\{[^}]*\}", text)

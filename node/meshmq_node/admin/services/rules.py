@@ -1,6 +1,7 @@
-"""Management of topic templates, receivers, rules and declared events. It raises MeshMQError.
+"""Management of topic templates, receivers, rules and declared events. Methods raise MeshMQError.
 
-To bind a queue to a receiver is to save a rule that has the `queue` in place of subscriptions.
+These four kinds of object are together called parts. A queue is bound to a receiver by saving a
+rule that has a `queue` instead of subscriptions.
 """
 
 import asyncio
@@ -40,7 +41,7 @@ def with_secrets_and_owner(new: Part, old: Part | None, login: Login) -> Part:
 
 
 def with_checked_owner(new: Rule, tenant: Tenant, name: str, login: Login) -> Rule:
-    """Give a rule its owner. One that exists gets another only if the request names one."""
+    """Set a rule's owner. An existing rule keeps its owner unless the request names another."""
     old = tenant.rule_table.rules.get(name)
     # A rule whose owner has been deleted can still be changed, if only to disable it.
     if new.owner and new.owner not in (ADMIN, old and old.owner, *tenant.users):
@@ -53,7 +54,7 @@ def with_checked_owner(new: Rule, tenant: Tenant, name: str, login: Login) -> Ru
 
 
 def _does_the_same(new: Rule, old: Part | None) -> bool:
-    """A draft has its secrets hidden, and a rule that is being saved has them whole."""
+    """Compare with the old rule both whole and with its secrets hidden, as a draft has them."""
     if not isinstance(old, Rule):
         return False
     before, after = (
@@ -97,7 +98,10 @@ class RuleManagement:
     async def put(
         self, login: Login, kind: Kind, name: str, settings: Document, *, replace: bool
     ) -> Document:
-        """Take settings as JSON has them. Without `replace`, it must exist, and keeps the rest."""
+        """Save a part from JSON.
+
+        Without `replace`, the part must exist, and keeps its other settings.
+        """
         rule_checks.check_name(kind, name)
         given = {key: value for key, value in settings.items() if key not in _FACTS}
 
@@ -116,7 +120,7 @@ class RuleManagement:
     def _command(
         self, login: Login, kind: Kind, name: str, given: Document, *, is_whole: bool
     ) -> commands.PutPart:
-        """It is worked out from the present part, and void if another node changes that first."""
+        """Build the command from the present part. It is refused if that part changes first."""
         if not is_whole:
             before = rule_secrets.hide(rule_secrets.plain(self.find(login.tenant, kind, name)))
             given = {key: value for key, value in before.items() if key != "owner"} | given
@@ -129,7 +133,7 @@ class RuleManagement:
         return commands.PutPart(login.tenant, name, part, old)
 
     async def _describe_once_propagated(self, login: Login, name: str, part: Part) -> Document:
-        """Answers once every node that is up works by the change."""
+        """Describe the part, once every node that is up has applied the change."""
         state = self._status.state
         queue = isinstance(part, Rule) and state.find_queue(login.tenant, part.queue_name(name))
         version = state.interest_version if queue and exported(queue) else 0
@@ -147,7 +151,7 @@ class RuleManagement:
         return self._management.find_tenant(login.tenant)
 
     def find(self, tenant: str, kind: Kind, name: str) -> Part:
-        """It has its secrets, so it must reach no answer as it is."""
+        """Return the part with its secrets, which must be hidden before it goes into a response."""
         part = self._management.find_tenant(tenant).rule_table.parts[kind].get(name)
         if part is None:
             raise MeshMQError(problems.not_found(kind, name))
@@ -175,7 +179,8 @@ class RuleManagement:
         )
         node = next((each.name for each in workers if each), None)
         depth = queue.backlog.count if queue else 0
-        if is_held_up and not (depth or receiver):  # What it could not get rid of has gone.
+        # The message that the rule was stuck on has left the queue.
+        if is_held_up and not (depth or receiver):
             problem = ""
         state = "waiting" if node is None else "retrying" if is_held_up and depth else "running"
         if not plan.rule.enabled:
@@ -195,7 +200,7 @@ class RuleManagement:
 
 
 def _receiver_status(tenant: Tenant, name: str, rules: list[str]) -> Document:
-    """What the rules that use it have found."""
+    """Return a receiver's health, as the rules that use it have reported it."""
     rule_table = tenant.rule_table
     failing = [
         each for each in map(rule_table.progress.__getitem__, rules) if each.receiver == name

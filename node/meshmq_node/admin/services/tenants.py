@@ -44,7 +44,7 @@ class TenantManagement:
         return _describe_tenant(self._management.find_tenant(name))
 
     async def delete_tenant(self, name: str, discard_max: int, *, dry_run: bool) -> Document:
-        """Says what goes with it. It is refused if that is more than `discard_max` messages."""
+        """Report what is deleted with the tenant. Refuse to destroy over `discard_max` messages."""
         topics.check_name(name, "tenant")
         await self._management.catch_up()
         tenant = self._management.find_tenant(name)

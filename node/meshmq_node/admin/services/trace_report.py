@@ -1,4 +1,4 @@
-"""Puts what the sites have told of a message into one answer, for one user."""
+"""Merges the sites' findings about a message into one trace, limited to what the user may see."""
 
 from collections.abc import Callable, Iterator
 
@@ -13,7 +13,8 @@ _WHY_DROPPED = {
     "event-filter": "The rule's event filter dropped it.",
     "payload-filter": "The rule's payload filter dropped it.",
 }
-# For one that the history names, and for the rest.
+# Each barrier has two sentences: one for a queue or site that the history names, and one for the
+# remainder that it only counts.
 _WHY_KEPT = {
     "selector": (
         "The queue's selector did not match it.",
@@ -33,7 +34,10 @@ _WHY_KEPT = {
 def describe(
     found: dict[str, SiteTrace], sites: set[str], routes: Routes, may_see: Callable[[str], bool]
 ) -> Document:
-    """`sites` are all that should answer. `may_see` takes the name of a queue or an outbox."""
+    """`sites` are those that should have answered.
+
+    `may_see` takes a queue's or an outbox's name.
+    """
     fates = [(site, fate) for site, findings in found.items() for fate in findings.fates]
     fates.sort(key=lambda each: (each[1].arrived_ms, each[0]))
     places = [_place(site, fate, found[site]) for site, fate in fates if may_see(fate.queue)]
@@ -70,7 +74,7 @@ def _place(site: str, fate: Fate, findings: SiteTrace) -> Document:
 
 def _exclusion_rows(site: str, exclusion: Exclusion) -> Iterator[Document]:
     barrier, rest = exclusion.barrier, exclusion.count - len(exclusion.names)
-    if barrier not in _WHY_KEPT:  # It is of a later release.
+    if barrier not in _WHY_KEPT:  # A later release recorded a barrier that this one does not know.
         return
     of_one, of_rest = _WHY_KEPT[barrier]
     kind = QueueKind.ORDINARY if barrier == "selector" else QueueKind.OUTBOX

@@ -1,4 +1,4 @@
-"""What a change to a user makes of its password, and of the old one that may overlap with it."""
+"""Works out a user's password hashes after a change, including an old password that still works."""
 
 from typing import NamedTuple
 
@@ -21,7 +21,10 @@ def hashes_after(
     *,
     keep_old: bool,
 ) -> Hashes:
-    """It hashes, so call it off the event loop. Raises InvalidInput."""
+    """Return the hashes to store.
+
+    Hashing is slow, so call this in a thread. Raises InvalidInput.
+    """
     new, old = user.password_hash, user.old_password_hash
     if password is not UNSET:
         new = None if password is None else hashing.hash_unless_same(password, user.password_hashes)
@@ -31,7 +34,8 @@ def hashes_after(
             raise invalid("setting", message, "Give the password too.")
         old = hashing.hash_unless_same(old_password, (new, *user.password_hashes))
     elif new is not None and new != user.password_hash and keep_old:
-        if old_password is None:  # A file that said both would retire it when next applied.
+        # A file of definitions with both settings would retire the kept password when next applied.
+        if old_password is None:
             raise invalid(
                 "setting",
                 "keep_old_password keeps the password that a null old_password retires. "
@@ -46,5 +50,5 @@ def hashes_after(
             )
         old = user.password_hash
     elif old_password is None or new != user.password_hash:
-        old = None  # A password that has leaked must not outlive its change.
+        old = None  # A password may be changed because it leaked, so no earlier one stays valid.
     return Hashes(new, None if old == new else old)

@@ -46,16 +46,16 @@ class ProfileChanges(Struct, frozen=True, forbid_unknown_fields=True):
 
 
 class UserChanges(ProfileChanges, frozen=True, forbid_unknown_fields=True):
-    password: str | UnsetType | None = UNSET  # None removes it. Left out, it stays.
+    password: str | UnsetType | None = UNSET  # None removes it. If omitted, it is kept.
     queues: Patterns | UnsetType = UNSET
     role: Role | UnsetType = UNSET
     enabled: bool | UnsetType = UNSET
     profile: str | UnsetType | None = UNSET
-    old_password: str | UnsetType | None = UNSET  # It logs in too. None retires it.
+    old_password: str | UnsetType | None = UNSET  # This is accepted too. None retires it.
     keep_old_password: bool = False  # The password that this replaces becomes the old one.
 
     def other_fields(self) -> dict[str, Any]:
-        """Those that are given, and are not about passwords."""
+        """Return the fields that the request sets, apart from those about passwords."""
         given = given_fields(self)
         return {name: value for name, value in given.items() if name not in _PASSWORD_FIELDS}
 
@@ -85,14 +85,17 @@ class UserManagement:
     async def put_user(
         self, tenant: str, name: str, changes: UserChanges, *, replace: bool
     ) -> Document:
-        """Answers once every node that is up applies the change."""
+        """Return once every node that is up has applied the change."""
         await self._change(await self.command_for(tenant, name, changes, replace=replace))
         return self._describe_user(tenant, name)
 
     async def command_for(
         self, tenant: str, name: str, changes: UserChanges, *, replace: bool
     ) -> commands.PutUser:
-        """Check the changes, and hash the password. An unchanged one keeps its connections."""
+        """Check the changes and hash the password.
+
+        An unchanged password keeps its hash, so that its clients are not disconnected.
+        """
         check_user(name, changes)
         given, seen = changes.other_fields(), None
         if changes.old_password is not UNSET or changes.keep_old_password:
@@ -144,12 +147,13 @@ class UserManagement:
         return {"name": name}
 
     async def audit(self, login: Login, page: Page = WHOLE_LIST) -> Document:
-        """The newest comes first."""
+        """Return a page of the audit log, newest first."""
         self._gateway.access.auditor.step()
         await self._management.catch_up()
         scopes = (login.tenant, "") if login.is_operator else (login.tenant,)
         entries = [each for each in self._status.state.audit.entries() if each.tenant in scopes]
-        # A page goes by name, so each gets one that falls as time rises, and that later ones keep.
+        # Pages are sorted by name, so each entry gets a name that sorts the newest first and does
+        # not change when later entries are added.
         named, seen = {}, Counter[int]()
         for each in entries:
             seen[each.time_ms] += 1

@@ -1,4 +1,4 @@
-"""Queues and replays as the API shows them."""
+"""Describes queues, outboxes and replays as the JSON that the API returns."""
 
 from msgspec.structs import asdict, replace
 
@@ -53,7 +53,7 @@ def queue(queue: Queue, membership: Membership, now_ms: int) -> Document:
 def outbox(
     outbox: Outbox, max_bytes: int | None, max_messages: int | None, now_ms: int
 ) -> Document:
-    """Show an outbox with every key that a queue has, so that the rows of a list are all alike."""
+    """Describe an outbox with every key that a queue has, so that a list's rows have one shape."""
     as_queue = Queue(*outbox.place)
     as_queue.settings = replace(
         as_queue.settings, max_bytes=max_bytes, max_messages=max_messages, dead_letter_queue=None
