@@ -58,7 +58,7 @@ class CreditedConsumer(Protocol):
     def source(self) -> Source: ...
 
 
-Consumer = TypeVar("Metered", bound=CreditedConsumer)
+Consumer = TypeVar("Consumer", bound=CreditedConsumer)
 
 
 class LinkCredits(Generic[Consumer]):
