@@ -196,7 +196,7 @@ class Gateway:
     def count_delivery(self, cost_ns: int) -> None:
         """Count the time that a sink spent on a delivery, so that the core's step ends on time."""
         self._core.fan_out.spent_ns += cost_ns
-        self._core.bodies.work += cost_ns // NS_PER_WORK
+        self._core.reader.work += cost_ns // NS_PER_WORK
 
     def encodings(self, envelopes: list[bytes]) -> dict[object, Any]:
         """Return a cache in which the sinks that get this same list object share its encodings."""
@@ -267,7 +267,7 @@ class Gateway:
         if subscriber.is_inbox:
             done()
         else:
-            self._core.spreading.wait(0, done)
+            self._core.propagation.wait(0, done)
         return subscriber
 
     def guard(self, login: Login, sink: SubscriberSink) -> GuardedSink:
@@ -321,4 +321,4 @@ class Gateway:
     def reach_sites(self, done: Callable[[], None]) -> None:
         """Call back once other sites know our queues' subscriptions, or after a bounded wait."""
         self.wake()
-        self._core.spreading.reach_sites(done)
+        self._core.propagation.reach_sites(done)

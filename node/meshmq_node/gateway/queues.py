@@ -143,7 +143,7 @@ class Queues:
         count.
         """
         self._wake()
-        self._consumers.meters.allow(binding, count, drained)
+        self._consumers.link_credits.allow(binding, count, drained)
 
     def is_examining(self, binding: Binding) -> bool:
         """Whether messages in the queue have yet to be tried against the binding's selector."""
