@@ -163,7 +163,7 @@ async def test_a_message_is_given_only_the_outcome_that_the_site_confirmed(tab, 
     await tab.check_access()
 
 
-async def test_it_says_when_it_only_stands_by(tab, eu, name):
+async def test_try_me_says_when_it_only_stands_by(tab, eu, name):
     await put_queue(eu, "q", tenant=name)
     async with connect(eu, name) as client, client.consume("q"):
         subscriber = await consuming(tab, "q", "By hand")

@@ -75,7 +75,7 @@ async def test_the_command_line_sets_shows_and_clears_it(manage, group):
     assert cleared.document["max_priority"] is None
 
 
-async def test_it_is_exported_and_applied(node, manage, tmp_path):
+async def test_a_new_setting_is_exported_and_applied(node, manage, tmp_path):
     await call(node, "PUT", "queues/defined", {"max_priority": 3})
     await manage("export", file := tmp_path / "site.yaml")
     assert "max_priority: 3" in file.read_text()
