@@ -29,7 +29,7 @@ class ActiveSubscriptions:
         "_client",
         "_direct_feed",
         "_outbound",
-        "_retained_deliveries",
+        "_retained",
         "_session_feed",
         "_shared",
         "_table",
@@ -45,9 +45,7 @@ class ActiveSubscriptions:
         self._table = FilterTable()
         # Subscriptions to groups and to named queues, by filter.
         self._shared: dict[str, GroupFeed | SharedFeed] = {}
-        self._retained_deliveries: dict[
-            str, RetainedDelivery
-        ] = {}  # Retained messages being sent, by filter.
+        self._retained: dict[str, RetainedDelivery] = {}  # Retained messages being sent, by filter.
         self._direct_feed: DirectFeed | None = None
         self._session_feed: SessionFeed | None = None
 
@@ -94,7 +92,7 @@ class ActiveSubscriptions:
         self.wants_statistics |= parsed.text.startswith(statistics.PREFIX)
         if not subscription.qos:
             self._direct_feed = self._direct_feed or DirectFeed(
-                client, self._outbound.writer, self._table, self._retained_deliveries
+                client, self._outbound.writer, self._table, self._retained
             )
             self._direct_feed.add(parsed)
         elif self._session_feed is None and client.is_connected:
@@ -128,7 +126,7 @@ class ActiveSubscriptions:
             self._direct_feed.remove(parsed)
         if subscription.wants_retained:
             client.gateway.sessions.retained.stop_listening(client.login.tenant, parsed, self)
-        if (delivery := self._retained_deliveries.pop(text, None)) is not None:
+        if (delivery := self._retained.pop(text, None)) is not None:
             client.gateway.sessions.retained.stop(delivery)
 
     def resume_session_queue(self, session: MqttSession) -> None:
@@ -147,9 +145,9 @@ class ActiveSubscriptions:
             self.remove(text)
         if self._session_feed is not None:
             self._session_feed.close()
-        for delivery in self._retained_deliveries.values():
+        for delivery in self._retained.values():
             sessions.retained.stop(delivery)
-        self._retained_deliveries.clear()
+        self._retained.clear()
         if self._remove_slice():
             sessions.run_in_slices(self._remove_slice)
 
@@ -168,7 +166,7 @@ class ActiveSubscriptions:
             return
         for each in self._table.matching(topic):
             if each.wants_retained:
-                delivery = self._retained_deliveries.get(each.filter) or self.new_retained_delivery(
+                delivery = self._retained.get(each.filter) or self.new_retained_delivery(
                     each, None, 0
                 )
                 self._client.gateway.sessions.retained.add(delivery, topic)
@@ -179,19 +177,19 @@ class ActiveSubscriptions:
         client, parsed = self._client, filters.parse(subscription.filter)
         sink = None if subscription.qos else self._direct_feed
         who = client.login.client, client.attachment.client
-        delivery = self._retained_deliveries[parsed.text] = RetainedDelivery(
+        delivery = self._retained[parsed.text] = RetainedDelivery(
             *who, parsed, sink, after, self._retained_finished, serial
         )
         return delivery
 
     def start_retained_delivery(self, delivery: RetainedDelivery) -> None:
         """Send a new subscription its retained messages, unless it has been removed or replaced."""
-        if self._retained_deliveries.get(delivery.filter.text) is delivery:
+        if self._retained.get(delivery.filter.text) is delivery:
             if delivery.filter.text.startswith(statistics.PREFIX):
                 self.send_statistics(delivery.filter.text)
             self._client.gateway.sessions.retained.start(delivery)
 
     def _retained_finished(self, delivery: RetainedDelivery) -> None:
-        self._retained_deliveries.pop(delivery.filter.text, None)
-        if not self._retained_deliveries:
-            self._retained_deliveries.clear()  # Only this makes a dictionary give its memory back.
+        self._retained.pop(delivery.filter.text, None)
+        if not self._retained:
+            self._retained.clear()  # Only this makes a dictionary give its memory back.

@@ -100,7 +100,7 @@ class DirectFeed(_DirectSink):
     ) -> None:
         super().__init__(client, writer)
         self._table = table
-        self._retained_deliveries = deliveries
+        self._retained = deliveries
         self._sink = client.gateway.guard(client.login, self)
 
     @property
@@ -120,7 +120,7 @@ class DirectFeed(_DirectSink):
     ) -> tuple[DeliveryOptions | None, ...]:
         """Skip a message that also matches a filter of QoS 1 or 2, since the queue delivers it."""
         table = self._table
-        if not (is_own or self._retained_deliveries) and (sole := table.sole_options()) is not None:
+        if not (is_own or self._retained) and (sole := table.sole_options()) is not None:
             return (sole,)
         all_options: list[DeliveryOptions | None] = []
         for part in parts:
@@ -128,10 +128,7 @@ class DirectFeed(_DirectSink):
             options = table.options(mapped.topic, is_own and mapped.is_mqtt)
             all_options.append(None if options is None or options.qos else options)
             for each in table.matching(mapped.topic) if mapped.retain else ():
-                if (
-                    not each.qos
-                    and (delivery := self._retained_deliveries.get(each.filter)) is not None
-                ):
+                if not each.qos and (delivery := self._retained.get(each.filter)) is not None:
                     delivery.hear(mapped.topic)
         self._client.gateway.count_delivery(len(parts) * table.cost_ns)
         return tuple(all_options)
