@@ -103,12 +103,12 @@ class Exporter:
         end = min(stream_end, routing_end, start + _FRAME_MESSAGES)
         runs: list[tuple[Stamp, list[bytes]]] = []
         notes, size = {}, 0
-        for stamp, run, note in _contents(outbox, reader, stream, start, end):
-            is_free = note is _PLACEHOLDER_FLAGS or not policy.limits_exports
+        for stamp, run, flags in _contents(outbox, reader, stream, start, end):
+            is_free = flags is _PLACEHOLDER_FLAGS or not policy.limits_exports
             count = len(run) if is_free else self._count_admitted(run, policy, routes)
             if count:
-                if note != NO_FLAGS:
-                    notes[len(runs)] = note
+                if flags != NO_FLAGS:
+                    notes[len(runs)] = flags
                 runs.append((stamp, run[:count]))
                 self._next += count
                 size += sum(map(len, runs[-1][1]))

@@ -19,11 +19,11 @@ def runs_of(
     backlog, number = outbox.backlog, start
     positions = backlog.positions(start, end)
     while number < end:
-        note, flags_end = outbox.flags.at(number)
+        flags, flags_end = outbox.flags.at(number)
         parts = backlog.parts.get(number) if is_whole else None
         stamp, run = reader.run_at(positions, number - start, parts)
         run = run[: flags_end - number]
-        yield stamp, run, note
+        yield stamp, run, flags
         number += len(run)
 
 

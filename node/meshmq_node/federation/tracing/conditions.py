@@ -41,11 +41,11 @@ def of_queues(tenant: Tenant, names: Iterable[str]) -> Iterator[tuple[str, list[
 
 def for_answer(tenant: Tenant, names: Iterable[str]) -> dict[str, list[Condition]]:
     """Return the conditions that fit in an answer. The asking site treats the rest as unknown."""
-    told, room = {}, _ANSWER_CHARACTERS_MAX
+    answerable, room = {}, _ANSWER_CHARACTERS_MAX
     for name, conditions in of_queues(tenant, names):
         if (size := sum(len(each.expression) for each in conditions)) <= room:
-            told[name], room = conditions, room - size
-    return told
+            answerable[name], room = conditions, room - size
+    return answerable
 
 
 class TopicEvaluator:

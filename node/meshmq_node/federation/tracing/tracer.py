@@ -76,7 +76,7 @@ class Tracer:
         self._router = router
         self._worker = worker
         self._numbers = count(1)
-        self._inquiries: dict[tuple[int, int], TraceQuery] = {}
+        self._queries: dict[tuple[int, int], TraceQuery] = {}
         self._searches: set[tuple[str, tuple[int, int]]] = set()
 
     def open(self, tenant: str, wanted: MessageId) -> TraceQuery:
@@ -94,38 +94,36 @@ class Tracer:
         own = self._router.link_state.own
         # The token includes the node's start count, because an answer may arrive after a restart.
         token = own.version[0], next(self._numbers)
-        self._inquiries[token] = TraceQuery(
-            Question(token, own.node, tenant, *wanted, queues), sites
-        )
-        return self._inquiries[token]
+        self._queries[token] = TraceQuery(Question(token, own.node, tenant, *wanted, queues), sites)
+        return self._queries[token]
 
-    def awaited(self, inquiry: TraceQuery) -> list[str]:
+    def awaited(self, query: TraceQuery) -> list[str]:
         """The sites that can be reached, and have yet to answer."""
-        link_state, wanted = self._router.link_state, inquiry.sites
+        link_state, wanted = self._router.link_state, query.sites
         return [
             site
             for site in (link_state.own.site, *link_state.routes.sites)
-            if site not in inquiry.findings and (wanted is None or site in wanted)
+            if site not in query.findings and (wanted is None or site in wanted)
         ]
 
-    def ask(self, inquiry: TraceQuery) -> None:
+    def ask(self, query: TraceQuery) -> None:
         """Send the question to the sites that have not answered. Repeat it: frames get lost."""
-        own, payload = self._router.link_state.own.site, msgspec.msgpack.encode(inquiry.question)
-        for site in self.awaited(inquiry):
+        own, payload = self._router.link_state.own.site, msgspec.msgpack.encode(query.question)
+        for site in self.awaited(query):
             if site == own:
-                self._search(inquiry.question, lambda found: inquiry.findings.update({own: found}))
+                self._search(query.question, lambda found: query.findings.update({own: found}))
             else:
                 self._router.send_to_site(site, Subject.TRACING, payload, urgent=True)
 
-    def close(self, inquiry: TraceQuery) -> None:
-        del self._inquiries[inquiry.question.token]
+    def close(self, query: TraceQuery) -> None:
+        del self._queries[query.question.token]
 
     def receive(self, frame: SiteToSite) -> None:
         """Raises InvalidInput."""
         site, content = frame.origin.site, wire.decode(_decoder, frame.payload)
         if isinstance(content, Answer):
-            if (inquiry := self._inquiries.get(content.token)) is not None:
-                inquiry.findings[site] = content.findings
+            if (query := self._queries.get(content.token)) is not None:
+                query.findings[site] = content.findings
             return
 
         def answer(findings: SiteTrace) -> None:
@@ -138,8 +136,8 @@ class Tracer:
             self._search(content, answer)
         else:
             tenant = self._state().tenants.get(content.tenant)
-            told = conditions.for_answer(tenant, content.queues) if tenant else {}
-            answer(SiteTrace([], None, conditions=told))
+            answerable = conditions.for_answer(tenant, content.queues) if tenant else {}
+            answer(SiteTrace([], None, conditions=answerable))
 
     def _search(self, question: Question, done: Callable[[SiteTrace], None]) -> None:
         key, state = (question.node, question.token), self._state()
