@@ -44,10 +44,10 @@ class Learners:
         replica, me = self._replica, self._me
         membership, caught_up_index = replica.log.membership, self._caught_up_index
         self._caught_up_index = replica.commit_index
-        joiners, self.asking = self.asking, {}
+        asking, self.asking = self.asking, {}
         own = Peer(me.id, me.name, me.site, self._address, False)
-        for peer in [own, *map(self._connected.__getitem__, joiners)]:
-            if new := self._with_joiner(membership, peer):
+        for peer in [own, *map(self._connected.__getitem__, asking)]:
+            if new := self._with_learner(membership, peer):
                 replica.change_membership(new)
                 return
         for member in membership.members:
@@ -61,7 +61,7 @@ class Learners:
                 replica.change_membership(membership.without(old.id) if old else promoted)
                 return
 
-    def _with_joiner(self, membership: Membership, peer: Peer) -> Membership | None:
+    def _with_learner(self, membership: Membership, peer: Peer) -> Membership | None:
         if (listed := membership.find(peer.id)) is not None:
             moved = replace(listed, name=peer.name, address=peer.address)
             return None if moved == listed else membership.with_member(moved)

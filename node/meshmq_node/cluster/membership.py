@@ -136,8 +136,8 @@ class MembershipManager:
         """Return the addresses that this node should dial."""
         members = self._replica.log.membership.members
         if not self._replica.log.membership.find(self.me.id):
-            told = [self._presences[peer].membership for peer in self.admitted]
-            members += tuple(member for membership in told for member in membership.members)
+            reported = [self._presences[peer].membership for peer in self.admitted]
+            members += tuple(member for membership in reported for member in membership.members)
         found = {member.address for member in members if member.id != self.me.id}
         if self._replica.store.damage:
             found.update(self.me.peers)
@@ -308,8 +308,8 @@ class MembershipManager:
             )
 
     def _stay_listed(self) -> None:
-        told = [self._presences[peer].membership for peer in self.admitted]
-        if any(self.me.id in membership.removed for membership in [self.membership, *told]):
+        reported = [self._presences[peer].membership for peer in self.admitted]
+        if any(self.me.id in membership.removed for membership in [self.membership, *reported]):
             self.is_removed = True
             return
         self._remember_peers()

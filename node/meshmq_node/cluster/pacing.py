@@ -102,8 +102,8 @@ class Pacing:
         now = self._clock.now
         if self._awaiting_since is None:
             self._awaiting_since = now
-        is_calm = not self._is_stalled and now - self._stalled_at >= _AFTER_STALL_S
-        if is_calm or now - self._awaiting_since >= _TURN_S_MAX:
+        has_settled = not self._is_stalled and now - self._stalled_at >= _AFTER_STALL_S
+        if has_settled or now - self._awaiting_since >= _TURN_S_MAX:
             self._awaiting_since = None
             self._is_stalled, self._stalled_at, self._pause_s = True, now, _PAUSE_S_MAX
             return True

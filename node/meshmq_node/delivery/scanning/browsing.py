@@ -222,8 +222,8 @@ def _origins(
     """Return the runs of a chunk's dead letters from the wanted queues, with no disk read."""
     if (chunk := backlog.chunks.get(number)) is None:
         return []
-    dead_letters_here = enumerate(chunk.dead_letters, 1)
-    if not (wanted := {mark: each.queue for mark, each in dead_letters_here if wants(each.queue)}):
+    marks = enumerate(chunk.dead_letters, 1)
+    if not (wanted := {mark: each.queue for mark, each in marks if wants(each.queue)}):
         return []
     reader.work += 16 * _CHUNK_WORK
     return [
