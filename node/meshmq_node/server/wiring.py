@@ -70,13 +70,17 @@ class Wiring:
         of_users = user_routes.routes(users)
         whoami = [each for each in of_users if each.path == "whoami"]
         tunnel = Tunnel(tunnelled + whoami, gateway.access)
-        self.starts = _starts(gateway, tunnel, settings().heartbeat_timeout)
+        self.handler_factories = _handler_factories(gateway, tunnel, settings().heartbeat_timeout)
 
         cookies = Cookies(gateway, settings)
         self.app: Application = web.application(auth.login_check(gateway, cookies))
         offers = [
-            websockets.WebSocketRoute("/mqtt", ("mqtt", "mqttv3.1"), self.starts["--mqtt-port"]),
-            websockets.WebSocketRoute("/amqp", amqp.SUBPROTOCOLS, self.starts["--amqp-port"]),
+            websockets.WebSocketRoute(
+                "/mqtt", ("mqtt", "mqttv3.1"), self.handler_factories["--mqtt-port"]
+            ),
+            websockets.WebSocketRoute(
+                "/amqp", amqp.SUBPROTOCOLS, self.handler_factories["--amqp-port"]
+            ),
         ]
         self.app.middlewares.insert(0, websockets.upgrades(sockets, offers))
         self.app.middlewares.insert(0, auth.origin_check(gateway, settings().host))
@@ -143,7 +147,9 @@ def _site_routes(
     )
 
 
-def _starts(gateway: Gateway, tunnel: Tunnel, timeout_s: float) -> dict[str, HandlerFactory]:
+def _handler_factories(
+    gateway: Gateway, tunnel: Tunnel, timeout_s: float
+) -> dict[str, HandlerFactory]:
     """Return each protocol's handler factory, by the option that names its port."""
     return {
         "--port": partial(
