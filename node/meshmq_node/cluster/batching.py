@@ -308,9 +308,9 @@ def _may_follow(first: Waiting, other: Waiting) -> bool:
     A batch records what its node knew when the commands were submitted, and that record must be
     true of all of them.
     """
-    has_same_tenants = other.tenant_index == first.tenant_index
+    has_same_tenant_index = other.tenant_index == first.tenant_index
     span_s = abs(other.submitted_at - first.submitted_at)
-    return has_same_tenants and not other.parts and span_s <= _SPAN_S_MAX
+    return has_same_tenant_index and not other.parts and span_s <= _SPAN_S_MAX
 
 
 def _encode(command: Command, version: int) -> msgspec.Raw:

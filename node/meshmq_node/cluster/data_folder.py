@@ -34,7 +34,7 @@ def hold(folder: Path) -> Iterator[FileDisk]:
                 f"The data folder {folder} is in use by process {file.read(20).strip() or '?'}. "
                 "Stop that node, or choose another folder with --data."
             ) from None
-        with contextlib.suppress(OSError):  # It is only a hint, and the disk may be full.
+        with contextlib.suppress(OSError):  # The id is only a hint, and the disk may be full.
             os.pwrite(lock, f"{os.getpid():<10}\n".encode(), 0)
         yield disk
 

@@ -226,10 +226,6 @@ class Core:
         return self.status.has_quorum
 
     @property
-    def can_commit(self) -> bool:
-        return self.status.can_commit
-
-    @property
     def is_ready(self) -> bool:
         return self.status.is_ready
 

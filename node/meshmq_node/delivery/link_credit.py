@@ -36,7 +36,7 @@ class LinkCredit:
     drained: Callable[[], None] | None = None
     # The remaining fields are reset by each bind.
     received: int = 0  # Messages that the site has checked out to the consumer.
-    spent: int = 0  # Those of them that no longer wait to be sent.
+    spent: int = 0  # How many of those no longer wait to be sent.
     limit: int = 0  # The total that the site was last told it may check out.
     unanswered: int = 0  # Grants that are not yet applied.
     drain: _Drain = _Drain.ASKED

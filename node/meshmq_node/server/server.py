@@ -136,12 +136,12 @@ class _Server:
         store, loaded = self._open_store(disk, me)
         address = str(settings.address)
         hello = handshake.Hello(False, False, me.site, me.id, me.name, address, me.starts, b"")
-        credentials = self._credentials = NodeSecrets(settings)
-        self._connection_manager = ConnectionManager(hello, settings.host, credentials.keyring)
+        secrets = self._secrets = NodeSecrets(settings)
+        self._connection_manager = ConnectionManager(hello, settings.host, secrets.keyring)
         memory = MemoryBudget(settings.memory_budget)
         self._connection_manager.waiting_bytes_max = memory.peers.limit
         self._connection_manager.takes_links = False
-        self._connection_manager.acceptor = credentials.outbound
+        self._connection_manager.acceptor = secrets.outbound
         self._connection_manager.allows_plain = settings.allow_plain_links
         clients = str(Address(settings.address.host, settings.port))
         addresses = NodeAddresses(address, clients, tuple(map(str, settings.peers)))
@@ -191,8 +191,8 @@ class _Server:
             self._gateway, core.status, core.batcher, core.consumers, self._webhook_client.open_pool
         )
         core.step_rules = self._rules.step
-        wiring = Wiring(core, self._sockets, self._connection_manager, lambda: credentials.settings)
-        self._starts = wiring.starts
+        wiring = Wiring(core, self._sockets, self._connection_manager, lambda: secrets.settings)
+        self._handler_factories = wiring.handler_factories
         durations = self._syncer.durations
         install_metrics(
             wiring.app, core, self._gateway, self._connection_manager, throttles, disk, durations
@@ -217,19 +217,21 @@ class _Server:
         loop, settings = asyncio.get_running_loop(), self._settings
         self._connection_manager.start(self._event_loop)
         self._event_loop.wake()
-        accepts = {flag: self._sockets.acceptor(start) for flag, start in self._starts.items()}
+        accepts = {
+            flag: self._sockets.acceptor(each) for flag, each in self._handler_factories.items()
+        }
         await self._http.setup()
         accepts["--peer-port"] = self._connection_manager.accept
         accepts["--http-port"] = partial(
             HttpConnection, cast(aiohttp_web.Server, self._http.server)
         )
-        self._credentials.start()
+        self._secrets.start()
         for flag, accept in accepts.items():
-            factory: Callable[[], asyncio.BaseProtocol] = self._credentials.with_tls(flag, accept)
+            factory: Callable[[], asyncio.BaseProtocol] = self._secrets.with_tls(flag, accept)
             if flag != "--peer-port":
                 read_cost_s = limits.READ_COST_S if flag == "--http-port" else 0.0
                 factory = self._throttles.acceptor(
-                    self._credentials.with_tls(flag, accept), read_cost_s
+                    self._secrets.with_tls(flag, accept), read_cost_s
                 )
             self._listeners[flag] = await loop.create_server(
                 factory, sock=sockets[flag], backlog=ports.BACKLOG
@@ -275,8 +277,8 @@ class _Server:
                 raise self._event_loop.failed.result()
 
     def _update_logins(self) -> None:
-        self._gateway.logins.admin_passwords = self._credentials.admin_passwords
-        self._gateway.logins.metrics_token = self._credentials.settings.metrics_token
+        self._gateway.logins.admin_passwords = self._secrets.admin_passwords
+        self._gateway.logins.metrics_token = self._secrets.settings.metrics_token
         self._tokens.follow(self._core.state)
 
     def _weigh(self) -> int:
@@ -299,7 +301,7 @@ class _Server:
             for each in link.addresses
         }
         site_at = {address: name for address, name in added.items() if name in state.link_keys}
-        self._credentials.install_keys(self._connection_manager, state.link_keys, site_at)
+        self._secrets.install_keys(self._connection_manager, state.link_keys, site_at)
         # Until the node has read its log, it could miss a link's own secret and use the shared one.
         self._connection_manager.takes_links |= self._core.batcher.is_open
         may_link = self._connection_manager.takes_links and not self._core.is_isolated
@@ -329,7 +331,7 @@ class _Server:
         # The consumers' messages return without counting as failed attempts.
         core.consumers.is_stopping = True
         self._rules.stop()
-        for flag in (*self._starts, "--http-port"):
+        for flag in (*self._handler_factories, "--http-port"):
             self._listeners[flag].close()
         self._sockets.close()
         await self._http.cleanup()
@@ -358,7 +360,7 @@ class _Server:
         self._tokens.close()
         await self._webhook_client.close()
         self._connection_manager.close()
-        self._credentials.close()
+        self._secrets.close()
         for listener in self._listeners.values():
             listener.close()
         await self._http.cleanup()
