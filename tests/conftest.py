@@ -90,7 +90,7 @@ async def _chain(tmp_path_factory):
 
 @pytest_asyncio.fixture(loop_scope="module")
 async def chain(_chain):
-    """Sites a, b and c (three nodes) in a row, shared like `shared_mesh`, and mended afterwards."""
+    """Sites a, b and c (three nodes) in a row, shared like `shared_mesh`, and healed afterwards."""
     with checked_logs(_chain):
         yield _chain.sites
         await heal_mesh(_chain)

@@ -4,7 +4,7 @@ pip install atheris
 python -m tests.fuzz.amqp codecs -max_total_time=600 -timeout=10
 python -m tests.fuzz.amqp connections -max_total_time=600 -timeout=10
 
-They run apart because a connection needs a node, and takes a thousand times as long.
+The two parts run separately, because a connection needs a node, and takes a thousand times as long.
 """
 
 import logging
@@ -30,7 +30,7 @@ def check_codec(data: bytes) -> None:
 
 
 def seeds() -> dict[str, list[bytes]]:
-    """Sound input to start from, since chance rarely gets past a login."""
+    """Return valid input to start from, since random bytes rarely get past a login."""
     sound = message(b"body", properties={"ce_time": 1.5}, to="a", reply_to="topic:r", message_id=1)
     source = performatives.Source("b", filter=selector("n = 1"), capabilities=("queue",))
     session = (

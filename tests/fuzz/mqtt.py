@@ -1,4 +1,4 @@
-"""Fuzzes MQTT's codec, and whole conversations with a node that runs in memory.
+"""Fuzzes MQTT's codec, and whole connections to a node that runs in memory.
 
 pip install atheris
 python -m tests.fuzz.mqtt -max_total_time=600 -timeout=5
@@ -31,7 +31,7 @@ def test_one_input(data: bytes) -> None:
 
 
 def seeds() -> list[bytes]:
-    """Sound input to start from, since chance rarely gets past a login."""
+    """Return valid input to start from, since random bytes rarely get past a login."""
     found = [b"\2" + Random(number).randbytes(160) for number in range(8)]
     for version in (4, 5):
         will = packets.will(version, "w", b"gone", will_delay=1)

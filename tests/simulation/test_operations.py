@@ -1,4 +1,4 @@
-"""The simulator's world of operators: every kind of command, and the bugs that it must catch."""
+"""Simulated operators apply every kind of command, and the checks catch their mutants."""
 
 from collections import Counter
 
@@ -9,26 +9,26 @@ from meshmq_node.statemachine.apply import late_commands
 from tests.simulator.__main__ import SEEDS_FOR_EVERY_KIND, report
 from tests.simulator.coverage import COMMAND_KINDS, label, never_applied
 from tests.simulator.events import Violation
-from tests.simulator.operations.mutants import PLANTS
-from tests.simulator.operations.world import OperatedWorld
-from tests.simulator.runner import counts_of_sound_run, run_seed, world_for
+from tests.simulator.operations.mutants import MUTANTS
+from tests.simulator.operations.world import WorldWithOperators
+from tests.simulator.runner import counts_of_passing_run, run_seed, world_for
 
 SEEDS = range(2, 1000, 5)
 
 
 def test_one_seed_in_five_has_operators():
-    operated = [seed for seed in range(20) if isinstance(world_for(seed), OperatedWorld)]
+    operated = [seed for seed in range(20) if isinstance(world_for(seed), WorldWithOperators)]
     assert operated == list(SEEDS[:4])
 
 
-def test_a_few_seeds_apply_every_kind_of_command_and_keep_every_promise():
-    """It goes on until it has seen everything, so a change to the cores only makes it longer."""
-    stories = "sites restored", "sites recovered", "requests answered deadline-passed"
-    stories += "requests answered object-replaced", "messages missed"
-    counts = sum(map(counts_of_sound_run, SEEDS[:19]), Counter())
+def test_a_few_seeds_apply_every_kind_of_command_and_keep_every_invariant():
+    """Seeds run until everything has been seen, so a change to the cores only makes this longer."""
+    events = "sites restored", "sites recovered", "requests answered deadline-passed"
+    events += "requests answered object-replaced", "messages missed"
+    counts = sum(map(counts_of_passing_run, SEEDS[:19]), Counter())
     for seed in SEEDS[19:60]:
-        counts += counts_of_sound_run(seed)
-        if not (missing := never_applied(counts) + [each for each in stories if not counts[each]]):
+        counts += counts_of_passing_run(seed)
+        if not (missing := never_applied(counts) + [each for each in events if not counts[each]]):
             break
     assert not missing
 
@@ -60,8 +60,8 @@ def test_many_seeds_fail_if_a_kind_was_never_applied(capsys):
 
 
 @pytest.mark.pure
-@pytest.mark.parametrize("plant", PLANTS, ids=lambda plant: plant.__name__)
-def test_a_planted_bug_is_caught_by_the_check_that_is_meant_for_it(plant, monkeypatch):
-    expected = plant(monkeypatch)
+@pytest.mark.parametrize("mutant", MUTANTS, ids=lambda mutant: mutant.__name__)
+def test_a_mutant_is_caught_by_the_check_that_is_meant_for_it(mutant, monkeypatch):
+    expected = mutant(monkeypatch)
     errors = (run_seed(seed).error for seed in SEEDS[:30])
     assert any(isinstance(each, Violation) and str(each).startswith(expected) for each in errors)

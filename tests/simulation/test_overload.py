@@ -1,4 +1,4 @@
-"""Applying takes the simulator's time, so it sees a stall, an election, and a bystander's wait."""
+"""Applying entries takes simulated time, so these tests can see stalls, elections and delays."""
 
 from math import inf
 from types import SimpleNamespace

@@ -9,19 +9,19 @@ from meshmq_node.statemachine.history import message_history
 from meshmq_node.statemachine.snapshot import queue_snapshot
 from tests.simulator import runner, snapshot_equivalence
 from tests.simulator.events import Violation
-from tests.simulator.operations.world import OperatedWorld
-from tests.simulator.users import GuardedWorld
+from tests.simulator.operations.world import WorldWithOperators
+from tests.simulator.users import WorldWithUsers
 from tests.simulator.world import World
 
 FORKS = 1
 
 # Each kind of world, and how to tell one.
 KINDS = {
-    "workshop": (World, lambda world: world.workshop),
-    "devices": (World, lambda world: world.has_devices),
+    "queues": (World, lambda world: world.queue_workload),
+    "mqtt": (World, lambda world: world.has_mqtt_workload),
     "rules": (World, lambda world: world.rules),
-    "users": (GuardedWorld, lambda world: not world.workshop),
-    "operators": (OperatedWorld, lambda world: True),
+    "users": (WorldWithUsers, lambda world: not world.queue_workload),
+    "operators": (WorldWithOperators, lambda world: True),
 }
 
 
@@ -36,11 +36,10 @@ def recordings_of(kind):
 
 
 @pytest.mark.parametrize("kind", KINDS)
-def test_a_twin_behaves_like_the_original(kind, monkeypatch):
+def test_a_state_loaded_from_a_snapshot_behaves_like_the_original(kind, monkeypatch):
     recordings = recordings_of(kind)
-    monkeypatch.setattr(
-        message_history, "PAGE_RECORDS", 128
-    )  # Pages then turn, and are quick to pack.
+    # Small history pages fill up during the run, and are quick to compress.
+    monkeypatch.setattr(message_history, "PAGE_RECORDS", 128)
     assert sum(snapshot_equivalence.replay(each, FORKS) for each in recordings) > 200
 
 
@@ -50,10 +49,10 @@ def test_a_twin_behaves_like_the_original(kind, monkeypatch):
     [("_capture_consumer", {"handed": 0}), ("_capture_stages", {"keys": b"", "newest": b""})],
     ids=["what a consumer was handed", "the last message of each key"],
 )
-def test_a_field_that_is_left_out_of_the_image_is_caught(capture, left_out, monkeypatch):
-    """The two images are equal at the fork, so only what follows can show it."""
-    recordings, whole = recordings_of("workshop"), getattr(queue_snapshot, capture)
+def test_a_field_that_is_left_out_of_the_snapshot_is_caught(capture, left_out, monkeypatch):
+    """The two snapshots are equal at the fork, so only later entries can show the difference."""
+    recordings, whole = recordings_of("queues"), getattr(queue_snapshot, capture)
     monkeypatch.setattr(queue_snapshot, capture, lambda part: replace(whole(part), **left_out))
-    with pytest.raises(Violation, match="twin"):
+    with pytest.raises(Violation, match="snapshot: at"):
         for recording in recordings:
             snapshot_equivalence.replay(recording, FORKS)

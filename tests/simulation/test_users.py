@@ -8,7 +8,7 @@ from meshmq_node.gateway.security.access import Access
 from meshmq_node.statemachine.access.users import REFUSALS_KEPT, AuditEntry, Profile, User
 from meshmq_node.statemachine.commands import Audit, PutProfile, PutUser
 from tests.simulator import runner
-from tests.simulator.users import GuardedWorld
+from tests.simulator.users import WorldWithUsers
 from tests.unit.statemachine.test_machine import Site
 
 SEEDS = range(1, 4)
@@ -16,7 +16,7 @@ SEEDS = range(1, 4)
 
 @pytest.fixture
 def run_seed(monkeypatch):
-    monkeypatch.setattr(runner, "world_for", GuardedWorld)
+    monkeypatch.setattr(runner, "world_for", WorldWithUsers)
     return runner.run_seed
 
 

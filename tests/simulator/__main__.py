@@ -1,4 +1,4 @@
-"""python -m tests.simulator --seeds 10000, or --seed N to replay one and print its story."""
+"""python -m tests.simulator --seeds 10000, or --seed N to replay one and print its trace."""
 
 import argparse
 import os

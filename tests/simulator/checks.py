@@ -1,4 +1,4 @@
-"""The promises that must hold in every run, judged from what clients saw and replicas applied."""
+"""The invariants of every run, checked against what clients saw and what replicas applied."""
 
 import zlib
 from collections import Counter
@@ -39,7 +39,8 @@ class Queue:
     first_deliveries: set = field(default_factory=set)
     last_first_delivery: dict = field(default_factory=dict)  # The sequence, by epoch.
     acknowledged: set = field(default_factory=set)
-    acknowledgements: Counter = field(default_factory=Counter)  # Those that were not refused.
+    # Counts those that were not refused.
+    acknowledgements: Counter = field(default_factory=Counter)
     confirmed: dict = field(default_factory=dict)  # The epoch in which each was acknowledged.
     epochs: set = field(default_factory=set)
 
@@ -65,13 +66,13 @@ class Checks:
         self.topics = {}
         self.fates = {}
         self.accepted = 0
-        self.on_accepted = None  # For a fault that strikes at the worst moment.
+        self.on_accepted = None  # A fault sets this, to strike just after a message is accepted.
         self.may_be_damaged = set()
         self.limited = []  # The queues that may be full.
         self.connections = {}  # By message: its publisher's connection when it was answered.
-        self.sent_in_calm = set()
-        # Each is called with the host, the index, the entry and its batch, once for each entry of
-        # a site, just after the first node has applied it.
+        self.sent_after_faults = set()
+        # These callbacks get the host, the index, the entry and its batch. Each is called once for
+        # each entry of a site, just after the first node has applied that entry.
         self.on_new_entry = []
         self._events = events
         self._node_losses = NodeLosses(events)
@@ -119,8 +120,9 @@ class Checks:
             ):
                 raise Violation(f"duplicate: {queue} delivered {name} after its acknowledgement")
             if frame.redelivered:
-                # It may be the first that any client sees of it, if a connection lost the last. It
-                # has no place in the order, as it follows whatever was sent before it came back.
+                # A redelivery may be the first that any client sees of the message, if a broken
+                # connection lost the earlier delivery. Its order is not checked, because it follows
+                # whatever was sent before the message was requeued.
                 self._events.counts["redeliveries"] += 1
                 continue
             if name in queue.first_deliveries:
@@ -142,7 +144,8 @@ class Checks:
 
     def acknowledging(self, queue, names):
         """Returns the newest epoch that any consumer had been told of by then."""
-        # One whose answer is lost may have counted, so it stands unless it is refused.
+        # An acknowledgement whose answer is lost may have been applied, so it counts unless it is
+        # refused.
         queue.acknowledged.update(names)
         queue.acknowledgements.update(names)
         return max(queue.epochs)
@@ -194,7 +197,8 @@ class Checks:
         needs, parts = state_snapshot.capture(state)()
         self._agree(self._states, host, index, zlib.crc32(b"".join([needs, *parts])), "state")
         ahead_ms = state.now_ms - EPOCH_MS - self._events.now * 1000
-        # A site that began as one node has had only that clock to go by, but may not outrun it.
+        # A site that began as one node has had only that node's clock, so its time may be ahead,
+        # but by no more than that clock was.
         allowed_ms = 0 if host.site.outvotes_a_wrong_clock else host.site.clock_lead_ms
         if ahead_ms > allowed_ms + 1000:
             raise Violation(f"one wrong clock put {host.site.name} {ahead_ms:.0f} ms ahead")
@@ -223,7 +227,8 @@ class Checks:
     def check_order(self, place, names):
         """Persistent messages keep their publisher's order, and all keep their connection's.
 
-        A direct one has no number, so the node that its publisher has left may log it late.
+        A direct message has no producer sequence, so a node that its publisher has already left may
+        log it late.
         """
         last = {}
         for name in names:
@@ -238,13 +243,13 @@ class Checks:
     def check_unpromised(self, queues):
         """A direct message, or one whose outcome is unknown, is in all of its queues or in none.
 
-        But a queue that may be full may miss a direct one.
+        The exception is a queue that may be full, which may miss a direct message.
         """
         for name, (fate, _) in self.fates.items():
             if fate in ("direct", "unknown"):
                 takers = [queue for queue in queues if queue.takes(*self.topics[name])]
                 excused = self.limited if fate == "direct" else []
-                if name in self.sent_in_calm or any(name in queue.stored for queue in takers):
+                if name in self.sent_after_faults or any(name in queue.stored for queue in takers):
                     for queue in takers:
                         if name not in queue.acknowledged and queue not in excused:
                             raise Violation(f"loss: {name} is {fate}, and {queue} lacks it")

@@ -15,7 +15,7 @@ LATENCY_S = 0.0005
 
 
 class Socket(UnlimitedSocket):
-    """One connection. It ends with the client's or the node's patience, or the node's process."""
+    """One connection, which lasts until either end closes it or the node's process stops."""
 
     def __init__(self, client, host):
         self.host = host
@@ -76,7 +76,7 @@ class Client:
             self.left()
 
     def _watch(self):
-        """Stands in for heartbeats, which would be most of the simulation's work."""
+        """Drop a dead connection and reconnect. Real heartbeats would be most of a run's work."""
         self._events.after(0.2, self._watch)
         if self.socket is not None:
             host = self.socket.host
@@ -179,7 +179,7 @@ class Publisher(Client):
 
 
 class Consumer(Client):
-    """It settles some time after a delivery, and does so even if it has been replaced meanwhile."""
+    """A consumer that settles some time after a delivery, even if it was replaced meanwhile."""
 
     def __init__(self, world, site, name, queue):
         super().__init__(world, site, name)
@@ -236,7 +236,7 @@ class Consumer(Client):
 
 
 class Subscriber(Client):
-    """It is named by its subscription."""
+    """A direct subscriber, whose name is its subscription."""
 
     is_subscribed = False
 

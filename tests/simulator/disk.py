@@ -15,13 +15,14 @@ class Interrupted(BaseException):
 class File:
     def __init__(self):
         self.data = bytearray()
-        self.unsynced = None  # The durable contents, and the offset and bytes written over them.
+        # Until a sync: the durable contents, and the last write's offset and bytes.
+        self.unsynced = None
 
 
 class SimulatedDisk:
     def __init__(self, name, events):
         self.files = {}
-        self.fuse = None  # How many more steps succeed before the process dies.
+        self.steps_before_crash = None  # How many more steps succeed before the process dies.
         self.capacity = 2**40
         self.reserve = 0
         self._name = name
@@ -136,9 +137,9 @@ class SimulatedDisk:
         file.data[offset : offset + len(data)] = data
 
     def _step(self):
-        if self.fuse is not None:
-            self.fuse -= 1
-            if self.fuse < 0:
+        if self.steps_before_crash is not None:
+            self.steps_before_crash -= 1
+            if self.steps_before_crash < 0:
                 raise Interrupted
 
 
@@ -158,15 +159,15 @@ class SimulatedWorker:
             self._host.later(self._host.disk_delay(), self._run)
 
     def interrupt(self, steps):
-        """Let the running job get some way, as the process dies."""
+        """Run the first job for only so many disk operations, as the process dies."""
         if self._jobs:
-            self._host.disk.fuse = steps
+            self._host.disk.steps_before_crash = steps
             try:
                 self._jobs[0][0]()
             except Interrupted:
                 pass
             finally:
-                self._host.disk.fuse = None
+                self._host.disk.steps_before_crash = None
 
     def _run(self):
         work, done = self._jobs[0]
@@ -177,5 +178,5 @@ class SimulatedWorker:
             self._host.later(0.0001 + self._host.disk_delay(), self._run)
 
     def _finish(self, done, result):
-        self._host.wake(is_stirring=self._number != 0)  # The first is the log's.
+        self._host.wake(needs_full_step=self._number != 0)  # Worker 0 writes the log.
         done(result)

@@ -1,4 +1,4 @@
-"""Simulated time."""
+"""The simulator's event queue, clock, random generator and trace."""
 
 import heapq
 import re
@@ -11,14 +11,14 @@ from tests.support.stored_types import RENAMED
 
 
 class Violation(AssertionError):
-    """A promise of the broker was broken."""
+    """An invariant of the broker was broken."""
 
 
 class Events:
     def __init__(self, seed):
         self.now = 0.0
         self.random = Random(seed)
-        self.counts = Counter()  # Of faults, and of the rare paths that they led to.
+        self.counts = Counter()  # Counts faults, and the rare paths that they led to.
         self.trace = []
         self._heap = []
         self._order = count()

@@ -1,4 +1,4 @@
-"""What must hold once every fault is over: nothing is refused, and no direct message is lost.
+"""Checks that, once all faults are over, nothing is refused and no direct message is lost.
 
 While faults last, a direct message may rightly be lost, so only now can its arrival be demanded.
 """
@@ -33,5 +33,5 @@ def check_delivery(world):
         return None
 
     events.run_until(unheard, _PATIENCE_S)
-    checks.sent_in_calm.update(names)
+    checks.sent_after_faults.update(names)
     events.counts["direct deliveries demanded"] += len(names)

@@ -1,4 +1,7 @@
-"""What goes wrong. Each fault plans its own end."""
+"""The faults that a run injects. Each fault schedules its own end.
+
+The method for a kind of fault has that kind's name, and returns False if it cannot apply now.
+"""
 
 from functools import partial
 
@@ -60,7 +63,7 @@ class Faults:
                 return
 
     def _lasting(self, end, *arguments, seconds=None):
-        """Most faults are shorter than any time-out, and some are longer than all."""
+        """Schedule a fault's end. Most faults are shorter than any time-out, and some longer."""
 
         def over():
             self.running -= 1
@@ -70,7 +73,7 @@ class Faults:
         self._events.after(seconds or self._random.choice([0.05, 0.3, 0.8, 2.0, 4.5]), over)
 
     def _mid_burst(self, strike):
-        """Strike while messages are on their way, as nothing is at stake in a lull."""
+        """Strike while messages are in flight, since an idle site has nothing to lose."""
         for publisher in self._world.publishers:
             publisher.burst()
         self._lasting(strike, seconds=self._random.uniform(0.001, 0.02))
@@ -135,13 +138,13 @@ class Faults:
         return self._mid_burst(lambda: self._cut(self._around(group, others)))
 
     def long_partition(self, site, host):
-        """It outlasts the ten seconds for which a request waits, around one node or one site."""
+        """Cut off one node or one site for longer than the ten seconds that a request waits."""
         group = [host] if self._random.random() < 0.7 else site.hosts
         seconds = self._random.uniform(10.5, 13)
         self._mid_burst(lambda: self._cut(self._around(group, self._world.hosts), seconds))
 
     def leader_cut_off(self, site, host):
-        """Its connections break at once, so it takes the others for lost while it still leads."""
+        """Break the leader's connections at once, so it reports the others lost while it leads."""
         if (leader := site.leader) is None or len(site.voters) < 3:
             return False
 
@@ -153,24 +156,24 @@ class Faults:
         return self._mid_burst(strike)
 
     def temporary_consumer_cut_off(self, site, host):
-        """It waits until its node has queued a new Bind for it, and then turns to another."""
-        workshop = getattr(self._world, "workshop", None)
-        worker = workshop and workshop.temporary_worker
-        if not worker or worker.socket is None or len(worker.socket.host.site.voters) < 3:
+        """The consumer waits until its node has queued a new Bind, and then moves to another."""
+        queue_workload = getattr(self._world, "queue_workload", None)
+        consumer = queue_workload and queue_workload.temporary_consumer
+        if not consumer or consumer.socket is None or len(consumer.socket.host.site.voters) < 3:
             return False
-        host = worker.socket.host
+        host = consumer.socket.host
         self._cut(self._around([host], host.site.hosts), seconds=4.5)
-        return self._lasting(worker.leave, worker.socket, seconds=3)
+        return self._lasting(consumer.leave, consumer.socket, seconds=3)
 
     def cut_link(self, site, host):
-        """One of the site's links, or all of them."""
+        """Cut one of the site's links, or all of them."""
         sites = self._world.sites
         linked = [other for other in sites if (site, other) in linked_pairs(sites)]
         far = self._random.choice([self._random.choice(linked).hosts, self._world.hosts])
         self._mid_burst(lambda: self._cut(self._around(site.hosts, far)))
 
     def link_removed(self, site, host):
-        """For good, so that traffic has to take another path."""
+        """Remove a link permanently, so that traffic has to take another path."""
         if len(self._world.sites) == 2 or not host.links:
             return False
         before, far = host.links, self._random.choice(host.links).site
@@ -215,7 +218,7 @@ class Faults:
 
     def full_disk(self, site, host):
         disk, site.has_had_full_disk = host.disk, True
-        # Down to the last bytes, or only so far that the node refuses publishers.
+        # Fill the disk to its last bytes, or only so far that the node refuses publishers.
         free = self._random.choice([0, 300, self._world.sizes.free_bytes_min // 2])
         disk.capacity = disk.used + disk.reserve + free
         self._lasting(setattr, disk, "capacity", 2**40)
@@ -224,7 +227,8 @@ class Faults:
         names = [
             n for n in host.disk.names() if serial_of(n) or n in (snapshot.NAME, hard_state.NAME)
         ]
-        # Two voters survive no failure: the sound one cannot tell what the other has lost.
+        # A site of two voters survives no damage: the intact node cannot tell what the other has
+        # lost.
         if not names or not site.is_sound or len(site.voters) == 2:
             return False
         file = host.disk.files[self._random.choice(names)]

@@ -1,4 +1,4 @@
-"""One machine: its disk and its clock, and the node process that comes and goes on it."""
+"""One simulated machine: its disk, its clock, and the node process that runs on it."""
 
 import contextlib
 from random import Random
@@ -15,7 +15,7 @@ from tests.simulator.coverage import count_commands
 from tests.simulator.disk import SimulatedDisk, SimulatedWorker
 
 EPOCH_MS = 1_800_000_000_000
-STEP_S = 0.0003  # The least time between two steps, which covers any work that is no longer.
+STEP_S = 0.0003  # The least time between two steps. A shorter step takes no extra time.
 
 
 class Host:
@@ -32,7 +32,8 @@ class Host:
         self.slowness = 1  # Seconds that a second of the core's counted work takes here.
         self.longest_step_s = 0.0
         self.core = self.gateway = None
-        self.life = 0  # Rises when the process ends, which cancels all that it had planned.
+        # Rises when the process ends, which cancels all that the process had scheduled.
+        self.life = 0
         self.is_paused = False
         self.is_retired = False
         self.on_lone_damage = None
@@ -118,7 +119,7 @@ class Host:
             for worker in self._workers:
                 with contextlib.suppress(Damaged):
                     worker.interrupt(self.events.random.randrange(7))
-            self._world.network.unplug(self, says_goodbye=not power_cut)
+            self._world.network.unplug(self, closes_sockets=not power_cut)
         self.core = self.gateway = self._step_at = None
         self.life += 1
         self.is_paused = self.is_busy = False
@@ -146,7 +147,7 @@ class Host:
             self._run(self.life, action, arguments)
 
     def later(self, delay, action, *arguments):
-        """Plan something within the process."""
+        """Schedule an action, which is cancelled if the process ends first."""
         self.events.after(delay, self._run, self.life, action, arguments)
 
     def now(self, life, action, *arguments):
@@ -156,8 +157,8 @@ class Host:
         self.wake()
         action(*arguments)
 
-    def wake(self, *, is_stirring=True):
-        self._has_client_input |= is_stirring
+    def wake(self, *, needs_full_step=True):
+        self._has_client_input |= needs_full_step
         self._set_clock()
         self._plan_step(self.events.now + STEP_S)
 
@@ -195,7 +196,7 @@ class Host:
         self.core.step(has_client_input=self._has_client_input)
         took_s, self._step_began_ns, self._has_client_input = self.step_s, None, False
         self.longest_step_s = max(self.longest_step_s, took_s)
-        if took_s > STEP_S:  # Meanwhile the node hears nothing, and answers nobody.
+        if took_s > STEP_S:  # During a long step, the node neither reads nor answers.
             self.is_busy = True
             self.events.after(took_s, self._finish_work, self.life)
         if self.core.membership_manager.is_removed:

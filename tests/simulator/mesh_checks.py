@@ -20,7 +20,7 @@ def linked_pairs(sites):
 
 
 def distances(sites, pairs, start, may_relay=lambda site: True):
-    """Fewest links to each site, worked out from the links that were configured and no more."""
+    """Return the fewest hops to each site, computed from the configured links alone."""
     found, waiting = {start: 0}, deque([start])
     while waiting:
         site = waiting.popleft()
@@ -46,7 +46,7 @@ def fresh_routes(sites):
 
 
 def rare_orders_have_routes(sites):
-    """Whether they can go round the site that they are kept from. If not, they wait for ever."""
+    """Whether rare orders can avoid the site that they are kept from. If not, they never arrive."""
     origin = sites[0]
     barred = {origin.keeps_rare_from, origin.barred_relay}
     reached = distances(sites, linked_pairs(sites), origin, lambda each: each not in barred)
@@ -71,7 +71,7 @@ def stale_table(sites):
     for host in hosts:
         link_state, others = host.core.link_state, [site for site in sites if site is not host.site]
         if {link_state.own.node, *link_state.routes.reachable} != direct.keys():
-            return f"{host} has the wrong nodes for living"
+            return f"{host} has the wrong set of reachable nodes"
         held = {node: set(each.subscriptions) for node, each in link_state.interest.sets.items()}
         if any(held.get(node, set()) != wanted for node, wanted in direct.items()):
             return f"{host} has the wrong direct subscriptions"
@@ -96,7 +96,7 @@ def check_crossing(sites, target, payload):
     elif isinstance(frame, frames.Direct):
         ends = {*frame.sites, *(site for site, _, _ in frame.picks)}
     else:
-        return  # The rest tell of nodes and subscriptions, and carry no message.
+        return  # Other frames describe nodes and subscriptions, and carry no message.
     origin = next(site for site in sites if site.name == frame.origin.site)
     if origin.barred_relay is target and ends != {target.name}:
         raise Violation(f"policy: {target.name} was given {origin.name}'s traffic for {ends}")

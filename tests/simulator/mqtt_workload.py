@@ -1,4 +1,4 @@
-"""MQTT clients whose sessions must outlast every fault."""
+"""The MQTT workload: clients whose sessions must survive every fault."""
 
 from array import array
 from collections import defaultdict
@@ -19,8 +19,8 @@ _UNAVAILABLE = {4: 0x03, 5: 0x88}  # In a CONNACK, by version.
 _UNSPECIFIC, _QUOTA_EXCEEDED = 0x83, 0x97
 
 
-class Devices:
-    """A sender, a receiver at QoS 2, a lamp, and a group with a member at each of two sites."""
+class MqttWorkload:
+    """A QoS 2 sender and receiver, a mixed-QoS lamp, and a shared group that spans two sites."""
 
     def __init__(self, world):
         random, sites = world.events.random, world.sites[:2]
@@ -37,7 +37,7 @@ class Devices:
         return None
 
     def start(self):
-        """Interest in the retained messages comes later, so that some have to be copied."""
+        """Subscribe to retained messages late, so that some must be copied between sites."""
         events = self._world.events
         self.sender.is_publishing = self.lamp.is_publishing = True
         events.after(events.random.uniform(0, 3), self.members[1].want, STATE + "+", 0)
@@ -61,8 +61,9 @@ class Devices:
         # The group is served at QoS 1, which may repeat a message.
         if {*received, *self.members[0].received} - sender.accepted:
             raise Violation("invention: a refused MQTT message was delivered")
-        # MQTT 5 refuses one message and takes the next. If the refusal is lost with the connection,
-        # the resend is stored behind that. Only a full disk refuses anything here.
+        # MQTT 5 can refuse one message and accept the next. If the refusal is lost with the
+        # connection, the resent message is stored after the later one. Only a full disk causes a
+        # refusal here.
         may_trail = sender.version == 5 and sender.site.has_had_full_disk
         resent = sender.resent if may_trail else set()
         in_turn = [number for number in received if (DATA, b"%d" % number) not in resent]
@@ -82,19 +83,19 @@ class Devices:
 
     def until_gone(self):
         for host in (host for site in self._world.sites[:2] for host in site.live_hosts):
-            if not all(each.is_gone for each in self.clients) or _book(host).sessions:
+            if not all(each.is_gone for each in self.clients) or _session_table(host).sessions:
                 return f"{host} still has MQTT sessions"
         return None
 
 
-def _book(host):
+def _session_table(host):
     return host.core.state.tenants["default"].mqtt
 
 
 def _retained(host):
-    """Read from the node's own disk, which must have kept each."""
+    """Read the retained messages from the node's own disk, which must have kept each."""
     values = defaultdict(bytes)
-    for topic, record in _book(host).retained.records.items():
+    for topic, record in _session_table(host).retained.records.items():
         if not record.is_cleared:
             position = array("Q", [record.position])
             values[topic] = host.core.reader.run_at(position, 0, record.parts)[1][0]
@@ -156,8 +157,9 @@ class Device:
         if packet.kind == SUBACK:
             self.wanted = self.wanted if packet.id < len(self.wanted) else []
         elif packet.kind == CONNACK and packet.reason:
-            # A node that is cut off sends it to another. If none took it, the run would not end.
-            # One that has meanwhile taken a snapshot cannot tell whether the session was opened.
+            # A node that is cut off sends the client to another node. If no node took the client,
+            # the run would not end. A node that has meanwhile installed a snapshot cannot tell
+            # whether the session was opened.
             has_lost_track = self.socket.batcher.boot != self.socket.boot
             if packet.reason not in (_UNAVAILABLE[self.version], has_lost_track and _UNSPECIFIC):
                 raise Violation(f"{self.name} was turned away with {packet.reason:#x}")
@@ -194,7 +196,7 @@ class Device:
 
 
 class Sender(Device):
-    """It has few packet ids, so each is used again at once."""
+    """A QoS 2 publisher that uses few packet ids, so that each is reused at once."""
 
     def __init__(self, world, site, name):
         super().__init__(world, site, name)
@@ -247,7 +249,7 @@ class Sender(Device):
 
 
 class Lamp(Device):
-    """It publishes bursts of mixed QoS, resends nothing, and must hear them back in order."""
+    """A client that publishes bursts of mixed QoS, never resends, and must get them in order."""
 
     def __init__(self, world, site, name):
         super().__init__(world, site, name)

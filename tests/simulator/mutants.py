@@ -1,6 +1,6 @@
-"""Bugs to plant, each of which the simulator must catch. Each takes a pytest MonkeyPatch.
+"""Mutants: deliberate bugs that the simulator must catch. Each takes a pytest MonkeyPatch.
 
-`python -m tests.simulator.plants` prints a fresh table of the seeds that catch them.
+`python -m tests.simulator.mutants` prints a fresh table of the seeds that catch them.
 """
 
 import sys
@@ -80,7 +80,7 @@ def releasing_an_outbox_early(patch):
 
 
 def voting_with_a_wiped_disk(patch):
-    """As in a broker that knows its nodes by name."""
+    """Keep a wiped node's identity, as a broker that knows its nodes by name would."""
     wipe = Host.wipe
 
     def wipe_all_but_identity(host):
@@ -155,12 +155,12 @@ def dead_lettering_once_for_each_session(patch):
 
 
 def keeping_exchanges_out_of_the_log(patch):
-    """As in a broker whose nodes each know only their own clients' packet ids."""
+    """Keep QoS 2 exchanges out of the log, so each node knows only its own clients' packet ids."""
     patch.setattr(apply_commands, "_record_exchanges", lambda session, command: None)
 
 
 def republishing_in_two_steps(patch):
-    """As a client would: it publishes, and acknowledges once that is accepted."""
+    """Republish as a client would: publish, and acknowledge once that is accepted."""
 
     def republish(publishers, login, run, source, answer, cost_ns):
         def acknowledge(outcomes):
@@ -216,7 +216,7 @@ def delivering_no_direct_message_from_another_node(patch):
 
 
 def freeing_the_key_of_a_message_that_will_expire(patch):
-    """It rests for longer than it has to live, so it is sure to end as a dead letter."""
+    """The message's back-off outlasts its time to live, so it is sure to end as a dead letter."""
     retry = message_lifecycle._retry
 
     def retry_and_free(state, queue, start, end, failures):
@@ -255,30 +255,30 @@ _CONDITIONS = {
     ignoring_the_list_of_relays: ("relays",),
     relaying_past_the_export_list: ("relays",),
     keeping_a_subscription_that_has_ended: (None, "client dropped"),
-    handing_out_a_key_twice: ("workshop",),
-    replaying_one_message_too_few: ("workshop",),
-    dropping_dead_letters: ("workshop",),
-    emptying_a_queue_for_a_replay: ("workshop",),
-    deleting_all_that_a_cancelled_replay_brought: ("workshop",),
-    ending_a_session_with_its_messages: ("workshop",),
-    dead_lettering_once_for_each_session: ("workshop",),
-    keeping_exchanges_out_of_the_log: ("devices",),
-    letting_qos_0_overtake: ("devices",),
+    handing_out_a_key_twice: ("queues",),
+    replaying_one_message_too_few: ("queues",),
+    dropping_dead_letters: ("queues",),
+    emptying_a_queue_for_a_replay: ("queues",),
+    deleting_all_that_a_cancelled_replay_brought: ("queues",),
+    ending_a_session_with_its_messages: ("queues",),
+    dead_lettering_once_for_each_session: ("queues",),
+    keeping_exchanges_out_of_the_log: ("mqtt",),
+    letting_qos_0_overtake: ("mqtt",),
     republishing_in_two_steps: ("rules", "handover", "site power cut", "power cut"),
     acknowledging_a_post_that_failed: ("rules",),
-    storing_nothing_in_a_temporary_queue: ("workshop",),
-    emptying_a_temporary_queue_when_its_client_returns: ("workshop", "site power cut"),
-    halving_a_grace_period: ("workshop",),
+    storing_nothing_in_a_temporary_queue: ("queues",),
+    emptying_a_temporary_queue_when_its_client_returns: ("queues", "site power cut"),
+    halving_a_grace_period: ("queues",),
     delivering_no_direct_message: (None,),
     delivering_no_direct_message_from_another_node: (None,),
-    freeing_the_key_of_a_message_that_will_expire: ("workshop",),
-    letting_a_late_bind_evict_the_consumer: ("workshop", "temporary consumer cut off"),
-    obeying_a_deposed_leader: ("devices", "leader cut off"),
+    freeing_the_key_of_a_message_that_will_expire: ("queues",),
+    letting_a_late_bind_evict_the_consumer: ("queues", "temporary consumer cut off"),
+    obeying_a_deposed_leader: ("mqtt", "leader cut off"),
 }
-PLANTS = list(_CONDITIONS)
+MUTANTS = list(_CONDITIONS)
 
-# Where each bug that its first world does not show was last found. A change to the cores may move
-# them, and then the search takes a few seeds longer.
+# The seed that last caught each mutant, if its first suitable seed does not. A change to the cores
+# may move these seeds, and then the search takes a few seeds longer.
 _FIRST_SEEDS = {
     answering_before_the_sync: 15,
     voting_with_a_wiped_disk: 16,
@@ -293,58 +293,58 @@ _FIRST_SEEDS = {
 }
 
 
-def favour(plant, patch):
-    """Bias the worlds towards what shows this bug. That alone must break no promise."""
-    for kind in _CONDITIONS[plant][1:]:
+def bias_towards(mutant, patch):
+    """Bias the worlds towards what shows this bug. The bias alone must break no invariant."""
+    for kind in _CONDITIONS[mutant][1:]:
         patch.setitem(KINDS, kind, 200)
-    if plant is republishing_in_two_steps:
+    if mutant is republishing_in_two_steps:
         patch.setattr(rule_workload, "DEPTHS_MAX", [None])  # So that only a fault can show it.
-    if plant is emptying_a_temporary_queue_when_its_client_returns:
+    if mutant is emptying_a_temporary_queue_when_its_client_returns:
         patch.setattr(queue_workload, "GRACES_MS", [max(queue_workload.GRACES_MS)])
-    if plant is freeing_the_key_of_a_message_that_will_expire:
+    if mutant is freeing_the_key_of_a_message_that_will_expire:
         patch.setattr(queue_workload, "TTLS_MS", [None, 35])
         patch.setattr(queue_workload, "DISPOSITION_WEIGHTS", [45, 45, 5, 5])
-    if plant is obeying_a_deposed_leader:
+    if mutant is obeying_a_deposed_leader:
         # A node that catches up from a snapshot drops the batches that it had sent.
         patch.setattr("tests.simulator.world.SNAPSHOTS_AFTER_BYTES", [2**20])
 
 
-def seeds_for(plant, first=None):
-    for seed in range(_FIRST_SEEDS.get(plant, 0) if first is None else first, 5000):
+def seeds_for(mutant, first=None):
+    for seed in range(_FIRST_SEEDS.get(mutant, 0) if first is None else first, 5000):
         if not isinstance(world := world_for(seed), World):
             continue
         parts = {
             "relays": len(world.sites) > 2,
-            "workshop": world.workshop,
-            "devices": world.has_devices,
+            "queues": world.queue_workload,
+            "mqtt": world.has_mqtt_workload,
             "rules": world.rules,
         }
         has = [name for name, part in parts.items() if part]
-        if (has or [None]) == [_CONDITIONS[plant][0]] and len(world.sites) <= 6:
+        if (has or [None]) == [_CONDITIONS[mutant][0]] and len(world.sites) <= 6:
             yield seed
 
 
-def hunt(plant, first=None):
-    """Plant a bug, and run worlds until one catches it. Returns every run, with that one last."""
+def run_until_caught(mutant, first=None):
+    """Apply a mutant, and run seeds until one catches it. Return every run, with that one last."""
     runs = []
     with pytest.MonkeyPatch.context() as patch:
-        favour(plant, patch)
-        plant(patch)
-        for seed in seeds_for(plant, first):
+        bias_towards(mutant, patch)
+        mutant(patch)
+        for seed in seeds_for(mutant, first):
             runs.append(run_seed(seed))
             if isinstance(runs[-1].error, Violation):
                 return runs
-    raise AssertionError(f"no seed catches {plant.__name__}")
+    raise AssertionError(f"no seed catches {mutant.__name__}")
 
 
 def main(names):
     print("_FIRST_SEEDS = {")
-    for plant in (each for each in PLANTS if each.__name__ in names or not names):
-        *missed, caught = hunt(plant, 0)
+    for mutant in (each for each in MUTANTS if each.__name__ in names or not names):
+        *missed, caught = run_until_caught(mutant, 0)
         if missed:
-            print(f"    {plant.__name__}: {caught.seed},", flush=True)
-        story = f"{plant.__name__}, after {len(missed)} misses: {caught.error}"
-        print(story[:200], file=sys.stderr)
+            print(f"    {mutant.__name__}: {caught.seed},", flush=True)
+        summary = f"{mutant.__name__}, after {len(missed)} misses: {caught.error}"
+        print(summary[:200], file=sys.stderr)
     print("}")
 
 

@@ -1,4 +1,4 @@
-"""Connections between hosts, as TCP behaves: a cut one stalls, and only later is given up."""
+"""Simulated TCP connections between hosts. A cut connection stalls, and is closed only later."""
 
 from itertools import combinations
 
@@ -21,11 +21,11 @@ class End:
         self.opened_at = self.heard_at = now
         self.is_quiet = False
         self.stalled = []  # Frames for this end that a cut holds up.
-        self.arrives_at = {False: now, True: now}  # Of the last frame, by urgency.
+        self.arrives_at = {False: now, True: now}  # When the last frame arrives, by urgency.
 
 
 class Port:
-    """What a core sends through."""
+    """The network interface through which one node's core sends."""
 
     def __init__(self, network):
         self.ends = {}
@@ -52,7 +52,7 @@ class Network:
         self.cuts = []  # (from, to). A pair may be in it more than once.
         self.slow = []  # Hosts whose frames take long.
         self.reordering = 0
-        self.on_crossing = None  # Is shown each frame that enters another site.
+        self.on_crossing = None  # Called with each frame that enters another site.
         self._events = events
         self._hosts = hosts
         self._ports = {}
@@ -63,10 +63,10 @@ class Network:
         self._ports[host] = Port(self)
         return self._ports[host]
 
-    def unplug(self, host, *, says_goodbye):
+    def unplug(self, host, *, closes_sockets):
         for end in self._ports.pop(host).ends.values():
             end.is_open = False
-            if says_goodbye and (host, end.other.host) not in self.cuts:
+            if closes_sockets and (host, end.other.host) not in self.cuts:
                 self._events.at(
                     max(end.other.arrives_at[False], self._events.now), self._close, end.other
                 )
@@ -86,7 +86,7 @@ class Network:
         if self.slow and (source in self.slow or end.host in self.slow):
             delay = 0.06
         time = events.now + source.step_s + delay * (1 + 2 * events.random.random())
-        # A link's first frame, its greeting, is one that nothing can overtake.
+        # Nothing can overtake a link's first frame, which is its handshake.
         may_swap = plane is not Plane.SITE and events.now > end.opened_at
         if self.reordering and may_swap and events.random.random() < 0.3:
             events.counts["frames reordered"] += 1
@@ -97,7 +97,7 @@ class Network:
 
     def _arrive(self, end, plane, payload):
         if end.is_open:
-            end.host.wake(is_stirring=False)
+            end.host.wake(needs_full_step=False)
             end.host.core.peer_frame(end.other.node, plane, payload)
 
     def _close(self, end):
@@ -114,7 +114,7 @@ class Network:
         self._events.after(SUPERVISE_S, self._tick)
 
     def supervise(self):
-        """Do what the switchboard does: give up silent connections, and dial."""
+        """Do what the connection manager does: close silent connections, and dial."""
         for pair in combinations(self._hosts, 2):
             ends = self._connections.get(pair, ())
             for end in ends:

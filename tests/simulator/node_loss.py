@@ -1,4 +1,4 @@
-"""Checks that a site ends a node's clients only if the leader of the day has lost that node."""
+"""Checks that a site ends a node's clients only if that term's leader lost contact with it."""
 
 from collections import defaultdict
 
@@ -11,7 +11,8 @@ from tests.simulator.events import Violation
 class NodeLosses:
     def __init__(self, events):
         self._events = events
-        self._missed = defaultdict(set)  # By site and term: the nodes that its leader has lacked.
+        # By site and term: the nodes that the leader lost contact with.
+        self._missed = defaultdict(set)
         self._held = {}  # By incarnation: each node's consumers and MQTT sessions.
 
     def watch(self, host):
@@ -42,7 +43,8 @@ class NodeLosses:
                 continue
             self._events.counts["reports of a lost node that came after their term"] += 1
             if any(after.get(command.node, ())):
-                continue  # Giving a node up leaves it nothing, so this report was ignored.
+                # Applying NodeLost ends all the node's clients, so this report was ignored.
+                continue
             consumers, sessions = before[command.node]
             # The same batch may rightly have deleted a queue, or taken a private one over.
             epochs = [each.queue.name for each in consumers if _is_open_to_all(state, each.queue)]

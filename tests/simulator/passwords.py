@@ -23,7 +23,7 @@ class PasswordChanges:
         self._hosts = world.sites[0].hosts
         self._learnt = dict.fromkeys(self._hosts, 0)  # The latest stage that each host has applied.
         self._change()
-        self._visit()
+        self._attempt_logins()
 
     def _change(self):
         if not self._world.publishers[0].is_publishing:
@@ -35,18 +35,18 @@ class PasswordChanges:
             command = _next_change(_user_at(host))
             host.later(self._events.random.choice([0, 0, 1.5]), _submit, host, command)
 
-    def _visit(self):
+    def _attempt_logins(self):
         if not self._world.publishers[0].is_publishing:
             return
-        self._events.after(0.25, self._visit)
+        self._events.after(0.25, self._attempt_logins)
         for host in self._hosts:
             if host.is_up and _user_at(host):
                 learnt = self._learnt[host] = max(self._learnt[host], _stage_at(host))
                 number = max(0, (learnt + 1) // 2 - self._events.random.randrange(2))
-                _Visit(self._events, host, learnt, number)
+                _LoginAttempt(self._events, host, learnt, number)
 
 
-class _Visit:
+class _LoginAttempt:
     """Logs in with the newest password or the one before it, and stays for a while."""
 
     def __init__(self, events, host, learnt, number):

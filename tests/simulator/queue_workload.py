@@ -1,4 +1,4 @@
-"""Queues with every setting, their clients and an operator, at one site of a simulated mesh."""
+"""The queue workload: queues with every setting, their clients and an operator, at one site."""
 
 from collections import defaultdict
 from math import inf
@@ -16,7 +16,7 @@ from tests.simulator.checks import body_of, check_refusal, name_in
 from tests.simulator.clients import Client, Publisher
 from tests.simulator.dead_letters import UNREPLAYED, DeadLetters
 from tests.simulator.events import Violation
-from tests.simulator.queue_workload_log import WorkshopLog
+from tests.simulator.queue_workload_log import QueueWorkloadLog
 
 TENANT = "default"
 JOB, VALUE = "work/job", "work/value"
@@ -50,10 +50,10 @@ QUEUES = {
 }
 
 
-class Workshop:
+class QueueWorkload:
     def __init__(self, world, site):
         self.site = site
-        self.headers = {}  # By the message's name, as are the rest.
+        self.headers = {}  # This and the next tables are keyed by the message's name.
         self.fates = {}
         self.dispositions = defaultdict(lambda: defaultdict(set))  # By queue first.
         self.reasons = defaultdict(set)
@@ -61,9 +61,9 @@ class Workshop:
         self.connections = {}
         self.history = {}  # The name at each sequence.
         self.grace_ms = world.events.random.choice(GRACES_MS)
-        self.log = WorkshopLog(self.headers, TEMPORARY, self.grace_ms, _LOG_AGE_MS)
+        self.log = QueueWorkloadLog(self.headers, TEMPORARY, self.grace_ms, _LOG_AGE_MS)
         self.dead_letters = DeadLetters(self, TENANT, world.events)
-        self.temporary_worker = None
+        self.temporary_consumer = None
         world.checks.on_new_entry.append(self._applied)
         self._world = world
         self._events = world.events
@@ -73,8 +73,8 @@ class Workshop:
     def definitions(self):
         log = ReplayLogSettings(max_age_ms=_LOG_AGE_MS, subscriptions=(VALUE,))
         queues = [commands.PutQueue(TENANT, name, each, True) for name, each in QUEUES.items()]
-        # Devices' sessions must outlast every fault, so they can have no small quota.
-        quota = [] if self._world.has_devices else [self.dead_letters.quota()]
+        # The MQTT workload's sessions must survive every fault, so they cannot have a small quota.
+        quota = [] if self._world.has_mqtt_workload else [self.dead_letters.quota()]
         return [commands.PutReplayLog(TENANT, log), *queues, *quota]
 
     def open(self):
@@ -82,10 +82,10 @@ class Workshop:
         world, site = self._world, self.site
         wanted = [(name, "") for name in (*QUEUES, "jobs", TEMPORARY) if name != "colours"]
         wanted += ("colours", RED), ("colours", NOT_RED), (DEAD_MESSAGE_QUEUE, COLOURED)
-        self._workers = [Worker(world, site, self, *each) for each in wanted]
-        self.temporary_worker = next(each for each in self._workers if each.queue == TEMPORARY)
+        self._consumers = [WorkloadConsumer(world, site, self, *each) for each in wanted]
+        self.temporary_consumer = next(each for each in self._consumers if each.queue == TEMPORARY)
         self._events.after(0.3, self._operate)
-        return [Source(world, world.sites[0], self), *self._workers]
+        return [WorkloadPublisher(world, world.sites[0], self), *self._consumers]
 
     def _applied(self, host, index, entry, batch):
         if host.site is self.site:
@@ -101,11 +101,11 @@ class Workshop:
             check_refusal(name, detail, origin, may_be_full=may_be_full)
         self.fates[name] = fate
 
-    def delivered(self, worker, frame, offset):
-        name, queue = name_in(frame.envelopes[offset]), worker.queue
+    def delivered(self, consumer, frame, offset):
+        name, queue = name_in(frame.envelopes[offset]), consumer.queue
         header = self.headers[name]
         is_red = dict(header.properties).get("colour") == "red"
-        selector = RED if queue == ENDPOINT else worker.selector
+        selector = RED if queue == ENDPOINT else consumer.selector
         if selector in (RED, NOT_RED) and is_red != (selector == RED):
             raise Violation(f"selector: {queue} gave {name} to {selector}")
         self.dead_letters.delivered(queue, name, frame.sequence + offset, frame.dead_letter)
@@ -126,7 +126,7 @@ class Workshop:
             raise Violation(f"time: {name} was delivered before it was due")
         if frame.failures > QUEUES["jobs"].max_redeliveries:
             raise Violation(f"redelivery: {name} came after {frame.failures} failures")
-        # A delayed job takes its turn when it is due, which only the log can tell.
+        # A delayed job joins its key's order when it is due, which only the log can tell.
         for other, before in self.headers.items() if not header.delay_ms else ():
             is_ahead = other < name and before.key == header.key and not before.delay_ms
             if is_ahead and not self.dispositions["jobs"][other] & {
@@ -141,14 +141,14 @@ class Workshop:
             for command in listed:
                 host.feed(host.core.batcher.submit, command)
 
-    def _meddle(self):
+    def _replay_or_leave_sessions(self):
         """Replay into a queue that holds messages, or leave MQTT sessions behind."""
         random, host = self._random, self._random.choice(self.site.hosts)
         if random.random() < 0.6:
             start = commands.StartReplay(TENANT, "mixed", ReplayPlan())
             cancel = commands.CancelReplay(TENANT, "mixed")
             self._submit(*random.choice([[start], [start], [cancel], [start, cancel]]))
-        elif host.is_up and not self._world.has_devices:
+        elif host.is_up and not self._world.has_mqtt_workload:
             host.feed(self.dead_letters.leave_sessions, host.core, VALUE)
 
     def _operate(self):
@@ -156,7 +156,7 @@ class Workshop:
             return
         random = self._random
         self._events.after(random.uniform(0.1, 0.8), self._operate)
-        self._meddle()
+        self._replay_or_leave_sessions()
         choices = {
             commands.StartReplay: 3,
             commands.CancelReplay: 1,
@@ -204,19 +204,21 @@ class Workshop:
         """Stop the operator, resume every queue, and let the temporary one end."""
         self._is_closing = True
         if (leader := self.site.leader) is None:
-            return "the workshop's site has no leader"
-        for worker in self._workers:
-            worker.is_careful = True
+            return "the queue workload's site has no leader"
+        for consumer in self._consumers:
+            consumer.only_acknowledges = True
         queues = leader.core.state.tenants[TENANT].queues
         if any(each.settings.delivery_paused for each in queues.values()):
             self._pause(False)
             return "a queue is paused"
-        if sleepers := [name for name in queues if name.startswith(f"{SESSION_PREFIX}sleeper")]:
-            self._submit(*(commands.DeleteQueue(TENANT, name) for name in sleepers))
+        if absent_sessions := [
+            name for name in queues if name.startswith(f"{SESSION_PREFIX}sleeper")
+        ]:
+            self._submit(*(commands.DeleteQueue(TENANT, name) for name in absent_sessions))
             return "an absent session has not ended"
         if TEMPORARY in queues:
             if not queues[TEMPORARY].backlog.count:
-                self.temporary_worker.retire()
+                self.temporary_consumer.retire()
             return "the temporary queue has not ended"
         is_replaying = any(each.is_replaying for each in queues.values())
         return "a replay is under way" if is_replaying else None
@@ -225,7 +227,7 @@ class Workshop:
         queues = self.site.leader.core.state.tenants[TENANT].queues
         accepted = [name for name, fate in self.fates.items() if fate == "accepted"]
         self._check_jobs([name for name in accepted if not self.headers[name].properties])
-        # These include the ones that were stored though their outcome is unknown.
+        # The values include those that were stored though their outcome is unknown.
         values = [name for name, _, _ in self.log.values]
         if lost := {name for name in accepted if self.headers[name].properties} - set(values):
             raise Violation(f"loss: {sorted(lost)} were accepted, and never logged")
@@ -238,7 +240,8 @@ class Workshop:
                 raise Violation(f"loss: {queue} never gave out {lost}")
         counters, missing = queues["lossy"].counters, self._unacknowledged("lossy", values)
         gone = counters.dropped + counters.removed
-        # Fewer may be missing than went, as one may be purged while its acknowledgement travels.
+        # Fewer may be missing than were dropped or removed, since a message may be purged while its
+        # acknowledgement is in flight.
         if len(missing) > gone or counters.acknowledged + gone != len(values):
             raise Violation(f"loss: lossy lost {len(missing)}, and counts {counters}")
         self._check_temporary()
@@ -264,9 +267,10 @@ class Workshop:
         ]
 
     def _check_temporary(self):
-        """It loses only what it held when its grace period ran out."""
+        """The temporary queue may lose only what it held when its grace period ran out."""
         for life in self.log.lives:
-            # What came in the entry that made or ended it may have come before or after that.
+            # A message in the entry that created or deleted the queue may have come on either side
+            # of that change, so those two entries are left out.
             span = range(life.first_index + 1, life.last_index)
             names = [name for name, index, _ in self.log.values if index in span]
             if len(lost := self._unacknowledged(TEMPORARY, names)) > life.depth:
@@ -280,7 +284,8 @@ class Workshop:
             dispositions, reasons = self.dispositions["jobs"][name], self.reasons[name]
             if MessageDisposition.ACK not in dispositions and not self.dispositions["failed"][name]:
                 raise Violation(f"loss: {name} was neither acknowledged nor dead-lettered")
-            # The successor of a dead letter rightly goes on. The log has checked that it waited.
+            # The message after a dead letter is rightly delivered. QueueWorkloadLog has checked
+            # that it waited.
             if name in self.overtaken and not reasons:
                 raise Violation(f"order: the next message with the key of {name} overtook it")
             is_early = "expired" in reasons and not self.headers[name].ttl_ms
@@ -296,8 +301,9 @@ class Workshop:
             names = [name for at, name in sorted(self.history.items()) if start <= at < end]
             if names != sorted(set(names)):
                 raise Violation(f"replay: history had a repeat, or lost its order: {names}")
-        # Each replay purges the queue, so only the last can be required to have no gap. It owes
-        # nothing that had aged out of the log, and if it was cancelled, only the live messages.
+        # Each replay purges the queue, so only the last can be required to have no gap. That replay
+        # need not deliver what had aged out of the log. If it was cancelled, it need deliver only
+        # the live messages.
         trimmed, logged = self.log.replays[replay.start] if replay else (0, 0)
         failure = replay and replay.failure
         if failure not in (None, replay_commands.CANCELLED):
@@ -306,10 +312,10 @@ class Workshop:
             raise Violation(f"replay: history had a gap: {sorted(gap)}")
 
 
-class Source(Publisher):
-    def __init__(self, world, site, workshop):
+class WorkloadPublisher(Publisher):
+    def __init__(self, world, site, workload):
         super().__init__(world, site, "source", 30)
-        self._checks = workshop
+        self._checks = workload
 
     def burst(self):
         random = self._random
@@ -328,29 +334,29 @@ class Source(Publisher):
         self._send()
 
 
-class Worker(Client):
-    def __init__(self, world, site, workshop, queue, selector):
+class WorkloadConsumer(Client):
+    def __init__(self, world, site, workload, queue, selector):
         super().__init__(world, site, f"{queue} {selector}")
         self.queue = queue
         self.selector = selector
-        self.is_careful = False
-        self._workshop = workshop
+        self.only_acknowledges = False
+        self._workload = workload
         self._is_retired = False
         self._lapses = 0  # How often the temporary queue had ended when it last asked for it.
 
     def retire(self):
-        """It never comes back, so its queue must end by the grace period."""
+        """Leave for good, so that the temporary queue must end after its grace period."""
         if not self._is_retired:
             self._is_retired = True
             self.leave()
 
     def welcomed(self):
-        workshop = self._workshop
+        workload = self._workload
         create = (
-            wire.QueueDeclaration((VALUE,), workshop.grace_ms) if self.queue == TEMPORARY else None
+            wire.QueueDeclaration((VALUE,), workload.grace_ms) if self.queue == TEMPORARY else None
         )
-        self._lapses = workshop.log.lapses
-        if not (create and (self._is_retired or self.is_careful)):
+        self._lapses = workload.log.lapses
+        if not (create and (self._is_retired or self.only_acknowledges)):
             credit = self._random.choice([2, 50])
             self.socket.send(wire.Consume(1, self.queue, credit, self.selector, create=create))
 
@@ -360,16 +366,18 @@ class Worker(Client):
     def receive(self, frame):
         if isinstance(frame, wire.Deliver):
             for offset in range(len(frame.envelopes)):
-                name = self._workshop.delivered(self, frame, offset)
+                name = self._workload.delivered(self, frame, offset)
                 is_late = (
-                    self.queue == "jobs" and not self.is_careful and self._random.random() < 0.02
+                    self.queue == "jobs"
+                    and not self.only_acknowledges
+                    and self._random.random() < 0.02
                 )
                 self._events.after(
                     0.7 if is_late else 0.01, self._settle, self.socket, frame, offset, name
                 )
         elif isinstance(frame, wire.Done) and frame.problem is not None:
-            # The log has checked that the queue ended only when its grace period had run out.
-            has_lapsed = self.queue == TEMPORARY and self._workshop.log.lapses > self._lapses
+            # QueueWorkloadLog has checked that the queue ended only after its grace period.
+            has_lapsed = self.queue == TEMPORARY and self._workload.log.lapses > self._lapses
             if not (has_lapsed and frame.problem.code == "queue-not-found"):
                 raise Violation(f"{self.name} was turned away: {frame.problem}")
             self._events.counts[f"temporary queues lost: {frame.problem.code}"] += 1
@@ -378,7 +386,7 @@ class Worker(Client):
     def _settle(self, socket, frame, offset, name):
         if socket is self.socket:
             disposition, at = MessageDisposition.ACK, frame.sequence + offset
-            if self.queue == "jobs" and not self.is_careful:
+            if self.queue == "jobs" and not self.only_acknowledges:
                 (disposition,) = self._random.choices(list(MessageDisposition), DISPOSITION_WEIGHTS)
-            self._workshop.dispositions[self.queue][name].add(disposition)
+            self._workload.dispositions[self.queue][name].add(disposition)
             socket.send(wire.Settle(0, 1, frame.epoch, disposition, [(at, at + 1)]))

@@ -1,4 +1,4 @@
-"""Follows the workshop's queues entry by entry, for the checks that need an exact order or time.
+"""Follows the queue workload entry by entry, for the checks that need an exact order or time.
 
 A client cannot tell what else was in a queue when a message was handed out, or when a grace period
 began. The log can. Keys, delays and periods are taken from what the clients asked for, and never
@@ -19,13 +19,14 @@ from tests.support.invariants import members
 class Job:
     name: tuple
     arrived_ms: int
-    turn: tuple | None = None  # A lower one is ahead in its key's line. None until it is due.
-    handed_ms: int | None = None  # For the first time.
+    # The job's rank among those of its key, lowest first. None until it is due.
+    turn: tuple | None = None
+    handed_ms: int | None = None  # When the job was first delivered.
 
 
 @dataclass
 class Life:
-    """Of a temporary queue, which is made anew if its client returns too late."""
+    """One lifetime of a temporary queue, which is made anew if its client returns too late."""
 
     queue_id: int
     first_index: int
@@ -34,10 +35,10 @@ class Life:
     depth: int = 0
 
 
-class WorkshopLog:
+class QueueWorkloadLog:
     def __init__(self, headers, temporary, grace_ms, age_ms_max):
         self.jobs = {}  # By sequence.
-        self.values = []  # The name, index and time of each that the site stored, in order.
+        self.values = []  # The name, index and time of each value that the site stored, in order.
         self.replays = {}  # By first sequence: how many values had been trimmed, and logged.
         self.lives = []
         self._headers = headers
@@ -73,7 +74,7 @@ class WorkshopLog:
     def _follow_jobs(self, queue, index, now_ms):
         backlog = queue.backlog
         for sequence in range(len(self.jobs), backlog.end):
-            # One that had expired on its way here leaves in the entry that brings it.
+            # A job that had expired on its way here leaves in the entry that brings it.
             name = self.name_at(backlog, sequence) if sequence in backlog.held else None
             job = self.jobs[sequence] = Job(name, now_ms)
             if name is None:
@@ -134,7 +135,7 @@ class WorkshopLog:
 
 
 def _is_ahead(one, other):
-    """A delayed message joins its line when it is due, at no set place within that entry."""
+    """A delayed message joins its key's order when due, at no set place within that entry."""
     if one is None or other is None:
         return False
     return one[0] < other[0] if None in (one[1], other[1]) else one < other

@@ -1,4 +1,4 @@
-"""Two rules on the orders: one republishes into a small queue, and one posts bundles."""
+"""The rule workload: one rule republishes orders into a small queue, and one posts bundles."""
 
 import json
 
@@ -17,7 +17,7 @@ TENANT, USUAL = "default", "orders/usual"
 DEPTHS_MAX = [12, None]
 
 
-class Rules:
+class RuleWorkload:
     def __init__(self, world):
         random = world.events.random
         self.site = random.choice([world.sites[0], *world.sites[:2]])
@@ -28,7 +28,7 @@ class Rules:
     def install(self, host):
         core = host.core
         parts = host.gateway, core.status, core.batcher, core.consumers
-        core.step_rules = Supervisor(*parts, lambda receiver: Line(self, host)).step
+        core.step_rules = Supervisor(*parts, lambda receiver: UnreliableReceiver(self, host)).step
 
     def definitions(self):
         usual = {"subscriptions": ("orders/>",), "event_filter": f"@topic = '{USUAL}'"}
@@ -46,7 +46,7 @@ class Rules:
         return [Consumer(self._world, self.site, "shaped0", self._queue)]
 
     def finish(self):
-        """The consumer has checked already that no message was stored twice."""
+        """Check both rules' output. The consumer has checked that nothing was stored twice."""
         checks, stored = self._world.checks, self._queue.stored
         usual = {
             name: each for name, each in checks.fates.items() if checks.topics[name][0] == USUAL
@@ -71,7 +71,7 @@ class Rules:
         self._world.events.counts["messages republished once by a rule"] += len(stored)
 
 
-class Line:
+class UnreliableReceiver:
     """A receiver that is slow, fails, and sometimes takes a request but loses its answer."""
 
     def __init__(self, rules, host):

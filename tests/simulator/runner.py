@@ -1,4 +1,4 @@
-"""Runs one seed, quietly."""
+"""Runs one seed, and collects the nodes' logs in its trace."""
 
 import contextlib
 import gc
@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import structlog
 
 from tests.simulator.faults import KINDS
-from tests.simulator.operations.world import OperatedWorld
+from tests.simulator.operations.world import WorldWithOperators
 from tests.simulator.world import ACCEPTED_MIN, World
 
 
@@ -43,7 +43,7 @@ def has_operators(seed):
 
 
 def world_for(seed):
-    return OperatedWorld(seed) if has_operators(seed) else World(seed)
+    return WorldWithOperators(seed) if has_operators(seed) else World(seed)
 
 
 def run_seed(seed):
@@ -58,8 +58,8 @@ def run_seed(seed):
     return run
 
 
-def counts_of_sound_run(seed):
-    """Asserts that the run had traffic and faults, and kept every promise."""
+def counts_of_passing_run(seed):
+    """Assert that the run had traffic and faults and broke no invariant, and return its counts."""
     run = run_seed(seed)
     assert run.error is None, f"replay it: python -m tests.simulator --seed {seed}"
     assert run.counts["messages accepted"] >= ACCEPTED_MIN, seed

@@ -1,4 +1,4 @@
-"""Records a run's logs, and replays each beside twins that are loaded from its snapshots."""
+"""Records a run's logs, and replays each beside copies of the state loaded from snapshots."""
 
 from dataclasses import dataclass, field
 
@@ -15,7 +15,7 @@ class Recording:
     site: str
     incarnation: str
     index: int  # Of the entry before the first.
-    start: list  # The image at that index.
+    start: list  # The snapshot at that index.
     entries: list = field(default_factory=list)  # Each with its index and its term.
 
 
@@ -29,14 +29,16 @@ def record(checks):
         if last and incarnation == last.incarnation:
             last.entries.append((index, entry, core.replica.log.term_at(index)))
         else:
-            latest[host.site] = Recording(host.site.name, incarnation, index, image_of(core.state))
+            latest[host.site] = Recording(
+                host.site.name, incarnation, index, snapshot_of(core.state)
+            )
             recordings.append(latest[host.site])
 
     checks.on_new_entry.append(applied)
     return recordings
 
 
-def image_of(state):
+def snapshot_of(state):
     return [bytes(part) for part in state_snapshot.capture(state)()[1]]
 
 
@@ -45,10 +47,10 @@ def _step(state, index, entry, term):
     time_ms, batch = open_entry(entry)  # Afresh, so that no two states share an object.
     effects = Machine(state, batch.node, batch.boot).apply(index, time_ms, batch, term)
     needs, parts = state_snapshot.capture(state)()
-    # The last three are in no image, as loading works them out.
+    # The last three are in no snapshot, because loading computes them.
     return {
         "effects": effects,
-        "image": [bytes(part) for part in parts],
+        "snapshot": [bytes(part) for part in parts],
         "entries to keep": needs,
         "next timer": state.next_timer_ms,
         "interest": state.interest(),
@@ -59,24 +61,27 @@ def _step(state, index, entry, term):
 def replay(recording, forks):
     """Raises Violation. Returns how many entries were replayed.
 
-    One twin is loaded anew at every index, from its own image, so whatever a snapshot at any index
-    leaves out stays lost to it. Loading could also hide a twin's drift, so `forks` more are loaded
-    once each, at even steps, and run to the end.
+    One copy is reloaded at every index from its own snapshot, so it permanently loses whatever a
+    snapshot at any index leaves out. Reloading could also hide a copy's drift, so `forks` more
+    copies are loaded once each, at even intervals, and run to the end.
     """
-    original, twins = state_snapshot.restore(recording.start), {}
+    original, copies = state_snapshot.restore(recording.start), {}
     parts, last = recording.start, recording.index
     step = max(len(recording.entries) // (forks + 1), 1)
     for count, (index, entry, term) in enumerate(recording.entries):
-        twins["every index"] = state_snapshot.restore(parts)
+        copies["every index"] = state_snapshot.restore(parts)
         if count and count % step == 0:
-            twins[f"index {last}"] = state_snapshot.restore(parts)
+            copies[f"index {last}"] = state_snapshot.restore(parts)
         expected = _step(original, index, entry, term)
-        for loaded_at, twin in twins.items():
-            found = _step(twin, index, entry, term)
+        for loaded_at, copy in copies.items():
+            found = _step(copy, index, entry, term)
             if differences := [what for what in expected if found[what] != expected[what]]:
                 raise Violation(
-                    f"twin: at {recording.site}, one loaded at {loaded_at} differs at {index} in "
+                    f"snapshot: at {recording.site}, a copy from {loaded_at} differs at {index} in "
                     f"{differences}, after {open_entry(entry)[1]}"
                 )
-        parts, last = expected["image"], index  # The twin's own image has just been found equal.
+        parts, last = (
+            expected["snapshot"],
+            index,
+        )  # The copy's own snapshot has just been found equal.
     return len(recording.entries)

@@ -13,27 +13,27 @@ from tests.simulator.events import Violation
 from tests.simulator.passwords import PasswordChanges
 from tests.simulator.world import DEADLINE_S, World
 
-_HASH = argon2.PasswordHasher(1, 8, 1).hash("word", salt=b"no random")  # As quick as can be.
+_HASH = argon2.PasswordHasher(1, 8, 1).hash("word", salt=b"no random")  # The cheapest hash.
 
 
-class GuardedWorld(World):
+class WorldWithUsers(World):
     def _add_clients(self):
         super()._add_clients()
         self._era = 0
         self._learnt = {}  # By host: the latest era that it has applied, or was down during.
         self._change_right()
-        self._visit()
+        self._attempt_logins()
         PasswordChanges(self)
         self._restart()
 
     def _restart(self):
-        """A node misses some changes, and a visitor is at the door when it comes back."""
+        """A node misses some changes, and a client logs in as soon as it restarts."""
         host = self.sites[0].hosts[-1]
         self.events.run_for(0.4)
         host.stop()
         self.events.run_for(1)
         host.start()
-        _Visit(self.events, host, self._learnt[host])
+        _LoginAttempt(self.events, host, self._learnt[host])
         self.events.run_until(self._until_sound, DEADLINE_S)
 
     @property
@@ -45,7 +45,7 @@ class GuardedWorld(World):
             return
         self.events.after(0.3, self._change_right)
         leader = self.sites[0].leader
-        # One at a time, or a deposed leader's change could overtake a later one.
+        # Make one change at a time, or a deposed leader's change could overtake a later one.
         if leader is not None and _era_at(leader) == self._era:
             self._era += 1
             user = User(_HASH, publish=(f"era/{self._era}",), description=str(self._era))
@@ -56,16 +56,16 @@ class GuardedWorld(World):
         if leader.life != life and (successor := self.sites[0].leader) is not None:
             self._era = _era_at(successor)
 
-    def _visit(self):
+    def _attempt_logins(self):
         if self._is_over:
             return
-        self.events.after(0.1, self._visit)
+        self.events.after(0.1, self._attempt_logins)
         for host in self.sites[0].hosts:
             if host.core is None:
                 self._learnt[host] = max(self._learnt.values(), default=0)
             elif host.is_up:
                 learnt = self._learnt[host] = max(self._learnt.get(host, 0), _era_at(host))
-                _Visit(self.events, host, learnt)
+                _LoginAttempt(self.events, host, learnt)
 
 
 def _era_at(host):
@@ -73,7 +73,7 @@ def _era_at(host):
     return int(user.description) if user else 0
 
 
-class _Visit:
+class _LoginAttempt:
     """Logs in, and publishes on the topics of the node's era and of the last two."""
 
     def __init__(self, events, host, learnt):
@@ -87,7 +87,7 @@ class _Visit:
         if self._host.life != self.socket.life:
             return  # The node has stopped, so nothing more can be sent to it.
         if not self._learnt:
-            return  # The site was open when the visit began, so it had no right to take away.
+            return  # The site needed no login when this one began, so there was no right to lose.
         for era in (_era_at(self._host), self._learnt - 1, self._learnt):
             packed = envelope.pack(b"era/%d" % era, b"", b"")
             answer = _Answer(partial(self._judge, era))

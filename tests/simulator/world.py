@@ -1,4 +1,4 @@
-"""One run: a mesh of sites, their clients, some faults, and then the reckoning."""
+"""One run: a mesh of sites, their clients, some faults, and then the final checks."""
 
 from functools import partial
 
@@ -16,10 +16,10 @@ from tests.simulator.clients import Consumer, Publisher, Subscriber
 from tests.simulator.events import Events, Violation
 from tests.simulator.faults import Faults
 from tests.simulator.host import Host
-from tests.simulator.mqtt_workload import Devices
+from tests.simulator.mqtt_workload import MqttWorkload
 from tests.simulator.network import Network
-from tests.simulator.queue_workload import Workshop
-from tests.simulator.rule_workload import Rules
+from tests.simulator.queue_workload import QueueWorkload
+from tests.simulator.rule_workload import RuleWorkload
 
 ACCEPTED_MIN = 200
 DEADLINE_S = 40
@@ -33,7 +33,7 @@ class Site:
         self.hosts = []
         self.outvotes_a_wrong_clock = False
         self.wrong_clock = None
-        self.clock_lead_ms = 0  # The furthest that it was ever set ahead.
+        self.clock_lead_ms = 0  # The furthest that the wrong clock was ever set ahead.
         self.has_had_full_disk = False
         self.keeps_rare_from = None  # The site that its export list keeps rare orders from.
         self.hides_damage = False  # A fault has taken data, and no node has noticed yet.
@@ -56,7 +56,7 @@ class Site:
 
     @property
     def is_sound(self):
-        """Whether it can afford to lose one node's data: no broker survives losing every copy."""
+        """Whether the site can afford to lose one node's data. No broker survives losing all."""
         leader, voters = self.leader, self.voters
         if self.hides_damage or self.leaving or leader is None or voters != self.live_hosts:
             return False
@@ -72,7 +72,8 @@ class World:
     def __init__(self, seed):
         events = self.events = Events(seed)
         random = self._random = events.random
-        # Tiny, so that a few hundred messages roll, snapshot, sweep and thin many times over.
+        # The sizes are tiny, so that a few hundred messages cause many new segments, snapshots and
+        # compactions.
         self.sizes = Sizes(
             segment_bytes=random.choice([2_000, 8_000]),
             cache_bytes=random.choice([0, 20_000]),
@@ -99,12 +100,12 @@ class World:
         if random.random() < 0.3:
             self.queues.append(Queue(eu, "small", "orders/rare", max_messages=2))
         self.checks.limited += [queue for queue in self.queues if queue.max_messages]
-        self.workshop = (
-            Workshop(self, random.choice([eu, eu, us])) if random.random() < 0.3 else None
+        self.queue_workload = (
+            QueueWorkload(self, random.choice([eu, eu, us])) if random.random() < 0.3 else None
         )
-        self.devices = None
-        self.has_devices = seed % 5 == 4
-        self.rules = Rules(self) if seed % 5 == 3 else None
+        self.mqtt_workload = None
+        self.has_mqtt_workload = seed % 5 == 4
+        self.rules = RuleWorkload(self) if seed % 5 == 3 else None
 
     def add_host(self, site):
         host = Host(self, site, f"{site.name}{len(site.hosts) + 1}")
@@ -117,12 +118,13 @@ class World:
         events, random = self.events, self._random
         self._found_sites()
         self._define_queues()
-        if self.has_devices:
-            self.devices = Devices(self)
+        if self.has_mqtt_workload:
+            self.mqtt_workload = MqttWorkload(self)
             events.run_until(
-                lambda: self.devices.until_subscribed() or self._unspread(), DEADLINE_S
+                lambda: self.mqtt_workload.until_subscribed() or self._until_subscriptions_spread(),
+                DEADLINE_S,
             )
-            self.devices.start()
+            self.mqtt_workload.start()
         self._add_clients()
         for _ in range(random.randint(3, 7)):
             events.run_for(random.uniform(0.05, 1.2))
@@ -131,13 +133,15 @@ class World:
         for publisher in self.publishers:
             publisher.is_publishing = False
         self.checks.on_accepted = None
-        if self.devices is not None:
-            events.run_until(lambda: self._until_sound() or self.devices.until_done(), DEADLINE_S)
-            self.devices.finish()
-            events.run_until(self.devices.until_gone, DEADLINE_S)
-        if self.workshop is not None:
+        if self.mqtt_workload is not None:
             events.run_until(
-                lambda: self.workshop.until_drained() or self._until_settled(), DEADLINE_S
+                lambda: self._until_sound() or self.mqtt_workload.until_done(), DEADLINE_S
+            )
+            self.mqtt_workload.finish()
+            events.run_until(self.mqtt_workload.until_gone, DEADLINE_S)
+        if self.queue_workload is not None:
+            events.run_until(
+                lambda: self.queue_workload.until_drained() or self._until_settled(), DEADLINE_S
             )
         events.run_until(self._until_settled, DEADLINE_S)
         events.run_until(lambda: mesh_checks.stale_table(self.sites), DEADLINE_S)
@@ -147,8 +151,8 @@ class World:
         self.checks.check_unpromised(self.queues)
         if self.rules is not None:
             self.rules.finish()
-        if self.workshop is not None:
-            self.workshop.finish()
+        if self.queue_workload is not None:
+            self.queue_workload.finish()
         accepted = [
             (name, id_) for name, (fate, id_) in self.checks.fates.items() if fate == "accepted"
         ]
@@ -182,7 +186,7 @@ class World:
         self.events.run_until(self._until_sound, DEADLINE_S)
 
     def _link_sites(self):
-        """A random tree, and some more links: chains, stars, rings, diamonds and worse."""
+        """Link the sites as a random tree plus extra links, which gives chains, stars and rings."""
         random = self._random
         order = random.sample(self.sites, len(self.sites))
         reach = random.choice([1, 2, SITES_MAX])
@@ -229,11 +233,11 @@ class World:
             leader = self.rules.site.leader
             leader.feed(leader.core.batcher.submit, command)
 
-        for command in self.workshop.definitions() if self.workshop else ():
-            leader = self.workshop.site.leader
+        for command in self.queue_workload.definitions() if self.queue_workload else ():
+            leader = self.queue_workload.site.leader
             leader.feed(leader.core.batcher.submit, command)
 
-        self.events.run_until(self._unspread, DEADLINE_S)
+        self.events.run_until(self._until_subscriptions_spread, DEADLINE_S)
         self.events.run_for(0.02)  # Every node has then applied the policy.
         if self.sites[0].barred_relay or self.sites[0].keeps_rare_from:
             self.network.on_crossing = partial(mesh_checks.check_crossing, self.sites)
@@ -249,13 +253,13 @@ class World:
         subscriptions = ["orders/>", *["#share/group/orders/rare"] * random.choice([0, 2])]
         subscribers = [Subscriber(self, random.choice(self.sites), each) for each in subscriptions]
         self.clients = [*self.publishers, *self.consumers, *subscribers]
-        self.clients += self.devices.clients if self.devices else ()
+        self.clients += self.mqtt_workload.clients if self.mqtt_workload else ()
         self.clients += self.rules.open() if self.rules else ()
-        if self.workshop is not None:
-            self.clients += (clients := self.workshop.open())
+        if self.queue_workload is not None:
+            self.clients += (clients := self.queue_workload.open())
             self.publishers.append(clients[0])
 
-    def _unspread(self):
+    def _until_subscriptions_spread(self):
         for site in self.sites:
             state = site.leader.core.state
             held = [other.holds_version for other in state.sites.values()]
@@ -295,7 +299,7 @@ class World:
         return None
 
     def _check_disk_is_freed(self):
-        """It takes a quiet half minute, so only some runs check it."""
+        """This check needs half a minute of idle time, so only some runs make it."""
         self.events.run_for(32)
         self.events.counts["runs whose disk use was checked"] += 1
         sizes = self.sizes
@@ -312,7 +316,7 @@ class World:
 
 
 def _kept_bytes(core):
-    """What outlasts every queue: the audit log, and the entries that hold retained messages."""
+    """Return the bytes that empty queues do not free: the audit log and retained messages."""
     stores = [tenant.mqtt.retained for tenant in core.state.tenants.values()]
     indexes = {each.position >> ORDINAL_BITS for store in stores for each in store.records.values()}
     entries = sum(len(core.replica.read(index)) for index in indexes)

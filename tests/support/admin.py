@@ -61,7 +61,7 @@ async def queue_reaches(where, name: str, tenant: str = "", **facts: object) -> 
 
 
 async def far_site(where, name: str) -> Any:
-    """What a site knows of another."""
+    """Return what a site knows of another site."""
     sites = {site["name"]: site for site in (await call(where, "GET", "mesh"))["sites"]}
     assert name in sites
     return sites[name]

@@ -15,7 +15,7 @@ LEFT = {"orders": ["0", "4"], "shelf": ["0", "1"], "replayed": ["3", "4"], "purg
 
 
 async def change_everything(node: LocalNode, tenant: str) -> None:
-    """It leaves an object of every kind, and touches no other tenant's messages."""
+    """Make every kind of change, and leave one object of each kind. Other tenants are untouched."""
 
     async def ask(method: str, path: str, document: object = None) -> Any:
         return await call(node, method, f"{path}?tenant={tenant}", document)
@@ -46,7 +46,7 @@ async def _change_definitions(ask, semp: Semp) -> None:
         await ask("PATCH", f"{kind}/kept", {"local": True})
         await ask("DELETE", f"{kind}/dropped")
 
-    dependent = ["users", "rules"]  # They name a profile and a template.
+    dependent = ["users", "rules"]  # These kinds refer to a profile and a topic template.
     for kinds in ([kind for kind in made if kind not in dependent], dependent):
         await asyncio.gather(*map(change, kinds))
     queues = {name: {"subscriptions": ["orders/>"]} for name in ("orders", "purged")}

@@ -67,7 +67,7 @@ class Client:
     def __init__(self, write, read):
         self.write, self.read = write, read
         self.inbox: list[Any] = []  # Whole deliveries, and the bodies of other frames.
-        self.transfers = 0  # Frames.
+        self.transfers = 0  # Counts transfer frames, not deliveries.
         self.heartbeats = 0
         self.window = WIDE
         self._reader = frames.Reader()

@@ -1,6 +1,7 @@
 """Turns any bytes into an AMQP client's behaviour, against a whole node that runs in memory.
 
-The property tests and the fuzzer share it. Each `check_` function raises if a promise is broken.
+The property tests and the fuzzer share these checks. Each `check_` function raises if an invariant
+is broken.
 """
 
 import contextlib
@@ -18,7 +19,7 @@ from tests.support.sockets import UnlimitedSocket
 
 
 class MemorySocket(UnlimitedSocket):
-    """It parses what the node writes, so every test also checks that."""
+    """An AMQP client's socket. It parses what the node writes, so every test checks that too."""
 
     def __init__(self, node, *, opened=True, frame_bytes=512, window=1000):
         self.handler = AmqpHandler(node.gateway, self, 10.0)
@@ -71,7 +72,7 @@ def check_message(data):
 
 
 def check_envelope(data):
-    """Whatever another protocol has stored, a forged layout included, makes a sound message."""
+    """Whatever another protocol has stored, even forged source data, maps to a valid message."""
     forged = envelope.encode_header(envelope.Header(source_protocol="amqp", source_data=data))
     for header in (data, forged):
         if not envelope.faults([packed := envelope.pack(b"t", header, b"body")], 100):
@@ -130,39 +131,39 @@ TARGETS = [
 STATES = [None, amqp.Accepted(), amqp.Rejected(), amqp.Released(), amqp.Modified(True)]
 
 
-class Storm:
-    """Three bytes make a move. It keeps to the protocol, but for the moves that send raw bytes."""
+class RandomClient:
+    """A client that turns three bytes into one action, which always follows the protocol."""
 
     def __init__(self, node):
-        self.node, self.wire = node, MemorySocket(node, window=4)
+        self.node, self.socket = node, MemorySocket(node, window=4)
         self.links, self.sent = {}, 0
 
     def move(self, kind, x, y):
-        wire, handle = self.wire, x % 4
+        socket, handle = self.socket, x % 4
         if kind == 0 and handle not in self.links:
             self._attach(handle, x // 4, y)
         elif kind == 1 and self.links.pop(handle, None):
-            wire.send(amqp.Detach(handle, bool(y % 2)))
+            socket.send(amqp.Detach(handle, bool(y % 2)))
         elif kind in (2, 3) and self.links.get(handle) == "sender":
             body = message(bytes(y * 4), properties={"n": y}, to="b", durable=bool(y % 2))
-            wire.send(amqp.Transfer(handle, self.sent, b"", 0, x > 200, x % 7 == 0), body)
-            wire.send(amqp.Transfer(handle, aborted=y > 200)) if x % 7 == 0 else None
+            socket.send(amqp.Transfer(handle, self.sent, b"", 0, x > 200, x % 7 == 0), body)
+            socket.send(amqp.Transfer(handle, aborted=y > 200)) if x % 7 == 0 else None
             self.sent += 1
         elif kind in (4, 5) and self.links.get(handle) == "receiver":
-            frames_seen = len(wire.bodies(amqp.Transfer))
-            wire.send(flow(frames_seen, x // 32, handle, self._count(handle), y % 8, y > 160))
+            frames_seen = len(socket.bodies(amqp.Transfer))
+            socket.send(flow(frames_seen, x // 32, handle, self._count(handle), y % 8, y > 160))
         elif kind == 6:
-            wire.send(amqp.Disposition(True, x % 16, x % 16 + y % 4, y < 200, STATES[y % 5]))
+            socket.send(amqp.Disposition(True, x % 16, x % 16 + y % 4, y < 200, STATES[y % 5]))
         elif kind == 7:
             self.node.step()
         elif kind == 8:
             self.node.settle()
-            wire.handler.is_over or wire.handler.tick(is_reading=True)
+            socket.handler.is_over or socket.handler.tick(is_reading=True)
         elif kind == 9 and x < 16:  # As when the node has lost its quorum for a while.
             self.node.core.consumers.rebind(everyone=True)
         elif kind == 9 and x > 240:
-            wire.send(amqp.End())
-            wire.send(begin(4))
+            socket.send(amqp.End())
+            socket.send(begin(4))
             self.links.clear()
 
     def _attach(self, handle, choice, y):
@@ -170,14 +171,14 @@ class Storm:
         if y % 2:
             asked = amqp.Attach(f"{handle}", handle, False, target=TARGETS[choice % len(TARGETS)])
         else:
-            made = [each.target for each in self.wire.bodies(amqp.Attach) if each.target]
+            made = [each.target for each in self.socket.bodies(amqp.Attach) if each.target]
             sources = SOURCES + [amqp.Source(each.address) for each in made if each.dynamic][-1:]
             asked = amqp.Attach(f"{handle}", handle, True, y % 3, 0, sources[choice % len(sources)])
-        self.wire.send(asked)
+        self.socket.send(asked)
 
     def _count(self, handle):
         count = 0
-        for frame in self.wire.frames:
+        for frame in self.socket.frames:
             if getattr(frame.body, "handle", None) == handle:
                 if isinstance(frame.body, amqp.Transfer):
                     count += not frame.body.more
@@ -190,27 +191,27 @@ def check_connection(data):
     """However a client behaves and leaves, the node keeps nothing of it but its messages."""
     node = MemoryNode()
     moves, _, raw = data.partition(b"\xff\xff")
-    storms = Storm(node), Storm(node)
+    clients = RandomClient(node), RandomClient(node)
     for at in range(0, len(moves) - 2, 3):
-        storms[moves[at] // 200].move(moves[at] % 10, moves[at + 1], moves[at + 2])
-    stranger = MemorySocket(node, opened=False)
-    for wire in (storms[0].wire, stranger):
-        wire.receive(raw)
+        clients[moves[at] // 200].move(moves[at] % 10, moves[at + 1], moves[at + 2])
+    unopened = MemorySocket(node, opened=False)
+    for socket in (clients[0].socket, unopened):
+        socket.receive(raw)
     node.settle()
     for binding in node.core.consumers.bindings.values():
         waiting = sum(len(each.positions) for each in binding.unsent) - binding.offset
         assert waiting <= binding.link_credit.allowance, "a link holds more than it has credit for"
         assert waiting or binding.link_credit.drained is None, "a drain has no answer"
-    for wire in (*(each.wire for each in storms), stranger):
-        wire.handler.disconnected()
+    for socket in (*(each.socket for each in clients), unopened):
+        socket.handler.disconnected()
     node.settle()
     assert not node.core.consumers.bindings and not node.core.subscribers.count
     for queue in node.core.state.tenants["default"].queues.values():
         assert queue.lease is None and not queue.consumers and not queue.in_flight.count
-    for wire in (each.wire for each in storms):
-        kept = wire.handler._connection
+    for socket in (each.socket for each in clients):
+        kept = socket.handler._connection
         counts = kept.links, kept.consumers, kept.partial_bytes, kept.blocked_bytes
-        assert (*counts, kept.direct_bytes, wire.held_bytes) == (0, 0, 0, 0, 0, 0)
+        assert (*counts, kept.direct_bytes, socket.held_bytes) == (0, 0, 0, 0, 0, 0)
     assert not any(pool.used for pool in node.core.memory.pools.values())
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 def spoil(node, path: Path, offset: int, *, times: int | None = None) -> None:
     """Reads of this byte fail with EIO, so many times or always. Any earlier fault ends.
 
-    The fault stays with the file if that is renamed, and a new file of the same name is sound.
+    The fault follows the file if it is renamed, and a new file of the same name is readable.
     """
     pin = Path(tempfile.mkdtemp(dir=node.data.parent), "pin")
     os.link(path, pin)  # So that no later file gets its inode.

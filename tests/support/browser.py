@@ -44,7 +44,7 @@ async def chromium() -> AsyncIterator:
 
 
 class Part:
-    """A page, or a region of one."""
+    """A page, or a region of a page."""
 
     def __init__(self, root) -> None:
         self.root = root
@@ -78,7 +78,7 @@ class Part:
         await self.role("button", name).click()
 
     async def submit(self, name: str, values: dict[str, str] | None = None) -> None:
-        """Likewise in the dialog, and wait until that has closed."""
+        """Fill in the dialog's fields, press its button, and wait until the dialog has closed."""
         await self.dialog.press(name, values)
         await expect(self.role("dialog")).to_have_count(0)
 
@@ -100,7 +100,7 @@ class Part:
             await expect(figure).to_be_visible()
 
     async def refuses(self, label: str, text: str) -> None:
-        """The error is beside this field."""
+        """Wait until this error is shown beside this field."""
         await expect(self.field(label)).to_have_attribute("aria-invalid", "true")
         await expect(self.field(label)).to_have_accessible_description(re.compile(text))
 
@@ -109,8 +109,8 @@ class Part:
     ) -> set[str]:
         """Put the text in every field of the form, and press until the form has gone.
 
-        Each refusal must show beside a field. That then gets its value in `instead`, or the one
-        that it had. Returns the labels of the fields that kept the text.
+        Each refusal must show beside a field. That field then gets its value from `instead`, or its
+        original value. Returns the labels of the fields that kept the text.
         """
         form = self.root.locator("form").first
         await expect(form).to_be_visible()

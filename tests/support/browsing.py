@@ -1,4 +1,4 @@
-"""Looking inside queues and the replay log."""
+"""Browsing the messages in queues and in the replay log."""
 
 from typing import Any
 from urllib.parse import quote, urlencode

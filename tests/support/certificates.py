@@ -21,7 +21,7 @@ def context_for(node, issued=None) -> ssl.SSLContext:
 
 
 def url_for(node, issued=None, **changes) -> str:
-    """With no password."""
+    """Return a URL for the node that has TLS files and no password."""
     nobody = {"user": "", "password": "", "tls_files": files_for(node, issued)}
     return replace(parse_url(node.url), **nobody | changes).text()
 

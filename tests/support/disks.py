@@ -19,7 +19,7 @@ def used_bytes(node) -> int:
 
 
 def contents(node) -> list[bytes]:
-    """Of each file of a running node, which may rename or delete one at any time."""
+    """Return the bytes of each file of a running node, which may rename or delete one meanwhile."""
     found = []
     for path in node.data.rglob("*"):
         with contextlib.suppress(FileNotFoundError, IsADirectoryError):
@@ -28,7 +28,7 @@ def contents(node) -> list[bytes]:
 
 
 def size_of(path: Path) -> int:
-    """It is 0 once the node has deleted the file."""
+    """Return the file's size, or 0 once the node has deleted it."""
     try:
         return path.stat().st_size
     except FileNotFoundError:

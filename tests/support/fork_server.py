@@ -11,7 +11,7 @@ from meshmq_node.cli.nodes import serve
 
 
 def answer_until_forked():
-    """Return only in a new node."""
+    """Serve requests from standard input. This returns only in a newly forked node."""
     from meshmq_node.tools.local.process import _dying_with_parent
 
     for line in sys.stdin:

@@ -1,7 +1,7 @@
 """Starts nodes by forking a process that has imported the broker, which is most of a start's cost.
 
-Each node is still a process of its own, which runs `meshmq serve` from `main` on. The tests of
-that command, the demo, the drill and the benchmarks start theirs from nothing.
+Each node is still a process of its own, which runs `meshmq serve` from `main` on. The tests of that
+command, the demo, the drill and the benchmarks start their nodes without forking.
 """
 
 import contextlib
@@ -18,7 +18,7 @@ from meshmq_node.tools.local import process
 _USUAL = [sys.executable, "-P", "-m", "meshmq_node.cli"]
 
 
-class Template:
+class ForkServer:
     """The process that is forked. It starts when it is first needed."""
 
     def __init__(self):
@@ -45,29 +45,29 @@ class Template:
 
 
 class Forked:
-    """As much of a Popen as a LocalNode uses."""
+    """A forked node, with as much of Popen's interface as a LocalNode uses."""
 
-    def __init__(self, template, *request):
-        self.pid, self.returncode = template.ask("start", *request), None
-        self._template = template
+    def __init__(self, server, *request):
+        self.pid, self.returncode = server.ask("start", *request), None
+        self._server = server
 
     def poll(self):
         if self.returncode is None:
-            self.returncode = self._template.ask("poll", self.pid)
+            self.returncode = self._server.ask("poll", self.pid)
         return self.returncode
 
 
 @contextlib.contextmanager
 def forked_nodes():
     """A node with a command of its own, or with variables for Python itself, starts as usual."""
-    template, usual_spawn = Template(), process.spawn
+    server, usual_spawn = ForkServer(), process.spawn
 
     def spawn(arguments, environment, log_path):
         changed = {name for name, text in environment.items() if os.environ.get(name) != text}
         if arguments[: len(_USUAL)] != _USUAL or any(not n.startswith("MESHMQ_") for n in changed):
             return usual_spawn(arguments, environment, log_path)
         log_path.touch()
-        return Forked(template, arguments[len(_USUAL) :], environment, str(log_path), os.getcwd())
+        return Forked(server, arguments[len(_USUAL) :], environment, str(log_path), os.getcwd())
 
-    with contextlib.closing(template), mock.patch.object(process, "spawn", spawn):
+    with contextlib.closing(server), mock.patch.object(process, "spawn", spawn):
         yield

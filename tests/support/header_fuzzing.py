@@ -36,7 +36,7 @@ def through_http(header: Header) -> Header:
 
 
 def check_lines(lines: list[tuple[str, str]]) -> None:
-    """They are refused with a reason, or make a message that is sound and survives a round trip."""
+    """The headers are refused with a reason, or make a valid message that survives a round trip."""
     try:
         header = message_headers.read(lines).header
         packed = envelope.pack(b"a/b", envelope.encode_header(header), b"")

@@ -19,12 +19,12 @@ def advert(node: str, *neighbours: str, life: str = "", **fields) -> Advert:
 
 
 class InMemoryRouter:
-    """A node's routing, with its network and its host."""
+    """One node's router. This object also stands in for the router's network and host."""
 
     def __init__(self, name: str, in_flight: deque) -> None:
         self.name = name
         self.topics, self.site_payloads = [], []
-        self.sent = []  # To whom, and the very bytes.
+        self.sent = []  # The peer and the exact bytes of each frame.
         self.refusals = {}
         self.congested = False
         self._in_flight = in_flight

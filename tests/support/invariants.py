@@ -1,4 +1,4 @@
-"""Checks a queue's own accounts."""
+"""A queue's invariant: each message that it holds is at exactly one stage of delivery."""
 
 from collections import Counter
 

@@ -47,7 +47,7 @@ async def take(stream, count: int) -> list[meshmq.Message]:
 
 
 async def drain(url: str, queue: str) -> list[meshmq.Message]:
-    """Acknowledge and return all that a queue holds, which is all before a last message of ours."""
+    """Acknowledge and return all that a queue holds, by reading up to a marker that this sends."""
     messages = []
     async with meshmq.connect(url, timeout=PATIENT_S) as client, client.consume(queue) as consumer:
         last = await client.publish(meshmq.queue_topic(queue))
@@ -57,7 +57,7 @@ async def drain(url: str, queue: str) -> list[meshmq.Message]:
                 if message.id == last.id:
                     break
                 messages.append(message)
-    # Should a busy machine cost us the connection, some come again, and say so.
+    # If a busy machine breaks the connection, some messages come again, marked as redelivered.
     kept, seen = [], set()
     for message in messages:
         if not (message.redelivered and message.id in seen):

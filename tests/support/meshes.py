@@ -1,4 +1,4 @@
-"""Building meshes, and asking their nodes where things stand."""
+"""Building meshes of real nodes, and asking those nodes about links, routes and policies."""
 
 import asyncio
 import contextlib
@@ -38,7 +38,7 @@ async def converged(mesh: LocalMesh) -> None:
 
 
 async def heal_mesh(mesh: LocalMesh) -> None:
-    """Undo a test's faults and rules."""
+    """Undo a test's faults and mesh policies."""
     for site in mesh.sites:
         site.heal_link()
         for relay in (relay for relays in site.relays.values() for relay in relays):

@@ -1,6 +1,7 @@
 """Turns any bytes into MQTT clients' behaviour, against a whole node that runs in memory.
 
-The property tests and the fuzzer share it. Each `check_` function raises if a promise is broken.
+The property tests and the fuzzer share these checks. Each `check_` function raises if an invariant
+is broken.
 """
 
 from meshmq.topics import DEAD_MESSAGE_QUEUE
@@ -48,10 +49,10 @@ def _singly(packet):
         return [Acks(packet.kind, [each], packet.reason) for each in packet.ids]
     if not isinstance(packet, Publishes):
         return [packet]
-    alike = packet.qos, packet.retain, packet.topic, packet.properties
+    shared_fields = packet.qos, packet.retain, packet.topic, packet.properties
     ids = [[each] for each in packet.ids] or [[]] * len(packet.payloads)
     return [
-        Publishes(*alike, *pair)
+        Publishes(*shared_fields, *pair)
         for pair in zip(ids, ([each] for each in packet.payloads), strict=True)
     ]
 
@@ -101,7 +102,7 @@ class Peer(UnlimitedSocket):
 
 
 class _Unchecked(Peer):
-    """Its input may acknowledge anything, or name another version."""
+    """A peer that parses nothing, since it may acknowledge anything or name another version."""
 
     def write(self, data):
         pass
@@ -202,11 +203,16 @@ def _check_snapshot(state):
 
 
 def _derived(state):
-    book = state.tenants["default"].mqtt
+    session_table = state.tenants["default"].mqtt
     return (
-        {name: set(members) for name, members in book.members.items()},
-        (book.retained_interest, book.filter_count, book.filter_levels, book.will_bytes),
-        (set(book.abandoned), book.retained.count, book.retained.bytes),
+        {name: set(members) for name, members in session_table.members.items()},
+        (
+            session_table.retained_interest,
+            session_table.filter_count,
+            session_table.filter_levels,
+            session_table.will_bytes,
+        ),
+        (set(session_table.abandoned), session_table.retained.count, session_table.retained.bytes),
         (state.session_timers.next_ms, state.retained_timers.next_ms),
         (sorted(state.interest()), [sorted(each.clients) for each in state.boots.values()]),
     )
@@ -225,8 +231,13 @@ def _check_end(node, peers):
     assert not (core.subscribers.count or core.consumers.bindings or core.state.interest())
     assert not any(pool.used for pool in core.memory.pools.values())
     assert not any(peer.held_bytes for peer in peers)
-    book = tenant.mqtt
-    assert not (book.filter_count or book.filter_levels or book.will_bytes or book.abandoned_bytes)
+    session_table = tenant.mqtt
+    assert not (
+        session_table.filter_count
+        or session_table.filter_levels
+        or session_table.will_bytes
+        or session_table.abandoned_bytes
+    )
 
 
 CHECKS = check_splitting, check_bytes, check_moves

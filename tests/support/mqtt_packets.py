@@ -151,7 +151,7 @@ class _Fields:
 
 
 class Parser:
-    """It fails on anything that a server may not send."""
+    """Parses a server's packets, and fails on anything that a server may not send."""
 
     def __init__(self, version):
         self.version = version

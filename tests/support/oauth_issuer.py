@@ -57,7 +57,7 @@ async def issuing(context=None):
 
 
 class Proxy:
-    """It serves CONNECT, and only to loopback."""
+    """An HTTP proxy that serves CONNECT, and only to loopback."""
 
     def __init__(self):
         self.heads, self.status = [], 200

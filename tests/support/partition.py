@@ -30,7 +30,7 @@ class _LossyReader:
 
 
 class _Gate(Relay):
-    """Stands before a peer port. Nodes dial from their own host, which tells it who is calling."""
+    """A relay in front of a peer port. Each node dials from its own host, which identifies it."""
 
     def __init__(self, address: Address, target: Address) -> None:
         super().__init__(address, target)
@@ -38,14 +38,14 @@ class _Gate(Relay):
         self._calls: dict[object, _Call] = {}  # By the caller's reader, and by its writer.
 
     def bar(self, hosts: set[str]) -> None:
-        """A connection that has lost bytes cannot go on, so it ends too."""
+        """Refuse and close these hosts' connections, and close any that has lost bytes."""
         self._barred = hosts
         for call in self._calls.values():
             if (call.host in hosts or call.losing) and not call.writer.is_closing():
                 call.writer.transport.abort()
 
     def lose(self, hosts: set[str], *directions: Direction) -> None:
-        """These hosts' connections stay open, and they can make no new ones."""
+        """Drop these hosts' bytes while their connections stay open, and refuse new ones."""
         self._barred = hosts
         for call in self._calls.values():
             if call.host in hosts:
@@ -82,7 +82,7 @@ class Partition:
         self._gates = gates
 
     def isolate(self, *nodes: LocalNode) -> None:
-        """These can then reach only each other. It replaces any earlier partition."""
+        """Let these nodes reach only each other. This replaces any earlier partition."""
         for node, gate in self._gates.items():
             gate.bar({other.host for other in self._gates if (other in nodes) != (node in nodes)})
 
@@ -92,11 +92,11 @@ class Partition:
             gate.bar({node.host for node in self._gates})
 
     def silence(self, node: LocalNode) -> None:
-        """Lose all that it sends and is sent. It takes a moment to notice, as no socket closes."""
+        """Drop all that the node sends and is sent. No socket closes, so this is noticed late."""
         self._lose(node, ("to_target", "from_target"), ("to_target", "from_target"))
 
     def deafen(self, node: LocalNode) -> None:
-        """As `silence`, but what it sends still arrives."""
+        """Like `silence`, but what the node sends still arrives."""
         self._lose(node, ("to_target",), ("from_target",))
 
     def throttle(self, bytes_per_s: float | None) -> None:
@@ -117,7 +117,7 @@ class Partition:
 
 @contextlib.asynccontextmanager
 async def partitionable(mesh: LocalMesh, site: LocalSite) -> AsyncIterator[Partition]:
-    """Enter it before the site is started, and before another site is linked to it."""
+    """Enter this before the site is started, and before another site is linked to it."""
     gates = {}
     try:
         for number, node in enumerate(site.nodes):

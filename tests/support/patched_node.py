@@ -1,4 +1,4 @@
-"""Runs the command line as another build would. The first argument names what differs."""
+"""Runs the command line with patched source. The first argument names the patch function."""
 
 import ast
 import importlib.util
@@ -54,7 +54,7 @@ def only_version_1():
 
 
 def with_version_3():
-    """It has one more tenant setting, and lists it as a later release would."""
+    """Add a tenant setting, and list it in formats.py as a later release would."""
     from meshmq_mesh import versions
 
     versions.NEWEST = 3

@@ -1,4 +1,4 @@
-"""A queue as the manual describes it: one list, searched afresh for every question."""
+"""A reference model of a queue as the manual describes it: one list, searched on every call."""
 
 from dataclasses import dataclass, replace
 from itertools import count
@@ -96,19 +96,19 @@ class Model:
 
     def remove(self, message, reason=None):
         self.messages.remove(message)
-        self._let_go(message)
-        self._bury(message, reason)
+        self._release(message)
+        self._dead_letter(message, reason)
 
     def delete(self, message):
         if message.turn is None and not message.is_parked:
             self.cancelled.add(message.position)
         self.remove(message)
 
-    def _bury(self, message, reason):
+    def _dead_letter(self, message, reason):
         if reason and self.settings.dead_letter_queue:
             self.dead.append((message.position, reason))
 
-    def _let_go(self, message):
+    def _release(self, message):
         consumer, message.holder = self.consumers.get(message.holder), None
         if consumer and consumer.timed is message:
             consumer.timed = None
@@ -116,7 +116,7 @@ class Model:
     def requeue(self, message, *, is_failure, how=None, tended_ms=inf):
         """`how` a failure came about is "nack", "late" or "left"."""
         settings = self.settings
-        self._let_go(message)
+        self._release(message)
         message.failures += is_failure
         if message.is_outdated:
             self.remove(message)
@@ -175,7 +175,7 @@ class Model:
     def sift(self):
         returning = {each.position for each in self.to_replay} - self.cancelled
         for message in self.displaced:
-            self._bury(message, message.position not in returning and "not-replayed")
+            self._dead_letter(message, message.position not in returning and "not-replayed")
         self.displaced = [each for each in self.displaced if each.position in returning]
         self.is_sifted = True
 
@@ -188,7 +188,7 @@ class Model:
 
     def end_replay(self):
         for message in self.displaced:
-            self._bury(message, "not-replayed")
+            self._dead_letter(message, "not-replayed")
         self.to_replay, self.displaced, self.is_sifted = None, [], True
 
     def cancel_replay(self):

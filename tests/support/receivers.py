@@ -39,8 +39,9 @@ class Server:
 
     def __init__(self, tls=None):
         self.asked = []
-        self.taken = []  # Those that it answered with a success.
-        # It never listens. It keeps the port, so that no other program gets it during a stop.
+        self.taken = []  # The posts that were answered with a success.
+        # This socket never listens. It holds the port, so that no other program gets the port while
+        # the server is stopped.
         self.reservation = socket.socket()
         self.reservation.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEPORT, 1)
         self.reservation.bind(("127.0.0.1", 0))
@@ -98,7 +99,7 @@ async def serving(tls=None):
 
 @pytest_asyncio.fixture(loop_scope="module")
 async def server(us, name):
-    """Its rule goes before it does, so that nothing is left to dial its port."""
+    """The test's rule is deleted before the server stops, so that nothing dials a freed port."""
     async with serving() as server:
         yield server
         await us.nodes[0].request("DELETE", f"/api/v1/rules/{name}")
@@ -159,7 +160,7 @@ async def messages_in(where, queue: str, tenant: str = "") -> list[Any]:
 
 
 async def dead_letters(where, rule: str) -> list[tuple[str, str]]:
-    """The reason and the body of each."""
+    """Return the reason and the body of each of the rule's dead letters."""
     return [
         (each["dead_letter"]["reason"], each["body"])
         for each in await messages_in(where, "#DEAD_MSG_QUEUE")

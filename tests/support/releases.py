@@ -33,7 +33,7 @@ def _expose_packages(folder: Path) -> None:
 
 
 class Release:
-    """It is plain Python, and borrows the dependencies of the interpreter that runs the tests."""
+    """An earlier release as plain Python, which uses the test interpreter's dependencies."""
 
     def __init__(self, name: str, folder: Path) -> None:
         commit = COMMITS[name]
@@ -50,7 +50,7 @@ class Release:
         _expose_packages(folder)
         compileall.compile_dir(folder, quiet=1)
         self.name = name
-        self.environment = {"PYTHONPATH": str(folder)}  # It comes before any installation.
+        self.environment = {"PYTHONPATH": str(folder)}  # This path comes before any installation.
         said = subprocess.check_output(
             [*PROGRAM, "--version"], env=os.environ | self.environment, text=True
         )

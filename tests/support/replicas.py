@@ -1,4 +1,4 @@
-"""A site of bare replicas, whose every message and sync is delivered by the test's own hand."""
+"""A site of bare replicas, in which the test itself delivers every message and sync."""
 
 from array import array
 from collections import defaultdict, deque
@@ -31,7 +31,7 @@ class HeldWorker:
 
 
 class Node:
-    """Its state is the list of indexes that it has applied, and it needs all their entries."""
+    """A replica whose state is the list of indexes that it applied. It needs all their entries."""
 
     def __init__(self, name, sizes):
         self.name = name
@@ -85,7 +85,7 @@ class Replicas:
         self._connect(name)
 
     def step(self, name, *, timers=False):
-        """Only with `timers` may it stand for election, so that the test decides who does."""
+        """The node may stand for election only with `timers`, so that the test decides who does."""
         node, replica = self.nodes[name], self[name]
         replica.now = self.now
         for _ in range(3):
@@ -130,7 +130,7 @@ class Replicas:
         raise AssertionError(f"{group[0]} was not elected")
 
     def propose(self, name, *commands):
-        """Each goes out in an append of its own."""
+        """Propose commands, each of which is sent in an append of its own."""
         for command in commands:
             assert self[name].propose(command)
             self.step(name)

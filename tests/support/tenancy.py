@@ -7,7 +7,7 @@ from tests.support.users import basic, put_user
 
 
 class Tenancy:
-    """Paths are under /api/v1, and about the tenant."""
+    """Calls the API about one tenant. Paths are under /api/v1."""
 
     def __init__(self, node, name):
         self.node, self.name = node, name
@@ -16,7 +16,7 @@ class Tenancy:
         return f"{path}{'&' if '?' in path else '?'}tenant={self.name}"
 
     async def __call__(self, method, path, body=None):
-        """As the operator. It must succeed."""
+        """Make a request as the operator, and assert that it succeeds."""
         return await call(self.node, method, self.path(path), body)
 
     async def ask(self, method, path, body=None, login=None):

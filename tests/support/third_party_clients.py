@@ -1,6 +1,6 @@
-"""Other people's clients, each behind the same two calls: publish letters, and consume them.
+"""Third-party clients, each behind the same two calls: publish messages, and consume them.
 
-A letter is a message as that client shows it. Nothing here uses the broker's own mapping.
+A ClientMessage is a message as that client shows it. Nothing here uses the broker's own mapping.
 """
 
 import asyncio
@@ -55,9 +55,9 @@ async def lines_of(*command: object) -> AsyncIterator[str]:
 class Native:
     name, attribute_prefix = "native", "ce_"
 
-    async def publish(self, node: LocalNode, topic: str, letters: list[ClientMessage]) -> None:
+    async def publish(self, node: LocalNode, topic: str, messages: list[ClientMessage]) -> None:
         async with connect(node) as client:
-            for each in letters:
+            for each in messages:
                 await client.publish(
                     topic, each.body, content_type=each.content_type, properties=each.properties
                 )
@@ -75,18 +75,18 @@ class Native:
 
 
 class Curl:
-    """The properties of its letters are whole header names, apart from the usual prefix."""
+    """curl over REST. A message's properties are whole header names, less the usual prefix."""
 
     name, attribute_prefix = "curl", "ce-"
     command = "curl", "--silent", "--show-error", "--fail", "--noproxy", "*", "--globoff"
     prefix = "Solace-User-Property-"
 
-    async def publish(self, node: LocalNode, topic: str, letters: list[ClientMessage]) -> None:
-        for letter in letters:
-            headers = {"Content-Type": letter.content_type}
-            for name, value in letter.properties.items():
+    async def publish(self, node: LocalNode, topic: str, messages: list[ClientMessage]) -> None:
+        for message in messages:
+            headers = {"Content-Type": message.content_type}
+            for name, value in message.properties.items():
                 headers[name if name.startswith("ce-") else self.prefix + quote(name)] = value
-            await self.post(node, f"/TOPIC/{quote(topic)}", letter.body, headers)
+            await self.post(node, f"/TOPIC/{quote(topic)}", message.body, headers)
 
     async def post(self, node: LocalNode, path: str, body=b"", headers=None) -> tuple[dict, bytes]:
         options = [f"-H{name}: {value}" for name, value in (headers or {}).items()]
@@ -126,14 +126,14 @@ class Mosquitto:
     def options(self, node: LocalNode, topic: str) -> list[object]:
         return ["-h", node.host, "-p", node.mqtt_port, "-V", self._version, "-q", 1, "-t", topic]
 
-    async def publish(self, node: LocalNode, topic: str, letters: list[ClientMessage]) -> None:
-        for letter in letters:
+    async def publish(self, node: LocalNode, topic: str, messages: list[ClientMessage]) -> None:
+        for message in messages:
             options = self.options(node, topic)
-            if letter.content_type:
-                options += "-D", "publish", "content-type", letter.content_type
-            for name, value in letter.properties.items():
+            if message.content_type:
+                options += "-D", "publish", "content-type", message.content_type
+            for name, value in message.properties.items():
                 options += "-D", "publish", "user-property", name, value
-            await run("mosquitto_pub", *options, "-s", given=letter.body)
+            await run("mosquitto_pub", *options, "-s", given=message.body)
 
     async def consume(self, node: LocalNode, topic: str) -> AsyncIterator[ClientMessage]:
         command = "mosquitto_sub", *self.options(node, topic), "-F", "%x|%C|%P"
@@ -146,7 +146,7 @@ class Mosquitto:
 
 @dataclass
 class Script:
-    """A program in tests/clients/pairing, which reads and prints letters as JSON."""
+    """A program in tests/clients/pairing, which reads and prints messages as JSON."""
 
     name: str
     file: str
@@ -159,8 +159,8 @@ class Script:
         where = node.host, getattr(node, self.port), self.address_prefix + topic
         return [program, SCRIPTS / self.file, role, *where]
 
-    async def publish(self, node: LocalNode, topic: str, letters: list[ClientMessage]) -> None:
-        documents = [vars(letter) | {"body": letter.body.hex()} for letter in letters]
+    async def publish(self, node: LocalNode, topic: str, messages: list[ClientMessage]) -> None:
+        documents = [vars(message) | {"body": message.body.hex()} for message in messages]
         await run(*self._command("publish", node, topic), given=json.dumps(documents).encode())
 
     async def consume(

@@ -1,4 +1,4 @@
-"""Sites that need a login, and one way to visit them over any protocol."""
+"""Sites that need a login, and one client interface for every protocol."""
 
 import asyncio
 import base64
@@ -42,14 +42,14 @@ def url_for(node, login, password=PASSWORD):
 
 
 async def put_user(where, tenant, user, method="PUT", **rights):
-    """Returns its login."""
+    """Create or change a user, and return its login."""
     given = {"password": PASSWORD} if method == "PUT" and user != "anonymous" else {}
     await call(where, method, f"users/{quote(user, safe='')}?tenant={tenant}", given | rights)
     return f"{user}@{tenant}"
 
 
 async def audit(where, tenant, kind):
-    """The oldest comes first."""
+    """Return the tenant's audit entries of one kind, oldest first."""
     entries = (await call(where, "GET", f"audit?tenant={tenant}"))["audit"]
     return [each for each in reversed(entries) if (each["tenant"], each["kind"]) == (tenant, kind)]
 
@@ -69,7 +69,7 @@ async def outcome(action):
     return "ok"
 
 
-class Visitor:
+class ProtocolClient:
     """Topics are native ones. `listen` and `consume` return a function that gets the next body."""
 
     def __init__(self, node, login, password, stack):
@@ -79,7 +79,7 @@ class Visitor:
         await self.publish(meshmq.queue_topic(queue), body)
 
 
-class Native(Visitor):
+class Native(ProtocolClient):
     async def open(self):
         url = url_for(self.node, self.login, self.password)
         client = meshmq.connect(url, retry_refused=False)  # So that a test sees why it was ended.
@@ -108,7 +108,7 @@ class Native(Visitor):
         return read
 
 
-class Rest(Visitor):
+class Rest(ProtocolClient):
     async def open(self):
         is_token = self.password.startswith("eyJ")
         bearer = {"Authorization": f"Bearer {self.password}"}
@@ -161,7 +161,7 @@ class Rest(Visitor):
         return read
 
 
-class Mqtt(Visitor):
+class Mqtt(ProtocolClient):
     async def open(self, client_id="", **options):
         self.client = await self.stack.enter_async_context(mqtt.dialled(self.node))
         login = [self.login, self.password]
@@ -202,7 +202,7 @@ class Mqtt(Visitor):
         return packet.payload
 
 
-class Amqp(Visitor):
+class Amqp(ProtocolClient):
     async def open(self, container="raw"):
         self.client = await self.stack.enter_async_context(amqp_client.dialled(self.node))
         if await self.client.sasl(response=f"\0{self.login}\0{self.password}".encode()):
@@ -232,7 +232,7 @@ class Amqp(Visitor):
         return answer
 
     async def publish(self, topic, body=b"", *, persistent=True, reply_to=None):
-        """Over a link with no address, so that each message is judged."""
+        """Publish over a link with no address, so that each message's rights are checked."""
         addresses = {"to": f"topic://{topic}", "reply_to": reply_to and f"topic://{reply_to}"}
         await self._transfer(None, amqp_client.message(body, **addresses), persistent)
 
@@ -278,9 +278,9 @@ PROTOCOLS = {"native": Native, "rest": Rest, "mqtt": Mqtt, "amqp": Amqp}
 @contextlib.asynccontextmanager
 async def visit(protocol, node, login, password=PASSWORD, **options):
     async with contextlib.AsyncExitStack() as stack:
-        visitor = PROTOCOLS[protocol](node, login, password, stack)
-        await visitor.open(**options)
-        yield visitor
+        client = PROTOCOLS[protocol](node, login, password, stack)
+        await client.open(**options)
+        yield client
 
 
 async def try_login(protocol, node, login, password=PASSWORD, **options):

@@ -6,8 +6,8 @@ const [role, host, port, address] = process.argv.slice(2);
 
 function show(topic, body, packet) {
   const { contentType = null, userProperties = {} } = packet.properties ?? {};
-  const letter = { body: body.toString("hex"), content_type: contentType, properties: userProperties };
-  console.log(JSON.stringify(letter));
+  const record = { body: body.toString("hex"), content_type: contentType, properties: userProperties };
+  console.log(JSON.stringify(record));
 }
 
 async function main() {
@@ -18,10 +18,10 @@ async function main() {
     await client.subscribeAsync(address, { qos: 2 });
     return;
   }
-  for (const letter of JSON.parse(fs.readFileSync(0, "utf8"))) {
-    const properties = { contentType: letter.content_type };
-    if (Object.keys(letter.properties).length) properties.userProperties = letter.properties;
-    await client.publishAsync(address, Buffer.from(letter.body, "hex"), { qos: 2, properties });
+  for (const record of JSON.parse(fs.readFileSync(0, "utf8"))) {
+    const properties = { contentType: record.content_type };
+    if (Object.keys(record.properties).length) properties.userProperties = record.properties;
+    await client.publishAsync(address, Buffer.from(record.body, "hex"), { qos: 2, properties });
   }
   await client.endAsync();
 }

@@ -13,12 +13,12 @@ client = mqtt.Client(mqtt.CallbackAPIVersion.VERSION2, protocol=mqtt.MQTTv5)
 
 def show(client, userdata, message):
     given = message.properties
-    letter = {
+    document = {
         "body": message.payload.hex(),
         "content_type": getattr(given, "ContentType", None),
         "properties": dict(getattr(given, "UserProperty", [])),
     }
-    print(json.dumps(letter), flush=True)
+    print(json.dumps(document), flush=True)
     if role == "respond" and hasattr(given, "ResponseTopic"):
         echoed = Properties(PacketTypes.PUBLISH)
         echoed.CorrelationData = given.CorrelationData
@@ -29,12 +29,12 @@ client.on_message = show
 client.connect(host, int(port))
 if role == "publish":
     client.loop_start()
-    for letter in json.load(sys.stdin):
+    for document in json.load(sys.stdin):
         properties = Properties(PacketTypes.PUBLISH)
-        properties.ContentType = letter["content_type"]
-        if letter["properties"]:
-            properties.UserProperty = list(letter["properties"].items())
-        body = bytes.fromhex(letter["body"])
+        properties.ContentType = document["content_type"]
+        if document["properties"]:
+            properties.UserProperty = list(document["properties"].items())
+        body = bytes.fromhex(document["body"])
         client.publish(address, body, qos=1, properties=properties).wait_for_publish()
     client.disconnect()
     client.loop_stop()

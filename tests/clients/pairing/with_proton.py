@@ -10,9 +10,9 @@ role, host, port, address = sys.argv[1:]
 connection = BlockingConnection(f"amqp://{host}:{port}", timeout=None)
 if role == "publish":
     sender = connection.create_sender(address)
-    for letter in json.load(sys.stdin):
-        message = Message(bytes.fromhex(letter["body"]), inferred=True, durable=True)
-        message.content_type, message.properties = letter["content_type"], letter["properties"]
+    for document in json.load(sys.stdin):
+        message = Message(bytes.fromhex(document["body"]), inferred=True, durable=True)
+        message.content_type, message.properties = document["content_type"], document["properties"]
         sender.send(message)
     connection.close()
     sys.exit()
@@ -22,12 +22,12 @@ replies = connection.create_sender(None) if role == "respond" else None
 while True:
     message = receiver.receive()
     body = bytes(message.body or b"")
-    letter = {
+    document = {
         "body": body.hex(),
         "content_type": None if message.content_type == "None" else message.content_type,
         "properties": message.properties or {},
     }
-    print(json.dumps(letter), flush=True)
+    print(json.dumps(document), flush=True)
     if replies and message.reply_to:
         reply = Message(b"proton:" + body, inferred=True, address=message.reply_to)
         given = message.correlation_id  # Proton gives a binary one as a view, but takes none.

@@ -7,25 +7,25 @@ const connection = rhea.connect({ host, port, reconnect: false });
 
 if (role === "consume") {
   connection.open_receiver(address).on("message", ({ message }) => {
-    const letter = {
+    const record = {
       body: message.body.content.toString("hex"),
       content_type: message.content_type ?? null,
       properties: message.application_properties ?? {},
     };
-    console.log(JSON.stringify(letter));
+    console.log(JSON.stringify(record));
   });
 } else {
-  const letters = JSON.parse(fs.readFileSync(0, "utf8"));
+  const records = JSON.parse(fs.readFileSync(0, "utf8"));
   const sender = connection.open_sender(address);
-  let unaccepted = letters.length;
+  let unaccepted = records.length;
   process.exitCode = 1;
   sender.once("sendable", () => {
-    for (const letter of letters) {
+    for (const record of records) {
       sender.send({
         durable: true,
-        content_type: letter.content_type,
-        application_properties: letter.properties,
-        body: rhea.message.data_section(Buffer.from(letter.body, "hex")),
+        content_type: record.content_type,
+        application_properties: record.properties,
+        body: rhea.message.data_section(Buffer.from(record.body, "hex")),
       });
     }
   });

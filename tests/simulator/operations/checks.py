@@ -1,6 +1,7 @@
-"""Judges each entry by what it changed, and by what callers had asked for, and when.
+"""Checks what each log entry changed against what callers had asked for, and when.
 
-It reads the state, but never asks the broker whether a command was late or a loss allowed.
+The checks read the state, but never use the broker's own code to decide whether a command was late
+or a loss was allowed.
 """
 
 from collections import defaultdict
@@ -13,7 +14,7 @@ from tests.simulator.checks import Checks
 from tests.simulator.events import Violation
 from tests.simulator.host import EPOCH_MS
 from tests.simulator.operations import requests, view
-from tests.simulator.operations.site_history import Ledger
+from tests.simulator.operations.site_history import SiteHistory
 
 WORK_QUEUES = "a", "b"  # Each subscribes to data/ and its name.
 _LOSSLESS = {*WORK_QUEUES, DEAD_MESSAGE_QUEUE}
@@ -23,7 +24,7 @@ _VALUE_LATE_MS = 3000
 @dataclass(frozen=True, slots=True)
 class Login:
     site: object
-    life: tuple  # Of the tenant, as its node knew it.
+    life: tuple  # The tenant's identity, as the client's node knew it.
     at: float
     log_ms: int
 
@@ -32,25 +33,25 @@ class Login:
 class _Step:
     """One entry, or all that a restore or a recovery did."""
 
-    ledger: Ledger
+    history: SiteHistory
     index: int
     before: view.View
     after: view.View
-    allowed: list  # The requests in it that could rightly take effect.
+    allowed: list  # The step's requests that could rightly take effect.
     objections: list  # Why the others could not.
     imports: list  # (tenant, message)
     publishes: list
-    is_sweep: bool = False  # It withholds messages, or reclaims them from a forgotten site.
+    is_sweep: bool = False  # The step withholds messages, or reclaims them from a forgotten site.
 
     def __str__(self):
-        return f"{self.ledger.site.name} at index {self.index}"
+        return f"{self.history.site.name} at index {self.index}"
 
     def permit(self, may, *thing):
-        """Return the requests in it that may do this."""
+        """Return the step's allowed requests that have a change for which `may` is true."""
         return [each for each in self.allowed if any(may(c, *thing) for c in each.changes)]
 
     def may_have_emptied(self, tenant):
-        """If so, a message may have come and gone within this one step."""
+        """Whether a queue may have been emptied, so that a message came and went in this step."""
         queues = [key[2] for key in self.before.objects if key[:2] == ("queue", tenant)]
         is_rule_gone = self.permit(requests.may_redefine, ("rule", tenant, "post"))
         return is_rule_gone or any(self.permit(requests.may_destroy, tenant, q, -1) for q in queues)
@@ -59,7 +60,7 @@ class _Step:
         return Violation(f"{text}, in {self}")
 
     def unexplained(self, text):
-        """The likely cause is a request that should have been void."""
+        """Return a violation that also names the late requests, which are its likely cause."""
         return self.violation("; ".join([*self.objections, text]))
 
 
@@ -69,16 +70,16 @@ class OperationChecks(Checks):
         self.requests = {}  # By name.
         self.logins = {}  # By client.
         self.data = set()  # The messages that only a consumer or an operator may remove.
-        self.wills = set()  # Those of them that a restored site may publish a second time.
+        self.wills = set()  # The wills in `data`, which a restored site may publish a second time.
         self.acknowledged = set()  # (site, tenant, queue, sequence, message)
-        self.ledgers = {}  # By incarnation.
-        self.present = {}  # The ledger of each site's present incarnation.
+        self.histories = {}  # By incarnation.
+        self.present = {}  # The history of each site's present incarnation.
         self._arrived = set()  # (site, tenant, message), in any incarnation.
         self._exported_at = {}
-        self._left_outbox = defaultdict(set)  # By the site that they were for.
+        self._left_outbox = defaultdict(set)  # By the site that the messages were for.
         self._uncommitted = set()  # Exports that only a survivor's log had, and no node applied.
-        self._discarded = set()  # From an outbox, by an operator.
-        self._reclaimed = {}  # By message: the ledger of the incarnation that had refused it.
+        self._discarded = set()  # The messages that an operator discarded from an outbox.
+        self._reclaimed = {}  # By message: the history of the incarnation that had refused it.
         self._highest_epochs = defaultdict(int)
 
     def log_ms(self, site):
@@ -104,11 +105,11 @@ class OperationChecks(Checks):
 
         def on_applied(index, entry):
             compare(index, entry)
-            if (ledger := self.ledgers.get(core.state.incarnation)) is None:
-                ledger = self._begin(core.state.incarnation, Ledger(host.site, 0))
-            if index > ledger.last_index:
-                ledger.entries[index] = entry
-                step = self._judge(ledger, index, [(index, entry)], core.state)
+            if (history := self.histories.get(core.state.incarnation)) is None:
+                history = self._begin(core.state.incarnation, SiteHistory(host.site, 0))
+            if index > history.last_index:
+                history.entries[index] = entry
+                step = self._check_step(history, index, [(index, entry)], core.state)
                 self._note_deletions(step)
                 self._check_values(step)
                 self._check_epochs(step)
@@ -117,28 +118,28 @@ class OperationChecks(Checks):
 
         core.on_applied = on_applied
 
-    def rescued(self, host, parent, index, tail):
-        """The site goes on from `index` of an earlier incarnation, and the entries of `tail`.
+    def begin_incarnation(self, host, parent, index, tail):
+        """Note a restore or recovery, from `index` of an earlier incarnation plus `tail`.
 
-        What came later is lost, as documented. It must have all else.
+        Later entries are lost, as documented. The site must have everything else.
         """
-        ledger = parent.fork(index, self.present[host.site].rank + 1)
-        self._begin(host.core.state.incarnation, ledger)
-        self._judge(ledger, tail[-1][0] if tail else index, tail, host.core.state)
-        self._uncommitted |= ledger.exported
-        ledger.exported.clear()  # The lost incarnation numbered those of the tail.
+        history = parent.fork(index, self.present[host.site].rank + 1)
+        self._begin(host.core.state.incarnation, history)
+        self._check_step(history, tail[-1][0] if tail else index, tail, host.core.state)
+        self._uncommitted |= history.exported
+        history.exported.clear()  # The lost incarnation numbered the exports in the tail.
 
-    def _begin(self, incarnation, ledger):
-        self.ledgers[incarnation] = self.present[ledger.site] = ledger
-        return ledger
+    def _begin(self, incarnation, history):
+        self.histories[incarnation] = self.present[history.site] = history
+        return history
 
-    def _judge(self, ledger, index, entries, state):
-        before = ledger.view
-        step = _Step(ledger, index, before, before, [], [], [], [])
+    def _check_step(self, history, index, entries, state):
+        before = history.view
+        step = _Step(history, index, before, before, [], [], [], [])
         for each in entries:
             self._read(step, *each)
-        step.after = view.take(state, ledger.names, before, self._events.now)
-        ledger.add(index, step.after)
+        step.after = view.take(state, history.names, before, self._events.now)
+        history.add(index, step.after)
         self._check_definitions(step, state)
         self._check_arrivals(step)
         self._check_departures(step, state)
@@ -149,7 +150,7 @@ class OperationChecks(Checks):
     def _read(self, step, index, entry):
         time_ms, batch = open_entry(entry)
         for position, name, command in view.messages_in(index, batch):
-            step.ledger.names[position] = name
+            step.history.names[position] = name
             listed = step.imports if isinstance(command, commands.Import) else step.publishes
             listed.append((command.tenant, name))
         for command in batch.commands:
@@ -157,28 +158,28 @@ class OperationChecks(Checks):
                 isinstance(command, commands.Reclaim) and command.is_forgotten
             )
             audit = command.audit if isinstance(command, commands.Guard) else None
-            if request := audit and self.requests.get(audit.action):  # Else it is a client's.
+            if request := audit and self.requests.get(audit.action):  # Else a client sent it.
                 if objection := request.objection(step.before, max(time_ms, step.before.now_ms)):
                     step.objections.append(objection)
                 else:
                     step.allowed.append(request)
 
     def request_succeeded(self, request, core):
-        """Call as its answer is given. This covers the changes that leave a view as it was."""
+        """Call as the request is answered. This covers changes that leave the view as it was."""
         state = core.state
-        before = self.ledgers[state.incarnation].view_at(state.history.index - 1)
+        before = self.histories[state.incarnation].view_at(state.history.index - 1)
         if objection := request.objection(before, state.now_ms):
             raise Violation(objection)
         _check_audited([request], state)
 
     def message_accepted(self, name, tenant, queue, outcome):
-        """Call once its entry has been judged."""
+        """Call once the message's entry has been checked."""
         if name in self._uncommitted:
             raise Violation(f"loss: {name} was accepted, though its export is in doubt")
-        ledger = self.ledgers[outcome.incarnation]
-        before, after = ledger.view_at(outcome.index - 1), ledger.view_at(outcome.index)
+        history = self.histories[outcome.incarnation]
+        before, after = history.view_at(outcome.index - 1), history.view_at(outcome.index)
         key = "queue", tenant, queue
-        batch = open_entry(ledger.entries[outcome.index])[1]
+        batch = open_entry(history.entries[outcome.index])[1]
         is_alone = not any(getattr(each, "audit", None) for each in batch.commands)
         is_kept = any(each[1] == queue and each[3] == name for each in after.queued)
         # With a request in the same entry, the queue may have gone or been emptied at once.
@@ -187,17 +188,18 @@ class OperationChecks(Checks):
         self.answered(name, "accepted", outcome.index)
 
     def _note_deletions(self, step):
-        """Nothing that is exported between a deletion and a new tenant can be meant for that one.
+        """Note when tenants are deleted and recreated: earlier exports are not for the new one.
 
-        Only a deletion that the site knows of parts a tenant from its namesake. If a restore lost
-        the tenant, whoever makes it again is rebuilding it, and expects its backlog.
+        Only a deletion that the site knows of separates a tenant from a later one of the same name.
+        If a restore lost the tenant, whoever creates it again is rebuilding it, and expects its
+        backlog.
         """
-        ledger = step.ledger
+        history = step.history
         for kind, name in (key for key in step.before.born | step.after.born if len(key) == 2):
             old, new = step.before.life(name), step.after.life(name)
-            if kind == "tenant" and old != new and (old or name in ledger.deleted_tenants):
-                ledger.deleted_tenants.add(name)
-                ledger.partings.append((step.index, name, self._events.now))
+            if kind == "tenant" and old != new and (old or name in history.deleted_tenants):
+                history.deleted_tenants.add(name)
+                history.tenant_deletions.append((step.index, name, self._events.now))
 
     def _check_definitions(self, step, state):
         before, after = step.before.objects, step.after.objects
@@ -210,7 +212,7 @@ class OperationChecks(Checks):
                 _check_audited(causes, state)
 
     def _check_arrivals(self, step):
-        site, before, after = step.ledger.site, step.before, step.after
+        site, before, after = step.history.site, step.before, step.after
         messages = {(each[0], each[3]) for each in after.queued - before.queued}
         messages.update((each[0], each[3]) for each in after.outgoing - before.outgoing)
         messages.update(
@@ -224,18 +226,18 @@ class OperationChecks(Checks):
         for tenant, name in sorted(messages):
             if name in self.data and self.logins[name[0]].site is not site:
                 self._import(step, tenant, name)
-                if self._exported_at[name] < step.ledger.parted_at(tenant):
+                if self._exported_at[name] < step.history.last_deletion_at(tenant):
                     raise step.violation(f"namesake: {name} was exported for an earlier {tenant}")
         for tenant, name in step.imports:
             if (tenant, name) not in messages and step.may_have_emptied(tenant):
                 self._arrived.add((site, tenant, name))
 
     def _import(self, step, tenant, name):
-        self._arrived.add((step.ledger.site, tenant, name))
-        step.ledger.imported.setdefault(name, (step.index, step.after.life(tenant)))
+        self._arrived.add((step.history.site, tenant, name))
+        step.history.imported.setdefault(name, (step.index, step.after.life(tenant)))
 
     def _check_departures(self, step, state):
-        site, came = step.ledger.site, step.after.queued - step.before.queued
+        site, came = step.history.site, step.after.queued - step.before.queued
         for place in sorted(step.before.queued - step.after.queued):
             tenant, queue, sequence, name = place
             if queue not in _LOSSLESS or (site, *place) in self.acknowledged:
@@ -250,17 +252,17 @@ class OperationChecks(Checks):
             self._events.counts["messages destroyed by an operator"] += 1
 
     def _check_outboxes(self, step, state):
-        ledger, before, after = step.ledger, step.before, step.after
-        far = next((site for site in self.present if site is not ledger.site), None)
+        history, before, after = step.history, step.before, step.after
+        far = next((site for site in self.present if site is not history.site), None)
         for *_, name in after.outgoing - before.outgoing:
             self._exported_at[name] = self._events.now
-            ledger.exported.add(name)
+            history.exported.add(name)
         for tenant, name in step.publishes if far else ():
-            if step.permit(requests.may_discard, tenant):  # It may have come and gone.
-                self._left_outbox[far].add((ledger, tenant, None, name))
+            if step.permit(requests.may_discard, tenant):  # The message may have come and gone.
+                self._left_outbox[far].add((history, tenant, None, name))
         dead = {each[3] for each in after.queued - before.queued if each[1] == DEAD_MESSAGE_QUEUE}
         for tenant, _, number, name in sorted(before.outgoing - after.outgoing):
-            self._left_outbox[far].add((ledger, tenant, number, name))
+            self._left_outbox[far].add((history, tenant, number, name))
             if name not in self.data:
                 continue
             if causes := step.permit(requests.may_discard, tenant):
@@ -273,15 +275,18 @@ class OperationChecks(Checks):
                     self._events.counts["messages swept from an outbox"] += name in dead
                     self._discarded.add(name)
             elif (far, tenant, name) in self._arrived:
-                ledger.released.add((tenant, name))
+                history.released.add((tenant, name))
             elif not self._was_given_up(name, far):
                 raise step.unexplained(f"loss: {name} left an outbox, and never reached {far.name}")
 
     def _was_given_up(self, name, far):
         """A restore brings back what a lost incarnation had discarded or reclaimed.
 
-        The other site may have been told that it was gone, and has then counted it as missed and
-        will not take it. Only one that refused it, and still knows so, can have it reclaimed again.
+        The other site may have been told that the message was gone. That site has then counted it
+        as missed and will not take it. The message can be reclaimed again only if the other site
+        refused it and still knows so. A recovery keeps entries that were never committed, whose
+        outbox numbers the lost majority may have used for other messages. No node applied those
+        entries, so nobody was told "accepted".
 
         A recovery keeps entries that were never committed, whose outbox numbers the lost majority
         may have used for other messages. No node applied those, so nobody was told "accepted".
@@ -292,10 +297,10 @@ class OperationChecks(Checks):
         return name in self._discarded or is_forgotten
 
     def _check_interest(self, step):
-        newest = step.ledger.newest_interest
+        newest = step.history.newest_interest
         for site, incarnation in step.after.interest.items():
-            if incarnation in self.ledgers:
-                if (rank := self.ledgers[incarnation].rank) < newest.get(site, 0):
+            if incarnation in self.histories:
+                if (rank := self.histories[incarnation].rank) < newest.get(site, 0):
                     raise step.violation(f"interest: {site}'s went back to an earlier incarnation")
                 newest[site] = rank
 
@@ -306,12 +311,12 @@ class OperationChecks(Checks):
             new, old = self.logins[name[0]], self.logins[step.before.values[key][0]]
             late_ms = step.after.now_ms - new.log_ms - requests.SLACK_MS
             is_older = old.log_ms - new.log_ms > requests.SLACK_MS
-            if new.site is step.ledger.site and is_older and late_ms > _VALUE_LATE_MS:
+            if new.site is step.history.site and is_older and late_ms > _VALUE_LATE_MS:
                 raise step.violation(f"late value: {name} replaced a newer one at {key}")
 
     def _check_epochs(self, step):
         for tenant, queue, epoch in sorted(step.after.epochs - step.before.epochs):
-            key = step.ledger.site, tenant, queue
+            key = step.history.site, tenant, queue
             if epoch <= (highest := self._highest_epochs[key]):
                 raise step.violation(f"epochs: {tenant}/{queue} gave out {epoch} after {highest}")
             self._highest_epochs[key] = epoch
@@ -319,17 +324,17 @@ class OperationChecks(Checks):
     def wrong_missed(self, site, origin):
         """Say how `missed` is wrong, or return None. Call once the outboxes are empty.
 
-        It covers at least what the origin let go because a lost incarnation had it, while both
-        tenants are still the same. As documented, that is only what the origin sent since its own
-        last restore or recovery. It covers at most what left the origin's outboxes and is not
-        known to have arrived.
+        `missed` counts at least the messages that the origin released because a lost incarnation
+        had them, while both tenants are still the same. As documented, that is only what the origin
+        sent since its own last restore or recovery. `missed` counts at most the messages that left
+        the origin's outboxes and are not known to have arrived.
         """
         here, there = self.present[site], self.present[origin]
         had = {
             (name, life)
-            for ledger in self.ledgers.values()
-            for name, (_, life) in ledger.imported.items()
-            if ledger.site is site
+            for history in self.histories.values()
+            for name, (_, life) in history.imported.items()
+            if history.site is site
         }
         least = sum(
             name in there.exported

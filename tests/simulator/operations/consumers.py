@@ -1,4 +1,4 @@
-"""Consumers of every sort. They call a node's gateway, as a protocol does."""
+"""Consumers of every kind, which call a node's gateway directly, as a protocol handler does."""
 
 from meshmq.errors import Problem, Refused
 from meshmq.wire import MessageDisposition
@@ -27,11 +27,11 @@ def log_in(world, host, tenant, then):
 
 
 class Connection:
-    """One consumer at one node. It ignores what it is sent."""
+    """One consumer at one node. This base class ignores what it is sent."""
 
     has_room = True
 
-    def __init__(self, host, login, queue, **terms):
+    def __init__(self, host, login, queue, **options):
         self.host, self.life, self.login = host, host.life, login
         self.is_open = True
         self._gateway, self._binding = host.gateway, None
@@ -39,7 +39,7 @@ class Connection:
             self.is_open = False
             return
         try:
-            self._binding = self._gateway.queues.bind(login, queue, 50, self, **terms)
+            self._binding = self._gateway.queues.bind(login, queue, 50, self, **options)
         except Refused as error:
             self.ended(error.problem)
 
@@ -63,7 +63,7 @@ class Connection:
                 self._gateway.queues.unbind(self._binding)
 
 
-class Reader:
+class QueueConsumer:
     """Keeps one queue consumed, through one connection after another."""
 
     def __init__(self, world, site, tenant, queue):
@@ -100,18 +100,18 @@ class Reader:
     def _connect(self, host, login):
         events = self._world.events
         pull = {"ticket": events.random.randbytes(8)}
-        terms = events.random.choice([{}, {}, {"is_metered": True}, {"selector": "1 = 1"}, pull])
-        self._leave_at = events.now + (1 if terms is pull else events.random.uniform(2, 9))
-        self.socket = _Reading(self._world, self, host, login, terms)
+        options = events.random.choice([{}, {}, {"is_metered": True}, {"selector": "1 = 1"}, pull])
+        self._leave_at = events.now + (1 if options is pull else events.random.uniform(2, 9))
+        self.socket = _ConsumerConnection(self._world, self, host, login, options)
 
 
-class _Reading(Connection):
-    def __init__(self, world, reader, host, login, terms):
-        self._world, self._reader, self._terms = world, reader, terms
-        super().__init__(host, login, reader.queue, **terms)
+class _ConsumerConnection(Connection):
+    def __init__(self, world, consumer, host, login, options):
+        self._world, self._consumer, self._options = world, consumer, options
+        super().__init__(host, login, consumer.queue, **options)
 
     def started(self):
-        if "is_metered" in self._terms:
+        if "is_metered" in self._options:
             self._gateway.queues.allow(self._binding, 50, None)
 
     def deliver(self, stamp, envelopes, epoch, sequence, past):
@@ -119,23 +119,30 @@ class _Reading(Connection):
         self.host.later(delay, self._settle, epoch, sequence, list(map(name_in, envelopes)))
 
     def _settle(self, epoch, start, names):
-        reader, random = self._reader, self._world.events.random
+        consumer, random = self._consumer, self._world.events.random
         if not self.is_open:
             return
-        if reader.is_stalled:
+        if consumer.is_stalled:
             self.host.later(0.5, self._settle, epoch, start, names)
             return
-        is_rejected = reader.queue in WORK_QUEUES and random.random() < 0.05
+        is_rejected = consumer.queue in WORK_QUEUES and random.random() < 0.05
         disposition = MessageDisposition.REJECT if is_rejected else MessageDisposition.ACK
         for place in () if is_rejected else enumerate(names, start):
-            self._world.checks.acknowledged.add((reader.site, reader.tenant, reader.queue, *place))
-        if "ticket" not in self._terms:
+            self._world.checks.acknowledged.add(
+                (consumer.site, consumer.tenant, consumer.queue, *place)
+            )
+        if "ticket" not in self._options:
             spans = [(start, start + len(names))]
             self.host.feed(self._gateway.queues.settle, self._binding, epoch, disposition, spans)
             self.started()
             return
-        host = random.choice([each for each in reader.site.hosts if each.is_up])
-        receipt = reader.tenant, self.host.core.me.id, self._binding.number, self._terms["ticket"]
+        host = random.choice([each for each in consumer.site.hosts if each.is_up])
+        receipt = (
+            consumer.tenant,
+            self.host.core.me.id,
+            self._binding.number,
+            self._options["ticket"],
+        )
         for sequence in range(start, start + len(names)):
             command = Redeem(*receipt, sequence, disposition)
             host.feed(host.gateway.queues.settle_pull, self.login, command, lambda result: None)

@@ -13,15 +13,15 @@ from tests.simulator.operations.requests import PROMPT_MS, STARTING_MS, TIME_OUT
 
 class Operator:
     def __init__(self, world):
-        self.is_meddling = False
+        self.is_sending_commands = False
         self._world = world
         self._events = world.events
         self._random = world.events.random
         self._numbers = count(1)
 
     def start(self):
-        self._restock()
-        self._meddle()
+        self._recreate_periodically()
+        self._send_random_command()
 
     def ask(self, host, command, then=lambda: None):
         """`then` is called if the change is answered as made."""
@@ -36,18 +36,18 @@ class Operator:
         if isinstance(command, StartReplay) and self._random.random() < 0.4:
             self.ask(host, CancelReplay(tenant, command.queue))  # Later, it would have finished.
 
-    def restock(self, site, tenant):
+    def recreate_missing(self, site, tenant):
         if (leader := site.leader) is None:
             return
-        if changes := random_commands.lacking(site, leader.core.state, tenant):
+        if changes := random_commands.missing_definitions(site, leader.core.state, tenant):
             self.ask(leader, random_commands.bundle(changes))
 
-    def until_stocked(self):
+    def until_tenants_complete(self):
         for site in self._world.sites:
             if site.leader is not None and site.leader.core.is_isolated:
                 return f"{site.name} has not been resumed"
             for tenant in TENANTS:
-                if site.leader is None or random_commands.lacking(
+                if site.leader is None or random_commands.missing_definitions(
                     site, site.leader.core.state, tenant
                 ):
                     return f"{site.name} lacks a part of {tenant}"
@@ -81,15 +81,17 @@ class Operator:
         else:
             commit()
 
-    def _meddle(self):
-        self._events.after(self._random.uniform(0.05, 0.7), self._meddle)
-        if self.is_meddling and (hosts := [host for host in self._world.hosts if host.is_up]):
+    def _send_random_command(self):
+        self._events.after(self._random.uniform(0.05, 0.7), self._send_random_command)
+        if self.is_sending_commands and (
+            hosts := [host for host in self._world.hosts if host.is_up]
+        ):
             self.ask_anything(self._random.choice(hosts), self._random.choice(TENANTS))
 
-    def _restock(self):
-        self._events.after(self._random.uniform(0.3, 1.2), self._restock)
+    def _recreate_periodically(self):
+        self._events.after(self._random.uniform(0.3, 1.2), self._recreate_periodically)
         for site in self._world.sites:
             if site.leader is not None and site.leader.core.is_isolated:
                 self.ask(site.leader, Resume())
             for tenant in TENANTS:
-                self.restock(site, tenant)
+                self.recreate_missing(site, tenant)

@@ -1,4 +1,4 @@
-"""What the tenants should hold, and a random management command of each kind."""
+"""The definitions that each tenant should have, and random management commands of every kind."""
 
 from meshmq.topics import DEAD_MESSAGE_QUEUE
 from meshmq_mesh.policy import Policy
@@ -30,8 +30,8 @@ def queues_at(site):
     }
 
 
-def lacking(site, state, name):
-    """The commands that would make the tenant whole."""
+def missing_definitions(site, state, name):
+    """Return the commands that would create whatever the tenant lacks."""
     tenant = state.tenants.get(name)
     changes = [
         commands.PutQueue(name, queue, settings, True)
@@ -51,10 +51,10 @@ def bundle(changes):
 
 
 def any_command(random, site, state, tenant):
-    """`state` is what the caller can read at its node. The command may well be refused."""
+    """Return a command that may be refused. `state` is what the caller can read at its node."""
     form = random.random()
     if form < 0.35:
-        return _handling(random, state, tenant)
+        return _message_command(random, state, tenant)
     if form < 0.8:
         return _definition(random, site, tenant)
     changes = [_definition(random, site, tenant) for _ in range(random.randint(1, 2))]
@@ -94,7 +94,7 @@ def _definition(random, site, tenant):
     return _choose(random, weighted)
 
 
-def _handling(random, state, tenant):
+def _message_command(random, state, tenant):
     name = random.choice([*WORK_QUEUES, DEAD_MESSAGE_QUEUE])
     weighted = [
         (2, commands.Purge(tenant, name)),

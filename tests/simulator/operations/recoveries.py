@@ -14,11 +14,11 @@ _FILE = "backup"
 @dataclass(frozen=True)
 class Backup:
     disk: SimulatedDisk
-    ledger: object
+    history: object
     index: int
 
 
-class Rescues:
+class Recoveries:
     def __init__(self, world):
         self.backups = {site: [] for site in world.sites}
         self._world = world
@@ -26,7 +26,7 @@ class Rescues:
         self._random = world.events.random
 
     def back_up(self, site):
-        """It writes what the API streams. Returns whether a node could serve it."""
+        """Write the backup that the API would stream. Return whether a node could serve it."""
         if not (hosts := [host for host in self._intact(site) if host.core.is_ready]):
             return False
         host = self._random.choice(hosts)
@@ -42,7 +42,7 @@ class Rescues:
         return True
 
     def may_lose(self, site):
-        """These two faults go on to act on the site's nodes, and need them to be there."""
+        """Whether the site may be lost now. Damage and removal faults still need its nodes."""
         return not (site.hides_damage or site.leaving) and bool(self._intact(site))
 
     def restore(self, site, backup):
@@ -52,7 +52,7 @@ class Rescues:
         ids = self._new_id(), self._new_id()
         restore.restore_folder(found, host.disk, *ids, self._wall_ms(), _quietly)
         self._events.note("sites restored", host, "from index", backup.index)
-        self._regrow(host, backup.ledger, backup.index, [])
+        self._restart_site(host, backup.history, backup.index, [])
 
     def recover(self, site):
         host = self._random.choice(self._intact(site))
@@ -61,14 +61,14 @@ class Rescues:
         self._lose(site, site.live_hosts)
         host.is_retired, host.seeds, host.disk.capacity = False, (), 2**40
         site.hosts.append(host)
-        ledger, survivor = (
+        history, survivor = (
             self._world.checks.present[site],
             quorum_loss.examine(host.disk, _quietly),
         )
-        index, tail = _unapplied(survivor.store, ledger)
+        index, tail = _unapplied(survivor.store, history)
         quorum_loss.revive(survivor, self._new_id(), self._wall_ms())
         self._events.note("sites recovered", host, "from index", index, "and", len(tail), "more")
-        self._regrow(host, ledger, index, tail)
+        self._restart_site(host, history, index, tail)
 
     def _intact(self, site):
         return [
@@ -87,12 +87,12 @@ class Rescues:
         self._events.run_for(self._random.choice([0.1, 0.5, 1.5]))
         site.hosts.clear()
         self._world.network.has_lost_a_site = True
-        site.outvotes_a_wrong_clock = False  # It starts again as one node.
+        site.outvotes_a_wrong_clock = False  # The site starts again as one node.
 
-    def _regrow(self, first, *story):
+    def _restart_site(self, first, *origin):
         world, site = self._world, first.site
         first.start()
-        world.checks.rescued(first, *story)
+        world.checks.begin_incarnation(first, *origin)
         for _ in range(world.node_counts[site] - 1):
             host = world.add_host(site)
             host.seeds = (first.address,)
@@ -106,13 +106,13 @@ class Rescues:
         return EPOCH_MS + int(self._events.now * 1000)
 
 
-def _unapplied(store, ledger):
+def _unapplied(store, history):
     """Return how far a survivor's log is what the site applied, and the entries after that."""
     tail = []
     for index in range(store.log.last_index, store.header.index, -1):
         data = store.log.entry(index)[2]
         if data[:1] == COMMAND:
-            if ledger.entries.get(index) == data[1:]:
+            if history.entries.get(index) == data[1:]:
                 return index, tail
             tail.insert(0, (index, data[1:]))
     return store.header.index, tail

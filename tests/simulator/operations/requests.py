@@ -8,19 +8,20 @@ from meshmq_node.statemachine.settings import QueueSettings
 
 TIME_OUT_MS = 10_000
 SLACK_MS = 500  # A node can only estimate the log's time.
-# A node that the log answers within this time is not held up. It takes the request to be about
-# what it then has, since it may have been a moment behind what its caller saw at another node.
+# A node whose log answers within this time counts as prompt. Such a node applies the request to the
+# objects that it then has, since it may have been a moment behind what the caller saw at another
+# node.
 PROMPT_MS = 1000
 STARTING_MS = 3000  # A node that has just started has seen nothing, and gets this long to catch up.
 
 
 @dataclass(eq=False)
 class Request:
-    name: str  # It is also the action of its audit entry.
+    name: str  # The name is also the action of the request's audit entry.
     command: object
     asked_at: float
     change: object  # The node's ChangeRequest, which has the deadline that the caller is told.
-    seen_by: float  # Its caller cannot have meant anything that was made later.
+    seen_by: float  # The caller cannot have meant any object that was made after this time.
     sent_ms: int = 0  # In the log's time.
 
     def __str__(self):
@@ -32,7 +33,7 @@ class Request:
         return self.command.changes if is_bundle else [self.command]
 
     def objection(self, before, time_ms):
-        """Why it may not take effect at this time, on a site that is as in `before`."""
+        """Say why the request may not take effect at this time on the view `before`, if so."""
         if self.change.deadline_ms is None:
             return f"deadline: {self} has none"
         if time_ms > min(self.change.deadline_ms, latest_ms(self.sent_ms)):
@@ -115,5 +116,5 @@ def may_destroy(change, tenant, queue, sequence):
 
 
 def may_discard(change, tenant):
-    """Whether it may destroy what a tenant's outboxes hold."""
+    """Whether the change may destroy what a tenant's outboxes hold."""
     return isinstance(change, commands.DeleteTenant) and change.name == tenant

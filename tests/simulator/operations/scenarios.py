@@ -1,4 +1,4 @@
-"""The stories that a run is made of. Each returns False if the moment does not suit it."""
+"""The scenarios that make up a run. Each returns False if it cannot be played at the moment."""
 
 from functools import partial
 
@@ -7,7 +7,7 @@ from meshmq_node.statemachine import commands
 from tests.simulator.operations.checks import WORK_QUEUES
 from tests.simulator.operations.random_commands import TENANTS
 
-EPISODES = {
+SCENARIOS = {
     "late_commands": 10,
     "remade_tenant": 4,
     "emptied_outbox": 3,
@@ -16,31 +16,31 @@ EPISODES = {
     "recovery": 4,
     "late_interest": 2,
 }
-EPISODE_COUNTS = [2, 2, 3]
-# Shorter than a request's time-out, and longer.
+SCENARIO_COUNTS = [2, 2, 3]
+# Partitions that are shorter than a request's time-out, and one that is longer.
 PARTITIONS_S = [4.5, 6, 12.5]
 # What is deleted and made again while a node is cut off.
 REMADE = ["tenant", "queue", "queue", "nothing"]
 LAST_RESTORE_CHANCE = 0.3
 
 
-class Episodes:
+class Scenarios:
     def __init__(self, world):
         self._world = world
         self._events = world.events
         self._random = world.events.random
-        self._operator, self._visitors, self._rescues = (
+        self._operator, self._clients, self._recoveries = (
             world.operator,
-            world.visitors,
-            world.rescues,
+            world.short_lived_clients,
+            world.recoveries,
         )
 
     def play(self):
-        """A few episodes, among backups and the usual faults."""
+        """Play a few scenarios, with backups and the usual faults between them."""
         events, random, world = self._events, self._random, self._world
-        for _ in range(random.choice(EPISODE_COUNTS)):
+        for _ in range(random.choice(SCENARIO_COUNTS)):
             events.run_for(random.uniform(0.2, 1))
-            self._rescues.back_up(random.choice(world.sites))
+            self._recoveries.back_up(random.choice(world.sites))
             events.run_for(random.uniform(0.2, 1))
             if random.random() < 0.4:
                 world.faults.inject()
@@ -49,15 +49,15 @@ class Episodes:
 
     def _play_one(self):
         for _ in range(5):
-            (name,) = self._random.choices(list(EPISODES), list(EPISODES.values()))
+            (name,) = self._random.choices(list(SCENARIOS), list(SCENARIOS.values()))
             if getattr(self, name)(self._random.choice(self._world.sites)) is not False:
                 self._events.note(f"episodes: {name.replace('_', ' ')}")
                 return
             self._events.run_for(0.3)
 
     def play_last(self):
-        """No message follows this restore to reveal what it lost."""
-        sites = [site for site, backups in self._rescues.backups.items() if backups]
+        """Perhaps restore a site at the very end, when no later message can reveal the loss."""
+        sites = [site for site, backups in self._recoveries.backups.items() if backups]
         if sites and self._random.random() < LAST_RESTORE_CHANCE:
             self.restore(self._random.choice(sites))
 
@@ -71,21 +71,23 @@ class Episodes:
         seconds, remade = random.choice(PARTITIONS_S), random.choice(REMADE)
         self._events.note(f"partitions of {seconds:4} s", host)
         self._cut([host], world.hosts, seconds)
-        for errand in self._visitors.errands:
-            self._visitors.visit(host, tenant, errand)
+        for action in self._clients.actions:
+            self._clients.log_in_and_run(host, tenant, action)
         deletion = commands.DeleteQueue(tenant, queue)
-        doomed = deletion, commands.Purge(tenant, queue), commands.DeleteTenant(tenant)
-        self._operator.ask(host, random.choice(doomed))
+        destructive = deletion, commands.Purge(tenant, queue), commands.DeleteTenant(tenant)
+        self._operator.ask(host, random.choice(destructive))
         for _ in range(4):
             self._operator.ask_anything(host, tenant)
         self._events.run_for(2)
         if remade != "nothing":
             deletion = deletion if remade == "queue" else commands.DeleteTenant(tenant)
-            self._operator.ask(site.leader, deletion, partial(self._operator.restock, site, tenant))
+            self._operator.ask(
+                site.leader, deletion, partial(self._operator.recreate_missing, site, tenant)
+            )
         self._events.run_for(1)
-        for errand in [self._visitors.set_value] * 2 + [self._visitors.publish]:
+        for action in [self._clients.set_value] * 2 + [self._clients.publish]:
             if site.leader is not None:
-                self._visitors.visit(site.leader, tenant, errand)
+                self._clients.log_in_and_run(site.leader, tenant, action)
         return None
 
     def remade_tenant(self, site):
@@ -94,10 +96,10 @@ class Episodes:
         if site.leader is None or far.leader is None:
             return False
         self._cut(site.hosts, far.hosts, 1.5)
-        self._visitors.visit(far.leader, tenant, self._visitors.publish)
+        self._clients.log_in_and_run(far.leader, tenant, self._clients.publish)
         self._events.run_for(0.3)
-        restock = partial(self._operator.restock, site, tenant)
-        return self._operator.ask(site.leader, commands.DeleteTenant(tenant), restock)
+        recreate_missing = partial(self._operator.recreate_missing, site, tenant)
+        return self._operator.ask(site.leader, commands.DeleteTenant(tenant), recreate_missing)
 
     def emptied_outbox(self, site):
         """A backlog gathers. Then the export list is narrowed, and the site may be forgotten."""
@@ -107,7 +109,7 @@ class Episodes:
         self._operator.ask(site.leader, commands.PutPolicy(Policy()))
         self._cut(site.hosts, far.hosts, 2)
         self._events.run_for(0.1)
-        self._visitors.burst()
+        self._clients.burst()
         self._events.run_for(0.4)
         self._operator.ask(site.leader, commands.PutPolicy(Policy(("!data/a",))))
         self._events.run_for(self._random.uniform(0, 0.2))
@@ -116,33 +118,35 @@ class Episodes:
         return None
 
     def restore(self, site):
-        if not (self._rescues.backups[site] and self._rescues.may_lose(site)):
+        if not (self._recoveries.backups[site] and self._recoveries.may_lose(site)):
             return False
-        return self._rescues.restore(site, self._random.choice(self._rescues.backups[site][-2:]))
+        return self._recoveries.restore(
+            site, self._random.choice(self._recoveries.backups[site][-2:])
+        )
 
     def restore_twice(self, site):
-        if not (self._rescues.may_lose(site) and self._rescues.back_up(site)):
+        if not (self._recoveries.may_lose(site) and self._recoveries.back_up(site)):
             return False
-        backup = self._rescues.backups[site][-1]
+        backup = self._recoveries.backups[site][-1]
         for pause_s in (2, 0):
-            if self._rescues.may_lose(site):
-                self._rescues.restore(site, backup)
+            if self._recoveries.may_lose(site):
+                self._recoveries.restore(site, backup)
                 self._events.run_for(pause_s)
         return None
 
     def recovery(self, site):
         """Messages are on their way, so the survivor may lack some, or have some uncommitted."""
-        self._visitors.burst()
+        self._clients.burst()
         self._events.run_for(self._random.uniform(0.001, 0.01))
-        return self._rescues.may_lose(site) and self._rescues.recover(site)
+        return self._recoveries.may_lose(site) and self._recoveries.recover(site)
 
     def late_interest(self, site):
-        """A leader hears a site's interest and loses its followers. That site is then rescued."""
+        """A leader gets a site's interest and is cut off. That site is restored or recovered."""
         site = site if len(site.voters) >= 3 else self._world.sites[0]
         far, leader = self._other(site), site.leader
         if len(site.voters) < 3 or leader is None or far.leader is None:
             return False
-        if not self._rescues.may_lose(far):
+        if not self._recoveries.may_lose(far):
             return False
         leader.links.append(far.leader)
         self._events.run_for(0.4)

@@ -1,4 +1,4 @@
-"""Clients that come to a node for one errand each, whether or not that node is cut off."""
+"""Clients that connect to a node for one action each, whether or not that node is cut off."""
 
 from functools import partial
 
@@ -25,10 +25,10 @@ _ENDPOINT = ENDPOINT_PREFIX + "quiet"
 _LARGE_BYTES = 270_000
 
 
-class Visitors:
+class ShortLivedClients:
     def __init__(self, world):
         self.is_publishing = False
-        self.errands = {
+        self.actions = {
             self.publish: 12,
             self.set_value: 3,
             self.publish_direct: 1,
@@ -42,19 +42,19 @@ class Visitors:
         self._events = world.events
         self._random = world.events.random
         self._checks = world.checks
-        self._events.after(0, self._come)
+        self._events.after(0, self._connect_next)
 
-    def visit(self, host, tenant, errand):
-        log_in(self._world, host, tenant, partial(errand, host))
+    def log_in_and_run(self, host, tenant, action):
+        log_in(self._world, host, tenant, partial(action, host))
 
-    def burst(self, errand=None):
+    def burst(self, action=None):
         if self.is_publishing and (hosts := [host for host in self._world.hosts if host.is_up]):
             tenant = self._random.choice(TENANTS)
-            self.visit(self._random.choice(hosts), tenant, errand or self.publish)
+            self.log_in_and_run(self._random.choice(hosts), tenant, action or self.publish)
 
-    def _come(self):
-        self._events.after(self._random.uniform(0.05, 0.4), self._come)
-        self.burst(*self._random.choices(list(self.errands), list(self.errands.values())))
+    def _connect_next(self):
+        self._events.after(self._random.uniform(0.05, 0.4), self._connect_next)
+        self.burst(*self._random.choices(list(self.actions), list(self.actions.values())))
 
     def publish(self, host, login):
         random, queue = self._random, self._random.choice(WORK_QUEUES)
@@ -76,7 +76,7 @@ class Visitors:
         host.gateway.publishers.publish(login, run, answer, numbering=numbering)
 
     def set_value(self, host, login):
-        """It goes to the queue that keeps a last value, and may be retained too."""
+        """Publish to the queue that keeps a last value, sometimes as a retained message."""
         run = [_pack(f"value/{host.site.name}", (login.client_id, 0))]
         publishers, retain = host.gateway.publishers, self._random.random() < 0.6
         if self._random.random() < 0.5:
@@ -117,8 +117,8 @@ class Visitors:
         host.gateway.log_in(given, lambda result: None)
 
     def use_mqtt(self, host, login):
-        """It is sent retained messages, publishes at QoS 2, and goes without a goodbye."""
-        client, handler = login.client_id, MqttHandler(host.gateway, _Unheard())
+        """Receive retained messages, publish at QoS 2, and leave without a DISCONNECT."""
+        client, handler = login.client_id, MqttHandler(host.gateway, _DiscardingSocket())
         self._checks.data.update([(client, 0), (client, 1)])
         self._checks.wills.add((client, 0))
         will = packets.will(5, "data/a", body_of((client, 0), 5))
@@ -144,7 +144,7 @@ def _pack(topic, name, size=5):
     return envelope.pack(topic.encode(), b"", body_of(name, size))
 
 
-class _Unheard(UnlimitedSocket):
+class _DiscardingSocket(UnlimitedSocket):
     """The socket of a client that reads nothing."""
 
     def write(self, data):

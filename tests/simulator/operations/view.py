@@ -13,7 +13,8 @@ SEEN = "seen/"  # Topics that start so end with the name of the client that publ
 @dataclass
 class View:
     now_ms: int = 0
-    # Definitions, by kind and name: what tells each from an earlier namesake, and its settings.
+    # Definitions, by kind and name. Each has an identity, which tells it from an earlier object of
+    # the same name, and its settings.
     objects: dict = field(default_factory=dict)
     born: dict = field(default_factory=dict)  # When any node first had each of them.
     queued: set = field(default_factory=set)  # (tenant, queue, sequence, message)
@@ -28,7 +29,7 @@ class View:
 
 
 def life_of(state, name):
-    """It tells a tenant from all its namesakes, in every incarnation of the site."""
+    """Return an identity that tells a tenant from all others of its name, in every incarnation."""
     if (tenant := state.tenants.get(name)) is None:
         return None
     return tenant.first_index, state.incarnation_at(
@@ -54,7 +55,7 @@ def _name_of(packed):
 
 
 def take(state, names, before, now):
-    """`names` has the message at each position. What `before` lacks was born `now`."""
+    """`names` has the message at each position. An object that `before` lacks was made `now`."""
     view = View(state.now_ms)
     view.objects = dict(_objects(state))
     for key, (identity, _) in view.objects.items():

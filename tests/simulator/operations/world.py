@@ -11,22 +11,22 @@ from tests.simulator.faults import Faults
 from tests.simulator.host import Host
 from tests.simulator.network import Network
 from tests.simulator.operations.checks import WORK_QUEUES, OperationChecks
-from tests.simulator.operations.consumers import Reader
+from tests.simulator.operations.consumers import QueueConsumer
 from tests.simulator.operations.operator import Operator
 from tests.simulator.operations.random_commands import HISTORY, TENANTS
-from tests.simulator.operations.recoveries import Rescues
-from tests.simulator.operations.scenarios import Episodes
-from tests.simulator.operations.short_lived_clients import Visitors
+from tests.simulator.operations.recoveries import Recoveries
+from tests.simulator.operations.scenarios import Scenarios
+from tests.simulator.operations.short_lived_clients import ShortLivedClients
 from tests.simulator.operations.view import LATEST
 from tests.simulator.world import ACCEPTED_MIN, DEADLINE_S, Site
 
 
-class OperatedWorld:
+class WorldWithOperators:
     def __init__(self, seed):
         events = self.events = Events(seed)
         random = self._random = events.random
-        # A node that returns by a snapshot drops the batches that it had sent, so most runs keep
-        # enough of the log to spare it that.
+        # A node that catches up from a snapshot drops the batches that it had sent, so most runs
+        # keep enough of the log to avoid that.
         tail_bytes = random.choice([0, 8_000, 500_000, 500_000, 500_000])
         self.sizes = Sizes(
             segment_bytes=8_000,
@@ -43,8 +43,12 @@ class OperatedWorld:
         self.network = _Network(events, self.hosts)
         self.faults = Faults(self)
         self.rules = _Receivers()
-        self.operator, self.visitors, self.rescues = Operator(self), Visitors(self), Rescues(self)
-        self.publishers, self.consumers, self.clients = [self.visitors], [], []
+        self.operator, self.short_lived_clients, self.recoveries = (
+            Operator(self),
+            ShortLivedClients(self),
+            Recoveries(self),
+        )
+        self.publishers, self.consumers, self.clients = [self.short_lived_clients], [], []
         self.is_closing = False
         self._host_numbers = {site: count(1) for site in self.sites}
 
@@ -67,13 +71,13 @@ class OperatedWorld:
         events = self.events
         events.counts["runs with operators"] += 1
         self._open()
-        episodes = Episodes(self)
-        episodes.play()
+        scenarios = Scenarios(self)
+        scenarios.play()
         events.run_until(self._until_enough, DEADLINE_S)
-        self.operator.is_meddling = self.visitors.is_publishing = False
+        self.operator.is_sending_commands = self.short_lived_clients.is_publishing = False
         self.checks.on_accepted, self.is_closing = None, True
         self._settle()
-        episodes.play_last()
+        scenarios.play_last()
         self._settle()
         for host in (host for site in self.sites for host in site.live_hosts):
             self.checks.compare_state(host, host.core.replica.applied_index)
@@ -91,22 +95,22 @@ class OperatedWorld:
         self.link_sites()
         self.events.run_until(self._until_whole, DEADLINE_S)
         self.operator.start()
-        self.events.run_until(self.operator.until_stocked, DEADLINE_S)
+        self.events.run_until(self.operator.until_tenants_complete, DEADLINE_S)
         self.consumers += [
-            Reader(self, site, tenant, queue)
+            QueueConsumer(self, site, tenant, queue)
             for site in self.sites
             for tenant in TENANTS
             for queue in (*WORK_QUEUES, HISTORY, DEAD_MESSAGE_QUEUE)
         ]
         self.clients += self.consumers
-        self.operator.is_meddling = self.visitors.is_publishing = True
+        self.operator.is_sending_commands = self.short_lived_clients.is_publishing = True
 
     def _settle(self):
         def unmet():
             return (
                 self._until_enough()
                 or self._until_whole()
-                or self.operator.until_stocked()
+                or self.operator.until_tenants_complete()
                 or self._until_drained()
                 or self._until_sites_agree()
             )
@@ -117,7 +121,7 @@ class OperatedWorld:
         if self.faults.running:
             return "faults are still under way"
         if self.checks.accepted < ACCEPTED_MIN:
-            self.visitors.burst()
+            self.short_lived_clients.burst()
             return "too few messages were accepted"
         return None
 
@@ -157,7 +161,7 @@ class OperatedWorld:
 
 
 class _Network(Network):
-    """A link to a rescued site is refused while the lost one may seem alive, and dialled again."""
+    """A link to a restored site is refused while the lost one may seem alive, and is redialled."""
 
     has_lost_a_site = False
 
@@ -177,15 +181,15 @@ class _Network(Network):
 
 
 class _Receivers:
-    """Runs rules on each node. Whatever they post is taken."""
+    """Runs rules on each node, with receivers that accept every request."""
 
     def install(self, host):
         core = host.core
         parts = host.gateway, core.status, core.batcher, core.consumers
-        core.step_rules = Supervisor(*parts, lambda receiver: _Line(host)).step
+        core.step_rules = Supervisor(*parts, lambda receiver: _AcceptingReceiver(host)).step
 
 
-class _Line:
+class _AcceptingReceiver:
     def __init__(self, host):
         self._host = host
         self._is_closed = False

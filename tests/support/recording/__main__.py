@@ -50,7 +50,7 @@ async def record(name: str, scratch: Path) -> Path:
 
 
 async def _opened(node: LocalNode) -> dict:
-    """Survey it once the clients of its last run are gone, and its rules are at work again."""
+    """Survey the node once the clients of its last run are gone, and its rules run again."""
 
     async def settled() -> object:
         found = await survey(node)

@@ -43,7 +43,7 @@ class Scenario:
         self._tenant = ""
 
     async def play(self) -> None:
-        """Its clients stay connected until `close`, with messages in flight."""
+        """Use every feature. The clients stay connected until `close`, with messages in flight."""
         await self._mesh.start()
         await put_queue(self.node, "plain", "plain/>")
         await rest.publish(self.node, "/TOPIC/plain/1", b"in the default tenant")
@@ -74,7 +74,7 @@ class Scenario:
         await self._use_mqtt()
         await self._run_rules(client)
         await self._exchange_with_far_site(client)
-        await self._enrol()
+        await self._define_users()
 
     async def _call(self, method: str, path: str, document: object = None) -> Any:
         return await call(self.node, method, f"{path}?tenant={self._tenant}", document)
@@ -180,7 +180,7 @@ class Scenario:
         await take(await client.consume("keyed", selector="region = 'fr'").__aenter__(), 1)
         async with client.consume_endpoint("large", "totals/>", selector="number > 5"):
             await client.publish("totals/1", "for an endpoint", properties={"number": 6})
-        # Its grace period starts only once a node finds that its consumer has gone.
+        # The queue's grace period starts only once a node finds that its consumer has gone.
         temporary = client.consume_temporary("notices/>", grace_ms=86_400_000)
         await temporary.__aenter__()
         await client.publish("notices/1", "for a temporary queue")
@@ -197,8 +197,8 @@ class Scenario:
         await scratch.purge()
         await client.publish("scratch/last", "deleted with its queue")
         await scratch.delete()
-        letters = [each async for each in client.queue("failures").browse()]
-        await client.queue("failures").send_back(letters[0].id)
+        dead_letters = [each async for each in client.queue("failures").browse()]
+        await client.queue("failures").send_back(dead_letters[0].id)
 
     async def _replay(self, client: meshmq.Client) -> None:
         logged = [each async for each in client.replay_log().browse()]
@@ -250,7 +250,7 @@ class Scenario:
             await busy.subscribe("readings/#", options=2)
             await sensor.publish("readings/1", b"21.5", qos=2)
             await sensor.publish("jobs/1", b"for the group")
-        # It stops halfway through an exchange at QoS 2 in each direction.
+        # The busy client stops halfway through a QoS 2 exchange in each direction.
         busy.send(mqtt_packets.ack(mqtt_packets.PUBREC, (await busy.expect(mqtt.PUBLISH)).id))
         await busy.expect(mqtt_packets.PUBREL)
         busy.send_publish("wills/not-one", b"never released", qos=2)
@@ -292,7 +292,7 @@ class Scenario:
         await self._queue("gone", "us/gone/>", "us/picky/gone")
         await call(node, "PUT", f"queues/first?tenant={remade}", {"subscriptions": ["us/>"]})
         await call(far, "PUT", f"queues/exports?tenant={tenant}", {"subscriptions": ["eu/>"]})
-        there, namesake = await self._connect(far), await self._connect(far, remade)
+        there, to_remade_tenant = await self._connect(far), await self._connect(far, remade)
 
         async def is_routed() -> bool:
             routes = await call(far, "GET", f"routes/us/1?tenant={remade}")
@@ -303,7 +303,7 @@ class Scenario:
             await watcher.subscribe("state/door")
             await watcher.receive()
         await client.publish("eu/1", "forwarded")
-        await namesake.publish("us/1", "deleted with its tenant")
+        await to_remade_tenant.publish("us/1", "deleted with its tenant")
         await there.publish("us/all/1", "imported", key="far", priority=7)
         await there.publish("us/all/large", _LARGE)
         await there.publish("us/picky/1", "selected", properties={"wanted": True})
@@ -312,7 +312,7 @@ class Scenario:
         await self._unlink(far)
         await there.publish("us/gone/1", "its queue has gone")
         await there.publish("us/picky/gone", "its queue has gone, and a selector turns it down")
-        await namesake.publish("us/2", "for the earlier tenant of this name")
+        await to_remade_tenant.publish("us/2", "for the earlier tenant of this name")
         await self._call("DELETE", "queues/gone")
         await call(node, "DELETE", f"tenants/{remade}?discard=1")
         await call(node, "PUT", f"tenants/{remade}", {"max_bytes": 10**6})
@@ -321,12 +321,12 @@ class Scenario:
         await far_site_reaches(far, "eu", outbox_depth=0)
         await far_site_reaches(node, "us", outbox_depth=0)
         await there.close()
-        await namesake.close()
+        await to_remade_tenant.close()
         await far.kill()
         await client.publish("eu/2", "waits in the outbox")
         await client.publish("eu/3", "waits behind it")
 
-    async def _enrol(self) -> None:
+    async def _define_users(self) -> None:
         await self._call("PUT", "profiles/tills", {"publish": ["orders/>"], "subscribe": [">"]})
         ann = {"password": PASSWORD, "profile": "tills", "queues": ["orders"], "role": "viewer"}
         await self._call("PUT", "users/ann", ann)
@@ -346,7 +346,7 @@ class Scenario:
         await eventually(are_audited)
 
     async def _cause_snapshot(self) -> None:
-        """Only so much log does it. No queue takes these, and they compress to almost nothing."""
+        """Write enough log to cause a snapshot. No queue takes these, and they compress well."""
         snapshot, first = self.node.data / "snapshot", self.node.data / "0000000001.segment"
         before = snapshot.stat().st_size
         client = await self._connect(self.node, "default")

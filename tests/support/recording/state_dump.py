@@ -52,7 +52,7 @@ class Folder:
         needs, parts = state_snapshot.capture(state)()
         first_page = len(parts) - len(state.history.capture()[0]) - 1
         return {
-            "image": msgspec.msgpack.decode(parts[0]),
+            "image": msgspec.msgpack.decode(parts[0]),  # The recorded archives use this key.
             "arrays": [bytes(part) for part in parts[1:first_page]],
             "history": [zlib.decompress(part) for part in parts[first_page:]],
             "needs": list(needs),

@@ -29,7 +29,7 @@ async def survey(node: LocalNode) -> dict[str, Any]:
 
 
 async def deliveries(node: LocalNode, tenant: str) -> dict[str, Any]:
-    """What clients are given of that which cannot be browsed. This changes the site."""
+    """Consume and return the messages that cannot be browsed. This changes the site."""
     found = {}
     endpoints = (await call(node, "GET", f"topic-endpoints?tenant={tenant}"))["topic_endpoints"]
     async with meshmq.connect(f"{node.url}/{tenant}", timeout=PATIENT_S) as client:
