@@ -1,4 +1,4 @@
-// MQTT.js over WebSocket, as tests/support/third_party_clients.py drives it: ROLE HOST PORT ADDRESS.
+// MQTT.js over WebSocket, run by tests/support/third_party_clients.py: ROLE HOST PORT ADDRESS.
 const fs = require("node:fs");
 const mqtt = require("mqtt");
 
@@ -6,7 +6,8 @@ const [role, host, port, address] = process.argv.slice(2);
 
 function show(topic, body, packet) {
   const { contentType = null, userProperties = {} } = packet.properties ?? {};
-  const record = { body: body.toString("hex"), content_type: contentType, properties: userProperties };
+  const properties = userProperties;
+  const record = { body: body.toString("hex"), content_type: contentType, properties };
   console.log(JSON.stringify(record));
 }
 
