@@ -178,7 +178,7 @@ class Core:
         )
         self._network = network
         self._ingress = Ingress(self.link_state, self.router, network)
-        self._has_rules = False
+        self._has_export_policy = False
         self._leader_tasks = LeaderTasks(
             self.status,
             self.replica,
@@ -403,8 +403,8 @@ class Core:
     def _step_mesh(self) -> None:
         # The export policy may have changed while this node was away, so no message crosses to
         # another site until the node has caught up.
-        if self._has_rules or self.batcher.is_open:
-            self._has_rules = True
+        if self._has_export_policy or self.batcher.is_open:
+            self._has_export_policy = True
             self.router.set_policy(self.state.remote_sites.policy)
         leads = self.replica.leading.term if self.replica.leading else 0
         if leads != self.link_state.own.leads:

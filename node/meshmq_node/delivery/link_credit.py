@@ -124,9 +124,8 @@ class LinkCredits(Generic[Consumer]):
             link_credit.drain = _Drain.EXAMINING if binding.selector else _Drain.SENDING
         if link_credit.drain is _Drain.EXAMINING:
             if binding.examined >= min(link_credit.examine_to, self._unexamined_end(binding)):
-                self._grant(
-                    binding, link_credit
-                )  # This Grant is applied after the selector's matches.
+                # This Grant is applied after the selector's matches.
+                self._grant(binding, link_credit)
                 link_credit.drain = _Drain.SENDING
         elif not binding.unsent:
             link_credit.drained = None
