@@ -22,7 +22,7 @@ from meshmq_node.statemachine.mqtt.session_lifecycle import CUT_OFF
 from meshmq_node.statemachine.queues.ranges import joined
 
 _DIRECT_BYTES_MAX = 8 * 2**20  # Direct messages are dropped when this much output is unwritten.
-_RECALL_BYTES_MAX = 2**20
+_RETAINED_BYTES_MAX = 2**20
 _SESSION_CREDIT = 4096
 _SHARED_CREDIT_MAX = 256  # Kept low, since no other member can get what one has prefetched.
 
@@ -105,7 +105,7 @@ class DirectFeed(_DirectSink):
 
     @property
     def has_room(self) -> bool:
-        return self._writer.unwritten_bytes < _RECALL_BYTES_MAX and self._client.socket.has_memory
+        return self._writer.unwritten_bytes < _RETAINED_BYTES_MAX and self._client.socket.has_memory
 
     def add(self, parsed: Filter) -> None:
         """Raises Refused."""
