@@ -112,9 +112,8 @@ class Routes:
         self.reachable = dict.fromkeys(node for node in whole.island_of if node != own)
         # The neighbour towards each other node of this site. Such a path never leaves the site.
         self.nodes = {node: first for node, first in whole.walk_island(own).items() if node != own}
-        self.representatives: dict[
-            str, Advert
-        ] = {}  # By reachable site: its leader, or else another node.
+        # By reachable site: its leader, or else another node.
+        self.representatives: dict[str, Advert] = {}
         self.contested: set[str] = set()  # Names that two reachable sites claim.
         for node, island in whole.island_of.items():
             advert, head = (

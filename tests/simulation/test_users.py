@@ -9,7 +9,7 @@ from meshmq_node.statemachine.access.users import REFUSALS_KEPT, AuditEntry, Pro
 from meshmq_node.statemachine.commands import Audit, PutProfile, PutUser
 from tests.simulator import runner
 from tests.simulator.users import WorldWithUsers
-from tests.unit.statemachine.test_machine import Site
+from tests.support.state_machine import Site
 
 SEEDS = range(1, 4)
 

@@ -80,8 +80,9 @@ def replay(recording, forks):
                     f"snapshot: at {recording.site}, a copy from {loaded_at} differs at {index} in "
                     f"{differences}, after {open_entry(entry)[1]}"
                 )
+        # The copy's own snapshot has just been found equal.
         parts, last = (
             expected["snapshot"],
             index,
-        )  # The copy's own snapshot has just been found equal.
+        )
     return len(recording.entries)

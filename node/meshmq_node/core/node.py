@@ -5,7 +5,7 @@ and callbacks. The core never waits or reads a real clock, so server/event_loop.
 real sockets and files, and the simulator with fake ones. Call `step` after any input, and again at
 `due_at`.
 
-A guaranteed message passes through these parts:
+A persistent message passes through these parts:
 
 - `batcher` (cluster/) takes the gateway's command, and `_propose` sends it to the leader.
 - `replica` (meshmq_consensus) stores it in the log of a majority of the site's nodes.

@@ -228,9 +228,8 @@ class Move(Base, tag=20):
     queue_id: int
     target: str
     is_copy: bool
-    messages: list[
-        tuple[int, int, DeliveryAttributes]
-    ]  # Ranges of sequences, with what their headers say.
+    # Ranges of sequences, with what their headers say.
+    messages: list[tuple[int, int, DeliveryAttributes]]
 
 
 class PutReplayLog(Base, tag=21):

@@ -133,9 +133,8 @@ class Tenant:
         self.routes = TopicCache(self._route, lambda route: len(route.queues))
         self._match_groups: dict[tuple[str, ...], _MatchGroup] = {}
         self._match_groups_size = 0
-        self._retained_interest: SubscriptionTree[str] = (
-            SubscriptionTree()
-        )  # The remote sites that want retained messages, by pattern.
+        # The remote sites that want retained messages, by pattern.
+        self._retained_interest: SubscriptionTree[str] = SubscriptionTree()
         self._remote_sites = remote_sites
         self._tree: SubscriptionTree[Match] = SubscriptionTree()
 

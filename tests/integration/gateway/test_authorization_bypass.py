@@ -249,9 +249,8 @@ async def test_what_a_member_of_an_mqtt_group_may_not_read_is_not_lost(node, nam
     await put_user(node, name, "ann", "PATCH", subscribe=["in/>"])
     async with visit("mqtt", node, ann) as member:
         read = await member.listen("#share/g/in/>", persistent=True)
-        await publish_as_admin(
-            node, name, "in", "in/a", "in/end"
-        )  # In MQTT, `in/#` takes `in` too.
+        # In MQTT, `in/#` takes `in` too.
+        await publish_as_admin(node, name, "in", "in/a", "in/end")
         assert await bodies_before_marker(read) == [b"a"]
         await queue_reaches(node, "#DEAD_MSG_QUEUE", name, depth=1)
 

@@ -197,9 +197,8 @@ async def _consume(
         finally:
             notices.consumer = None
             await acknowledge_printed()
-            for (
-                message
-            ) in unacknowledged:  # Leaving with them would count towards max_redeliveries.
+            # Leaving with them would count towards max_redeliveries.
+            for message in unacknowledged:
                 await message.release()
     return received
 

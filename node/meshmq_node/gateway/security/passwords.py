@@ -67,9 +67,8 @@ class _Allowance:
 
     spent_until: float = -inf
     is_busy: bool = False  # True while an attempt waits for a hash, or for the allowance to refill.
-    waiting_by_address: dict[int, deque[_Attempt]] = field(
-        default_factory=dict
-    )  # Addresses take turns, so that a guesser's attempts cannot crowd out another's.
+    # Addresses take turns, so that a guesser's attempts cannot crowd out another's.
+    waiting_by_address: dict[int, deque[_Attempt]] = field(default_factory=dict)
 
     @property
     def open_at(self) -> float:
@@ -134,9 +133,8 @@ class Passwords:
             return
         self._waiting[claimant.source] += 1
         self._waiting_count += 1
-        if (
-            self._guess_key(attempt) in self._known_wrong
-        ):  # A client that repeats an old password is not guessing.
+        # A client that repeats an old password is not guessing.
+        if self._guess_key(attempt) in self._known_wrong:
             self._conclude(attempt, False)
             return
         allowance.waiting_by_address.setdefault(claimant.address_key, deque()).append(attempt)
@@ -219,9 +217,8 @@ class Passwords:
             not is_right
             and (address := attempt.claimant.address_key) in allowance.waiting_by_address
         ):
-            allowance.waiting_by_address[address] = allowance.waiting_by_address.pop(
-                address
-            )  # Move the address to the back of the line.
+            # Move the address to the back of the line.
+            allowance.waiting_by_address[address] = allowance.waiting_by_address.pop(address)
         self._conclude(attempt, is_right)
 
     def _spend(self, allowance: _Allowance) -> None:

@@ -1,4 +1,8 @@
-"""Turns a client's bytes into packets."""
+"""Turns a client's bytes into packets.
+
+The codec is written here because every MQTT message passes through it. It must be compiled with
+the other hot modules, and refuse an oversized packet before buffering it.
+"""
 
 from meshmq.errors import quoted
 from meshmq_node.protocols.mqtt import packets

@@ -35,10 +35,11 @@ class Inbound:
     def __init__(self, client: Client, unreleased: Iterable[int]) -> None:
         self._client = client
         self._aliases: dict[int, bytes] = {}
+        # The QoS and retain flag of the current batch.
         self._batch_flags = (
             0,
             False,
-        )  # The QoS and retain flag of the current batch.
+        )
         self._envelopes: list[bytes] = []
         self._ids: list[int] = []
         # QoS 2 ids that await their PUBREL, and whether each counts against this connection's

@@ -219,9 +219,8 @@ class Subscriptions:
                 search = request.retain_handling == 0 or not self._active.has(each.filter)
                 stored = session.subscriptions.get(each.filter) if session else None
                 try:
-                    self._active.add(
-                        stored if stored and stored == each else each
-                    )  # Reuse the stored object, to save memory.
+                    # Reuse the stored object, to save memory.
+                    self._active.add(stored if stored and stored == each else each)
                     if search and each.wants_retained:
                         deliveries.append(
                             self._active.new_retained_delivery(each, "", result.serial)

@@ -33,9 +33,8 @@ def redeem(state: State, command: Redeem) -> Problem | int:
     consumer_commands.settle(
         state, boot, Settle(consumer.number, consumer.epoch, command.verdict, [span])
     )
-    state.notify(
-        consumer, Withdrawn(consumer.number, *span)
-    )  # The consumer's node may not have read the messages' bodies yet.
+    # The consumer's node may not have read the messages' bodies yet.
+    state.notify(consumer, Withdrawn(consumer.number, *span))
     return held - consumer.in_flight.count or _STALE
 
 

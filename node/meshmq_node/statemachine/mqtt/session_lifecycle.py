@@ -186,9 +186,8 @@ def _leave_room(state: State, tenant: Tenant) -> None:
     for name in sorted(
         session_table.abandoned, key=lambda name: (-session_table.abandoned[name], name)
     ):
-        if (
-            session_table.abandoned_bytes <= limit * 9 // 20
-        ):  # Leave room to spare, so that this is rarely needed.
+        # Leave room to spare, so that this is rarely needed.
+        if session_table.abandoned_bytes <= limit * 9 // 20:
             return
         _end_members(state, tenant, name, "over_quota")
 

@@ -17,9 +17,8 @@ class WithdrawnSubscriptions:
     def __init__(self, snapshot: WithdrawnSnapshot | None = None) -> None:
         # By pattern, oldest first: the first version of our interest that lacked it, and the time.
         self._ends = snapshot.ends if snapshot else {}
-        self._forgotten = (
-            snapshot.forgotten if snapshot else 0
-        )  # The last version that was evicted.
+        # The last version that was evicted.
+        self._forgotten = snapshot.forgotten if snapshot else 0
         self._tree: SubscriptionTree[str] = SubscriptionTree()
         for pattern in self._ends:
             self._tree.add(pattern, pattern)

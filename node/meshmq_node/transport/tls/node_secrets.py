@@ -41,9 +41,8 @@ class NodeSecrets:
     def __init__(self, settings: Settings) -> None:
         secrets = *settings.secret_files.values(), *(path for _, path in settings.link_secret_files)
         self._paths = [*contexts.files_of(settings), *secrets]
-        self._loaded = _file_versions(
-            self._paths
-        )  # Note the files' versions before reading them, so that no change is missed.
+        # Note the files' versions before reading them, so that no change is missed.
+        self._loaded = _file_versions(self._paths)
         with contextlib.suppress(ValueError, OSError):
             settings = _with_present_secrets(settings)
         self.settings = settings  # These always hold the current secrets.
