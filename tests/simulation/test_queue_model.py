@@ -268,9 +268,9 @@ class Queues(RuleBasedStateMachine):
             assert self.queue.replay.held >= self.queue.settings.max_messages // 2
             return
         command = batcher.submit_as_leader.call_args.args[0]
-        assert isinstance(command, commands.Replayed) == self.model.is_sifted
-        if not self.model.is_sifted:
-            self.model.sift()
+        assert isinstance(command, commands.Replayed) == self.model.is_scanned
+        if not self.model.is_scanned:
+            self.model.record_scan()
         else:
             for _ in range(sum(end - start for start, end, _ in command.matches)):
                 self.model.replay_next()

@@ -45,7 +45,7 @@ class Model:
         self.consumers = {}  # In order of their claim to be active.
         self.to_replay = None
         self.displaced = []
-        self.is_sifted = True
+        self.is_scanned = True
         self.cancelled = set()  # Positions.
         self.is_held_up = False
         self.last_acknowledged = ()  # The highest place.
@@ -162,7 +162,7 @@ class Model:
     def start_replay(self, first, keep_existing):
         if not keep_existing:
             self.displaced += self.messages
-            self.is_sifted = not self.displaced
+            self.is_scanned = not self.displaced
             self.purge()
         self._replays += 1
         for message in self.messages:
@@ -172,12 +172,12 @@ class Model:
         if not self.log[first:]:
             self.end_replay()
 
-    def sift(self):
+    def record_scan(self):
         returning = {each.position for each in self.to_replay} - self.cancelled
         for message in self.displaced:
             self._dead_letter(message, message.position not in returning and "not-replayed")
         self.displaced = [each for each in self.displaced if each.position in returning]
-        self.is_sifted = True
+        self.is_scanned = True
 
     def replay_next(self):
         if (logged := self.to_replay.pop(0)).position in self.cancelled:
@@ -189,7 +189,7 @@ class Model:
     def end_replay(self):
         for message in self.displaced:
             self._dead_letter(message, "not-replayed")
-        self.to_replay, self.displaced, self.is_sifted = None, [], True
+        self.to_replay, self.displaced, self.is_scanned = None, [], True
 
     def cancel_replay(self):
         self.end_replay()

@@ -373,7 +373,7 @@ class Redeem(Base, tag=70):
     verdict: MessageDisposition
 
 
-class Sifted(Base, tag=75):
+class ReplayScanned(Base, tag=75):
     """Says which of the messages that a replay took out of its queue will be replayed.
 
     The leader has read those from `start` to `end`. Any that is not `returning` is dead-lettered.
@@ -447,7 +447,7 @@ Command = (
     | Grant
     | Retire
     | Redeem
-    | Sifted
+    | ReplayScanned
     | Noted
     | Unreadable
     | MqttCommand

@@ -274,8 +274,8 @@ class Machine:
                 return replay_commands.start(state, command)
             case commands.Replayed():
                 replay_commands.feed(state, command)
-            case commands.Sifted():
-                replay_commands.sift(state, command)
+            case commands.ReplayScanned():
+                replay_commands.record_scan(state, command)
             case commands.CancelReplay():
                 return replay_commands.cancel(state, command)
             case commands.PutUser():

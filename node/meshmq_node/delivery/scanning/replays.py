@@ -14,7 +14,7 @@ from meshmq_node.delivery.scanning.jobs import Job
 from meshmq_node.delivery.scanning.walk import Found, selected, walk
 from meshmq_node.statemachine import problems
 from meshmq_node.statemachine.apply import replay_commands
-from meshmq_node.statemachine.commands import Replayed, Sifted
+from meshmq_node.statemachine.commands import Replayed, ReplayScanned
 from meshmq_node.statemachine.history.search import parse_id
 from meshmq_node.statemachine.queues import delivery_attributes
 from meshmq_node.statemachine.queues.backlog import Backlog
@@ -190,8 +190,8 @@ class ReplayFeeder:
                     continue
                 if self._reader.work >= work_max:
                     has_more = True
-                elif replay.sift_next is not None:
-                    log, start = tenant.replay_log, replay.sift_next
+                elif replay.scan_next is not None:
+                    log, start = tenant.replay_log, replay.scan_next
                     self._propose(
                         queue,
                         self._check_displaced(log, queue, replay, start, replay_filter, work_max),
@@ -202,7 +202,7 @@ class ReplayFeeder:
                     self._propose(queue, command)
         return has_more
 
-    def _propose(self, queue: Queue, command: Replayed | Sifted) -> None:
+    def _propose(self, queue: Queue, command: Replayed | ReplayScanned) -> None:
         self._proposed.add(queue)
         self._batcher.submit_as_leader(command, lambda _: self._proposed.discard(queue))
 
@@ -214,7 +214,7 @@ class ReplayFeeder:
         start: int,
         replay_filter: ReplayFilter,
         work_max: int,
-    ) -> Sifted:
+    ) -> ReplayScanned:
         """Check more of the messages that the replay displaced, for those that will return."""
         held = queue.displaced.backlog if queue.displaced else Backlog()
         span, end, cost = (replay.log_start, replay.log_end), start, 0
@@ -225,7 +225,7 @@ class ReplayFeeder:
             cost += len(found.envelopes) + (2 * len(runs) + 1) * _RUN_COST
             if cost >= _MESSAGES_PER_ENTRY or self._reader.work >= work_max:
                 break
-        return Sifted(queue.tenant, queue.name, queue.id, replay.start, start, end, back)
+        return ReplayScanned(queue.tenant, queue.name, queue.id, replay.start, start, end, back)
 
     def _read(
         self,

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from meshmq_node.statemachine import work
 from meshmq_node.statemachine.access.users import AuditEntry
 from meshmq_node.statemachine.apply import bulk_dead_letters, message_lifecycle
-from meshmq_node.statemachine.commands import Sifted
+from meshmq_node.statemachine.commands import ReplayScanned
 from meshmq_node.statemachine.history.message_history import Event
 from meshmq_node.statemachine.queues.departures import (
     NOT_REPLAYED,
@@ -37,7 +37,7 @@ def displace(state: State, queue: Queue) -> int:
     return count
 
 
-def sift(state: State, queue: Queue, replay: Replay, command: Sifted) -> None:
+def record_scan(state: State, queue: Queue, replay: Replay, command: ReplayScanned) -> None:
     """Record which displaced messages the replay will bring back, and dead-letter the others."""
     if (displaced := queue.displaced) is None:
         return
@@ -51,7 +51,7 @@ def sift(state: State, queue: Queue, replay: Replay, command: Sifted) -> None:
     for start, end in left_out:
         bulk_dead_letters.move(state, pending, start, end)
     _count(queue, replay, left_out.count)
-    replay.sift_next = command.end if any(held.within(command.end, NO_END)) else None
+    replay.scan_next = command.end if any(held.within(command.end, NO_END)) else None
 
 
 def release(state: State, queue: Queue, first: int, end: int, copy: int) -> None:
@@ -84,7 +84,7 @@ def give_up(state: State, queue: Queue, replay: Replay) -> None:
     if (displaced := queue.displaced) is not None:
         _count(queue, replay, displaced.backlog.count)
         bulk_dead_letters.schedule(state, _as_pending(queue, displaced))
-    queue.displaced, replay.sift_next = None, None
+    queue.displaced, replay.scan_next = None, None
 
 
 def withdraw(state: State, queue: Queue, replay: Replay, start: int, end: int) -> None:

@@ -11,7 +11,7 @@ from meshmq_node.statemachine.commands import (
     Command,
     PutReplayLog,
     Replayed,
-    Sifted,
+    ReplayScanned,
     StartReplay,
     TrimReplayLog,
 )
@@ -198,7 +198,7 @@ def begin(state: State, queue: Queue, plan: ReplayPlan, *, is_awaited: bool = Fa
     sequence = queue.backlog.reserve(end - first)
     facts = plan, settings.subscriptions, settings.selector, state.now_ms
     queue.replay = Replay(*facts, first, first, end, sequence, sequence, is_awaited=is_awaited)
-    queue.replay.sift_next = None if queue.displaced is None else 0
+    queue.replay.scan_next = None if queue.displaced is None else 0
     state.record_created(tenant.name, "replay", queue.name)
     _review(state, queue)
     return deleted
@@ -213,13 +213,13 @@ def set_audit_entry(state: State, command: Command, entry: AuditEntry | None) ->
             queue.replay.audit = entry
 
 
-def sift(state: State, command: Sifted) -> None:
-    """Apply Sifted, unless it is late or a repeat."""
+def record_scan(state: State, command: ReplayScanned) -> None:
+    """Apply ReplayScanned, unless it is late or a repeat."""
     queue = state.find_queue(command.tenant, command.queue, command.queue_id)
     if queue is None or (replay := queue.replay) is None:
         return
-    if (replay.start, replay.sift_next) == (command.replay, command.start):
-        displacement.sift(state, queue, replay, command)
+    if (replay.start, replay.scan_next) == (command.replay, command.start):
+        displacement.record_scan(state, queue, replay, command)
         _review(state, queue)
 
 

@@ -79,7 +79,7 @@ def skip(state: State, boot: Boot, command: Command, arrival: Run | None, index:
             _refuse_publish(state, command)
         case Report():
             _disable_rule(state, boot, command.claim)
-        case commands.Replayed() | commands.Sifted():
+        case commands.Replayed() | commands.ReplayScanned():
             if queue := state.find_queue(command.tenant, command.queue, command.queue_id):
                 replay_commands.fail(state, queue, "The site could not apply it, and skipped it.")
         case commands.Withhold() | commands.Reclaim() if command.site in state.sites:

@@ -120,7 +120,7 @@ class Replay(Struct, array_like=True, forbid_unknown_fields=True):
     is_awaited: bool = False
     # The rest is about the messages that the replay took out of the queue: see
     # apply/displacement.py.
-    sift_next: int | None = None  # From here on, the leader has yet to read those messages.
+    scan_next: int | None = None  # From here on, the leader has yet to read those messages.
     dead_lettered: int = 0
     discarded: int = 0  # Not dead-lettered, because the queue has no dead-letter queue.
     # How many of the dead-lettered or discarded messages the audit log still lacks.
@@ -135,7 +135,7 @@ class Replay(Struct, array_like=True, forbid_unknown_fields=True):
     @property
     def is_counted(self) -> bool:
         """Whether all messages that will not come back are known, unless the replay fails later."""
-        return self.sift_next is None and not self.is_withdrawing
+        return self.scan_next is None and not self.is_withdrawing
 
     @property
     def state(self) -> str:
