@@ -28,6 +28,7 @@ from meshmq_node.admin.api import (
 from meshmq_node.admin.api.calls import Download, Route, Tunnel
 from meshmq_node.admin.console import files, session
 from meshmq_node.admin.metrics import route as metrics
+from meshmq_node.admin.services.clients import ClientManagement
 from meshmq_node.admin.services.management import Management
 from meshmq_node.admin.services.mesh import MeshManagement
 from meshmq_node.admin.services.nodes import NodeManagement
@@ -84,9 +85,7 @@ class Wiring:
         ]
         self.app.middlewares.insert(0, websockets.upgrades(sockets, offers))
         self.app.middlewares.insert(0, auth.origin_check(gateway, settings().host))
-        clients = client_routes.ClientManagement(
-            management, gateway, core.membership_manager, connection_manager
-        )
+        clients = ClientManagement(management, gateway, core.membership_manager, connection_manager)
         survey = traffic_routes.TrafficSurvey(gateway, core.status, core.router, connection_manager)
         core.on_clients_frame, core.on_traffic_frame = clients.receive, survey.receive
         routes = [

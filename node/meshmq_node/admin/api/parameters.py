@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from meshmq.errors import InvalidInput, invalid, quoted
-from meshmq_node.admin.services.paging import Page, decode_cursor
+from meshmq_node.admin.services.paging import PAGE_SIZE_MAX, Page, decode_cursor
 
 
 class Parameter(NamedTuple):
@@ -50,7 +50,7 @@ CONFIRM = Parameter("confirm", "Agree to a wider export list, or one for an unkn
 BASIS = Parameter("basis", "A dry run's `basis`. With it, `confirm` lapses if the policy changes.")
 
 LIMIT_DEFAULT = 100
-LIMIT = Parameter("limit", "The most on a page.", int, minimum=1, maximum=1000)
+LIMIT = Parameter("limit", "The most on a page.", int, minimum=1, maximum=PAGE_SIZE_MAX)
 CURSOR = Parameter("cursor", "The next_cursor of the page before.")
 _SEARCH = Parameter("search", "Only names that hold this text, in any letter case.")
 PAGING = LIMIT, CURSOR

@@ -12,9 +12,8 @@ THRESHOLD = {"clearPercent": 60, "setPercent": 80}
 SPOOL_THRESHOLD = {"clearPercent": 18, "setPercent": 25}
 
 _RATE_THRESHOLD = {"clearValue": 3_000_000, "setValue": 4_000_000}
-_WRITE_ONLY = text(
-    maximum=32_768, is_secret=True
-)  # The value is accepted, but never stored or shown.
+# Such a value is accepted, but never stored or shown.
+_WRITE_ONLY = text(maximum=32_768, is_secret=True)
 _CHAIN_DEPTH = Attribute(3, minimum=3, maximum=8, advice="MeshMQ does not limit a chain's depth.")
 
 

@@ -11,9 +11,9 @@ from typing import NamedTuple
 from meshmq.errors import invalid, quoted
 from meshmq_node.admin.services.management import Document
 
-_CURSOR_PREFIX = (
-    "after:"  # This prefix tells a real cursor from any other text that is valid base64.
-)
+# This prefix tells a real cursor from any other text that is valid base64.
+_CURSOR_PREFIX = "after:"
+PAGE_SIZE_MAX = 1000
 
 
 class Page(NamedTuple):
