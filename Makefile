@@ -40,7 +40,7 @@ demo: $(VENV)/has-meshmq
 	@exec $(BIN)/meshmq demo $(ARGS)
 
 test-fast: $(VENV)/has-test
-	$(PYTEST) --dist worksteal tests/unit $(ARGS)
+	$(PYTEST) --dist worksteal -m "not system" tests/unit $(ARGS)
 
 test: $(VENV)/has-test
 	@$(COMPILE)

@@ -20,7 +20,7 @@ def test_a_power_cut_at_any_step_of_append_roll_snapshot_and_sweep_loses_nothing
     for steps in range(1000):
         site, node = lone_node()
         node.disk._events = Events(seed * 1000 + steps)
-        node.disk.fuse, kept = steps, []
+        node.disk.steps_before_crash, kept = steps, []
         try:
             for number in range(14):
                 site.propose("A", b"message %02d" % number)
@@ -29,7 +29,7 @@ def test_a_power_cut_at_any_step_of_append_roll_snapshot_and_sweep_loses_nothing
                     del kept[-5:-1], node.indexes[-5:-1]
                     site.compact("A")
         except Interrupted:
-            node.disk.fuse = None
+            node.disk.steps_before_crash = None
         else:
             break
         site.restart("A", power_cut=True)
@@ -44,10 +44,10 @@ def test_what_a_killed_process_left_unsynced_is_synced_before_it_is_relied_on():
     for seed in range(10):
         site, node = lone_node(Sizes())
         # The hard state is written, and not synced.
-        node.disk._events, node.disk.fuse = Events(seed), 3
+        node.disk._events, node.disk.steps_before_crash = Events(seed), 3
         with pytest.raises(Interrupted):
             site.propose("A", b"x")
-        node.disk.fuse = None
+        node.disk.steps_before_crash = None
         vouched_for = reopen(node.disk).log.synced_index
         node.disk.lose_power()
         assert reopen(node.disk).log.synced_index == vouched_for == 3
