@@ -68,6 +68,7 @@ COMMAND_GROUPS = {
     },
 }
 COMMANDS = {name: path for group in COMMAND_GROUPS.values() for name, path in group.items()}
+_SUMMARY_CHARACTERS_MAX = 160  # More than a line, so that a summary wraps and is not cut short.
 _BROKEN_PIPE_STATUS = 141  # As a shell reports SIGPIPE, which Windows does not have.
 
 
@@ -83,10 +84,9 @@ class _LazyGroup(click.Group):
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         """List the commands by subject, with their summaries in one column across all subjects."""
         name_width = max(map(len, COMMANDS))
-        summary_width = formatter.width - name_width - 6  # The same margin as in click's own lists.
         for subject, names in COMMAND_GROUPS.items():
             rows = [
-                (name.ljust(name_width), _load(name).get_short_help_str(summary_width))
+                (name.ljust(name_width), _load(name).get_short_help_str(_SUMMARY_CHARACTERS_MAX))
                 for name in names
             ]
             with formatter.section(subject):

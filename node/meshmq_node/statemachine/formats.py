@@ -15,7 +15,9 @@ from meshmq_node.statemachine.migrations import version1
 
 # By version: new structures, and new last fields of earlier ones.
 ADDED_FIELDS = {
+    # Released in 0.1.0.
     1: version1.FIELDS,
+    # Not released yet. It is fixed once tests/data has its format-2.json.
     2: {
         "Batch": "tenant_index asked_ms",
         "Bind": "claim",

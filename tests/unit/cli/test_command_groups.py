@@ -20,6 +20,7 @@ def test_help_lists_each_command_under_exactly_one_subject():
     assert listed == {subject: list(commands) for subject, commands in COMMAND_GROUPS.items()}
     names = [name for names in listed.values() for name in names]
     assert sorted(names) == sorted(set(names)) == sorted(COMMANDS)
+    assert "...\n" not in page.partition("Options:")[2], "a summary is cut short"
 
 
 def test_no_command_of_the_package_is_missing_from_the_groups():

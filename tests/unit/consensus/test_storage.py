@@ -8,7 +8,7 @@ import pytest
 
 from meshmq_consensus import hard_state, leader, snapshot
 from meshmq_consensus.log import Sizes
-from meshmq_consensus.records import Damaged, NewerFormat
+from meshmq_consensus.records import FORMAT_VERSION, Damaged, NewerFormat
 from tests.simulator.disk import Interrupted
 from tests.simulator.events import Events
 from tests.support.replicas import Replicas
@@ -111,9 +111,10 @@ def test_a_flipped_bit_in_the_hard_state_takes_back_no_vote():
 def test_a_newer_format_is_refused_and_not_taken_for_damage(kind):
     _, node = lived_in()
     data = node.disk.files[next(name for name in node.disk.names() if name.endswith(kind))].data
-    data[8:12] = struct.pack("<I", 3)
+    data[8:12] = struct.pack("<I", FORMAT_VERSION + 1)
     data[12:16] = struct.pack("<I", zlib.crc32(data[:12]))
-    with pytest.raises(NewerFormat, match="format version 3, and this release reads up to 2"):
+    said = f"format version {FORMAT_VERSION + 1}, and this release reads up to {FORMAT_VERSION}"
+    with pytest.raises(NewerFormat, match=said):
         reopen(node.disk)
 
 

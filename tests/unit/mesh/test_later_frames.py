@@ -7,6 +7,7 @@ from meshmq import envelope
 from meshmq.errors import InvalidInput
 from meshmq_mesh.frames import HOPS_MAX, Advert, Direct, Interest, Subject
 from meshmq_mesh.policy import Policy
+from meshmq_mesh.versions import NEWEST
 from tests.support.in_memory_routers import STAMP, RouterNetwork
 from tests.support.later_frames import (
     ADVERT,
@@ -96,14 +97,14 @@ def test_a_peer_is_taken_for_version_1_until_it_says_otherwise_on_this_connectio
     assert (arrive(net, site_to_site()), unreadable(net)) == ({}, {"b1": 2, "c1": 1})
 
 
-@pytest.mark.parametrize(("theirs", "agreed"), [((1, 1), 1), ((1, 2), 2), ((2, 9), 2)])
+@pytest.mark.parametrize(("theirs", "agreed"), [((1, 1), 1), ((1, 2), 2), ((2, 99), NEWEST)])
 def test_a_link_runs_at_the_highest_version_that_both_ends_can(theirs, agreed):
     net = greeted(theirs)
     assert (net["b1"].link_state.version_of("c1"), net["b1"].refusals) == (agreed, {})
     assert "c" in net["b1"].link_state.routes.sites
 
 
-@pytest.mark.parametrize("theirs", [(3, 4), (0, 0), (2, 1)])
+@pytest.mark.parametrize("theirs", [(NEWEST + 1, 99), (0, 0), (2, 1)])
 def test_a_link_with_no_common_version_carries_nothing(theirs):
     net = greeted(theirs)
     assert net["b1"].refusals["c1"].code == "unsupported-version"
