@@ -26,7 +26,7 @@ from meshmq_node.cluster.batching import Batcher
 from meshmq_node.cluster.message_reader import WORK_PER_STEP, MessageReader
 from meshmq_node.cluster.propagation_barrier import PropagationBarrier
 from meshmq_node.federation import forwarding_frames
-from meshmq_node.federation.exports import Exporter
+from meshmq_node.federation.exporter import Exporter
 from meshmq_node.federation.forwarding_frames import Content, Export, InterestPiece, Status
 from meshmq_node.federation.interest import InterestHistory, InterestSender
 from meshmq_node.federation.outbox_sweeper import Sweeper

@@ -28,9 +28,9 @@ from meshmq_node.gateway.queues import Queues
 from meshmq_node.gateway.security import read_rights
 from meshmq_node.gateway.security.access import Access
 from meshmq_node.gateway.security.audit import Auditor
+from meshmq_node.gateway.security.authenticator import CheckToken, Logins
 from meshmq_node.gateway.security.login import Credentials
 from meshmq_node.gateway.security.login import Login as Login
-from meshmq_node.gateway.security.logins import CheckToken, Logins
 from meshmq_node.gateway.security.passwords import Passwords
 from meshmq_node.gateway.security.read_rights import GuardedSink
 from meshmq_node.statemachine import problems

@@ -5,7 +5,7 @@ few seeds are enough. Each returns the text with which the violation must begin.
 """
 
 from meshmq_mesh.ingress import Ingress
-from meshmq_node.federation.exports import Exporter
+from meshmq_node.federation.exporter import Exporter
 from meshmq_node.statemachine.apply import import_commands, late_commands, outbox_commands
 from meshmq_node.statemachine.state import State
 from tests.simulator.faults import Faults

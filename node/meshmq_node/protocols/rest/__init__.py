@@ -5,11 +5,11 @@ from functools import partial
 from aiohttp import web
 
 from meshmq_node.gateway.gateway import Gateway
-from meshmq_node.protocols.rest import webhooks
+from meshmq_node.protocols.rest import webhook_validation
 from meshmq_node.protocols.rest.destinations import BareTopics
 from meshmq_node.protocols.rest.events import Events
-from meshmq_node.protocols.rest.publishing import Publishing
-from meshmq_node.protocols.rest.pulling import PARAMETERS, Pulling
+from meshmq_node.protocols.rest.publish_routes import Publishing
+from meshmq_node.protocols.rest.pull_routes import PARAMETERS, Pulling
 from meshmq_node.protocols.rest.waits import Waits
 from meshmq_node.transport.http.web import ACCESS_TOKEN, Handler, add_strict_route
 
@@ -26,7 +26,7 @@ def install(app: web.Application, gateway: Gateway) -> None:
         waits.stop()
         pulling.stop()
 
-    validate = partial(webhooks.validate, gateway)
+    validate = partial(webhook_validation.validate, gateway)
     app.on_shutdown.append(stop)
     table: list[tuple[str, str, Handler, tuple[str, ...]]] = [
         ("POST", "topic|queue", publishing.publish, _PUBLISH_PARAMETERS),

@@ -10,10 +10,10 @@ from aiohttp import web
 from meshmq.envelope import Stamp
 from meshmq.errors import MeshMQError
 from meshmq_node.gateway.gateway import Gateway
-from meshmq_node.protocols.rest import pulling, responses
-from meshmq_node.protocols.rest.publishing import check_tenant
+from meshmq_node.protocols.rest import pull_routes, responses
+from meshmq_node.protocols.rest.publish_routes import check_tenant
 from meshmq_node.protocols.rest.pull import Pull
-from meshmq_node.protocols.rest.pulling import Pulling
+from meshmq_node.protocols.rest.pull_routes import Pulling
 from meshmq_node.protocols.rest.waits import Wait, Waits
 from meshmq_node.transport import waiting
 from meshmq_node.transport.http.web import login_of, path_after
@@ -110,7 +110,7 @@ class Events:
 
     async def of_queue(self, request: web.Request) -> web.StreamResponse:
         """Stream a queue by making one pull after another."""
-        login, options = login_of(request), pulling.options_of(request, path_after(request, 2))
+        login, options = login_of(request), pull_routes.options_of(request, path_after(request, 2))
         with self._waits.open(request) as wait:
             pull = await self._pulls.open(login, options, wait)
             try:
@@ -126,7 +126,7 @@ class Events:
 async def _relay(pull: Pull, wait: Wait, response: web.StreamResponse) -> None:
     while not (messages := await pull.take(_SILENCE_S_MAX)):
         await wait.send(response, _COMMENT)
-    data = b"".join([_event(pulling.document_of(pull, message)) for message in messages])
+    data = b"".join([_event(pull_routes.document_of(pull, message)) for message in messages])
     del messages
     await wait.send(response, data)
     del data
