@@ -1,7 +1,7 @@
 """The one interface through which every protocol's clients reach the node. It does no I/O.
 
 `Gateway` itself logs clients in, manages direct subscriptions, and reports the node's condition.
-Its attributes do the rest: `publishers`, `queues`, `queries`, `access` and `logins`. Answers come
+Its attributes do the rest: `publishers`, `queues`, `queries`, `access` and `authenticator`. Answers come
 as callbacks, in the order of the requests that they answer.
 """
 
@@ -28,7 +28,7 @@ from meshmq_node.gateway.queues import Queues
 from meshmq_node.gateway.security import read_rights
 from meshmq_node.gateway.security.access import Access
 from meshmq_node.gateway.security.audit import Auditor
-from meshmq_node.gateway.security.authenticator import CheckToken, Logins
+from meshmq_node.gateway.security.authenticator import Authenticator, CheckToken
 from meshmq_node.gateway.security.login import Credentials
 from meshmq_node.gateway.security.login import Login as Login
 from meshmq_node.gateway.security.passwords import Passwords
@@ -99,7 +99,9 @@ class Gateway:
         )
         self._shared_subscribers = read_rights.SharedSubscribers(self.access, core.subscribers)
         self._passwords = Passwords(hasher or InlineWorker(), core.clock, key)
-        self.logins = Logins(status, auditor, admin_password, self._passwords, check_token)
+        self.authenticator = Authenticator(
+            status, auditor, admin_password, self._passwords, check_token
+        )
         self._encoded: tuple[list[bytes], dict[object, Any]] = [], {}
         core.step_hooks.append(self._step)
         core.sessions.may_publish = self._may_publish_will
@@ -224,7 +226,7 @@ class Gateway:
                 self.check_tenant(login, lambda problem: done(problem or login))
 
         self.wake()
-        self.logins.check(credentials, checked)
+        self.authenticator.check(credentials, checked)
 
     def check_tenant(self, login: Login, done: Finished) -> None:
         """Check that the login's tenant exists.

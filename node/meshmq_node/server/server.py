@@ -277,8 +277,8 @@ class _Server:
                 raise self._event_loop.failed.result()
 
     def _update_logins(self) -> None:
-        self._gateway.logins.admin_passwords = self._secrets.admin_passwords
-        self._gateway.logins.metrics_token = self._secrets.settings.metrics_token
+        self._gateway.authenticator.admin_passwords = self._secrets.admin_passwords
+        self._gateway.authenticator.metrics_token = self._secrets.settings.metrics_token
         self._tokens.follow(self._core.state)
 
     def _weigh(self) -> int:

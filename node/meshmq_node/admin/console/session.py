@@ -31,7 +31,9 @@ def install(app: web.Application, gateway: Gateway, cookies: Cookies) -> None:
         if is_live and login is None and request.query.get("tenant"):
             # A URL that names another tenant must not end the session, which other tabs still use.
             other = await login_of(request.clone(rel_url=request.rel_url.with_query(None)))
-        needs_none = gateway.logins.admits_anonymous or tls.certificate_name(request.transport)
+        needs_none = gateway.authenticator.admits_anonymous or tls.certificate_name(
+            request.transport
+        )
         document: dict[str, object] = {"active": False, "needs_login": not needs_none}
         if login is not None:
             document = {"active": True, "needs_login": False, "logout_cookie": logout_cookie}

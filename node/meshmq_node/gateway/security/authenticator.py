@@ -31,7 +31,7 @@ Done = Callable[[Login | Problem], None]
 CheckToken = Callable[[str, OAuthSettings, str, Callable[[TokenResult], None]], None]
 
 
-class Logins:
+class Authenticator:
     def __init__(
         self,
         status: NodeStatus,

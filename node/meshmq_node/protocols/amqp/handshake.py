@@ -92,11 +92,15 @@ class Handshake:
             raise MeshMQError(LOGIN_FAILED)
 
     def _needs_password(self) -> bool:
-        return not (self._socket.certificate_name or self._gateway.logins.admits_anonymous)
+        return not (self._socket.certificate_name or self._gateway.authenticator.admits_anonymous)
 
     def _mechanisms(self) -> tuple[str, ...]:
         by_certificate = ("EXTERNAL",) * bool(self._socket.certificate_name)
-        return (*by_certificate, "PLAIN", *("ANONYMOUS",) * self._gateway.logins.admits_anonymous)
+        return (
+            *by_certificate,
+            "PLAIN",
+            *("ANONYMOUS",) * self._gateway.authenticator.admits_anonymous,
+        )
 
     def credentials(self, tenant: str, client_id: str) -> Credentials:
         peer = self._socket.source, self._socket.certificate_name
@@ -125,7 +129,7 @@ class Handshake:
             raise MeshMQError(LOGIN_FAILED)
         self._is_waiting = True
         self._gateway.wake()
-        self._gateway.logins.check(self.credentials(self._tenant, ""), self._checked)
+        self._gateway.authenticator.check(self.credentials(self._tenant, ""), self._checked)
 
     def _checked(self, login: Login | Problem) -> None:
         # Only wrong credentials fail SASL. Any other problem waits for the open, whose answer can

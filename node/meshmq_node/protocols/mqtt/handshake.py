@@ -131,7 +131,7 @@ def _user(gateway: Gateway, given: str) -> str:
     """An open node accepts any user name, so it does not take an e-mail domain for a tenant."""
     name, _, domain = given.rpartition("@")
     is_address = bool(name) and "." in domain and not gateway.queries.has_tenant(domain)
-    return f"{given}@{DEFAULT_TENANT}" if is_address and gateway.logins.is_open else given
+    return f"{given}@{DEFAULT_TENANT}" if is_address and gateway.authenticator.is_open else given
 
 
 def _client_id(gateway: Gateway, connect: Connect, is_v5: bool) -> str:

@@ -42,7 +42,7 @@ def origin_check(gateway: Gateway, own_host: str) -> Middleware:
 
     @web.middleware
     async def check(request: web.Request, handler: Handler) -> web.StreamResponse:
-        is_open, headers = gateway.logins.is_open, request.headers
+        is_open, headers = gateway.authenticator.is_open, request.headers
         # A WebSocket protocol has its own login, which a browser never supplies automatically. A
         # browser does supply a client certificate, so a request with one is not exempt.
         is_exempt = (
@@ -168,7 +168,7 @@ async def log_in(gateway: Gateway, cookies: Cookies, request: web.Request) -> Lo
 async def _check(gateway: Gateway, given: Credentials) -> Login | Problem:
     future: asyncio.Future[Login | Problem] = asyncio.get_running_loop().create_future()
     gateway.wake()
-    gateway.logins.check(given, partial(resolve, future))
+    gateway.authenticator.check(given, partial(resolve, future))
     try:
         return future.result() if future.done() else await asyncio.wait_for(future, _LOGIN_S_MAX)
     except TimeoutError:
