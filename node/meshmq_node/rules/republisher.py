@@ -20,7 +20,7 @@ from meshmq_node.cluster.node_status import NodeStatus
 from meshmq_node.gateway.gateway import Gateway, Login
 from meshmq_node.rules.outcome_reporter import OutcomeReporter
 from meshmq_node.rules.pipeline import Pipeline
-from meshmq_node.statemachine.rules.commands import SENT, Source
+from meshmq_node.statemachine.rules.commands import SENT, RuleInput
 from meshmq_node.statemachine.tenant import Route
 
 WINDOW_MAX = 16_384
@@ -96,7 +96,7 @@ class Republisher:
 
     def flush(self) -> None:
         if envelopes := self._envelopes:
-            source = Source(self._reporter.claim, self._start, bytes(self._fates))
+            source = RuleInput(self._reporter.claim, self._start, bytes(self._fates))
             self._unanswered += len(envelopes)
             self._gateway.publishers.republish(
                 self._login, envelopes, source, partial(self._done, len(envelopes)), self._cost_ns

@@ -16,7 +16,7 @@ from meshmq_node.statemachine.mqtt.commands import MqttCommand, Sender
 from meshmq_node.statemachine.queues.delivery_attributes import DeliveryAttributes
 from meshmq_node.statemachine.queues.lease import LeaseClaim
 from meshmq_node.statemachine.queues.replay import ReplayPlan
-from meshmq_node.statemachine.rules.commands import RuleCommand, Source
+from meshmq_node.statemachine.rules.commands import RuleCommand, RuleInput
 from meshmq_node.statemachine.semp_notes import Entry
 from meshmq_node.statemachine.settings import (
     LinkSettings,
@@ -72,7 +72,7 @@ class Publish(Base, tag=1):
     large: bool = False  # The single envelope continues in the Part commands just before this one.
     once: IdempotencyKey | None = None
     sender: Sender | None = None
-    source: Source | None = None
+    source: RuleInput | None = None
     # The publisher gets no answer, so the message is stored wherever it fits.
     is_direct: bool = False
 

@@ -22,7 +22,7 @@ from meshmq_node.rules.plans import Plan
 from meshmq_node.rules.webhook_client import WebhookClient
 from meshmq_node.statemachine import commands
 from meshmq_node.statemachine.machine import Machine
-from meshmq_node.statemachine.rules.commands import BINDING_OWNER, Claim, PutPart, Report, Source
+from meshmq_node.statemachine.rules.commands import BINDING_OWNER, Claim, PutPart, Report, RuleInput
 from meshmq_node.statemachine.rules.parts import Receiver, Rule, TopicTemplate
 from meshmq_node.statemachine.rules.rule_table import SEEN_TOPICS_MAX, RuleTable
 from meshmq_node.statemachine.settings import QueueChanges, TenantSettings
@@ -227,7 +227,7 @@ class Site:
 
     def republish(self, epoch, start, fates):
         packed = [envelope.pack(b"out", b"", bytes(99))] * fates.count(0)
-        source = Source(Claim("r", 1, epoch), start, bytes(fates))
+        source = RuleInput(Claim("r", 1, epoch), start, bytes(fates))
         self.run(commands.Publish("default", "", "", packed, source=source))
 
 

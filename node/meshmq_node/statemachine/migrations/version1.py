@@ -111,7 +111,7 @@ FIELDS = {
     "SiteSnapshot": "name incarnation interest interest_version interest_index pieces "
     "holds_version imported missed discarded outboxes notes owed",
     "SiteInterest": "site incarnation base version added removed piece pieces",
-    "Source": "claim start fates",
+    "RuleInput": "claim start fates",
     "StagesSnapshot": "ready ranges timetables keys newest",
     "Stamp": "incarnation index ordinal time_ms user client_id",
     "StartReplay": "tenant queue plan",

@@ -21,7 +21,7 @@ from meshmq_node.statemachine.rules.commands import (
     PAYLOAD_FILTERED,
     SENT,
     Claim,
-    Source,
+    RuleInput,
 )
 from meshmq_node.statemachine.rules.parts import PARTS_MAX, Rule
 from meshmq_node.statemachine.rules.rule_table import Progress, behaviour_of
@@ -123,7 +123,7 @@ def _claimant(state: State, boot: Boot, claim: Claim) -> tuple[Consumer, Progres
 
 
 def republish(
-    state: State, boot: Boot, command: Publish, source: Source, arrival: Run
+    state: State, boot: Boot, command: Publish, source: RuleInput, arrival: Run
 ) -> Published | Problem:
     """Store a rule's output and acknowledge its input in one step, so neither happens alone.
 

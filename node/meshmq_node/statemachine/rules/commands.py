@@ -18,7 +18,7 @@ class Claim(Struct, frozen=True, array_like=True, forbid_unknown_fields=True):
     epoch: int
 
 
-class Source(Struct, array_like=True, forbid_unknown_fields=True):
+class RuleInput(Struct, array_like=True, forbid_unknown_fields=True):
     """The messages that a Publish was made from. Storing it acknowledges them."""
 
     claim: Claim
