@@ -17,9 +17,9 @@ from meshmq_node.base.fair_queue import FairQueue, TenantQueue
 from meshmq_node.statemachine.effects import Result
 
 Done = Callable[[Result], None]
-Source = tuple[str, str]  # A tenant, and a client id.
+ClientKey = tuple[str, str]  # A tenant, and a client id.
 
-SITE: Source = "", ""  # The source of the node's own commands, and of management's.
+SITE: ClientKey = "", ""  # The source of the node's own commands, and of management's.
 # A command that takes longer than this to apply is "heavy". The whole site sends only one heavy
 # command at a time: see pacing.py.
 HEAVY_NS = 30_000_000
@@ -86,7 +86,7 @@ class Admission:
     def wants_turn(self) -> bool:
         return len(self._heavy) > 0
 
-    def has_room(self, source: Source) -> bool:
+    def has_room(self, source: ClientKey) -> bool:
         """Whether a client may submit more.
 
         A client with nothing waiting always may, so that it is not blocked by its tenant's other
@@ -100,7 +100,7 @@ class Admission:
             and tenant.waiting_ns < _TENANT_BACKLOG_NS_MAX
         )
 
-    def add(self, source: Source, command: Waiting) -> None:
+    def add(self, source: ClientKey, command: Waiting) -> None:
         if (tenant := self._tenants.get(source[0])) is None:
             tenant = self._tenants[source[0]] = _Tenant(source[0])
         if (client := tenant.clients.get(source[1])) is None:

@@ -16,7 +16,7 @@ from meshmq.errors import outcome_unknown
 from meshmq_mesh.versions import OLDEST
 from meshmq_node.base.counters import Durations
 from meshmq_node.base.memory import Pool
-from meshmq_node.cluster.admission import SITE, Admission, Done, Source, Waiting
+from meshmq_node.cluster.admission import SITE, Admission, ClientKey, Done, Waiting
 from meshmq_node.cluster.costs import ENTRY_BYTES, ENTRY_COST_NS
 from meshmq_node.cluster.log_view import PROMPT_S, LogView
 from meshmq_node.cluster.site_frames import Propose
@@ -93,7 +93,7 @@ class Batcher:
     def is_idle(self) -> bool:
         return not (self.admission.count or self._admitted or self._sealed)
 
-    def is_full(self, source: Source = SITE) -> bool:
+    def is_full(self, source: ClientKey = SITE) -> bool:
         """Whether the caller must pause, refuse or drop its input instead of submitting more."""
         return self.has_no_memory(source[0]) or not self.admission.has_room(source)
 
@@ -112,7 +112,7 @@ class Batcher:
         done: Done | None = None,
         cost_ns: int = 0,
         *,
-        source: Source = SITE,
+        source: ClientKey = SITE,
         lingers: bool = False,
         guard: Guard | None = None,
     ) -> None:
@@ -170,7 +170,7 @@ class Batcher:
         self._is_urgent |= not lingers
 
     def submit_as_leader(
-        self, command: Command, done: Done | None = None, cost_ns: int = 0, source: Source = SITE
+        self, command: Command, done: Done | None = None, cost_ns: int = 0, source: ClientKey = SITE
     ) -> None:
         """Submit a command that has no effect in a later term.
 

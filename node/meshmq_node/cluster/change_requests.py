@@ -9,7 +9,7 @@ from msgspec.structs import asdict, replace
 
 from meshmq.errors import Problem
 from meshmq.units import format_time
-from meshmq_node.cluster.admission import Done, Source
+from meshmq_node.cluster.admission import ClientKey, Done
 from meshmq_node.cluster.batching import Batcher
 from meshmq_node.cluster.log_view import DEADLINE_S, LogView, ObservedLog
 from meshmq_node.cluster.node_status import NodeStatus
@@ -52,7 +52,7 @@ class ChangeRequest:
         self._upgrade = upgrade
         self.audit = audit
         # Management requests queue for the log separately from every tenant's clients.
-        self.source: Source = "", audit.tenant if audit else ""
+        self.source: ClientKey = "", audit.tenant if audit else ""
         self._observed = ObservedLog(view)
 
     def catch_up(self, done: Done) -> None:

@@ -44,7 +44,7 @@ from meshmq_mesh.versions import NEWEST
 from meshmq_node.base.context import Clock
 from meshmq_node.base.memory import MemoryBudget
 from meshmq_node.cluster import identity, site_frames, upgrades
-from meshmq_node.cluster.admission import HEAVY_NS, Source
+from meshmq_node.cluster.admission import HEAVY_NS, ClientKey
 from meshmq_node.cluster.batching import Batcher
 from meshmq_node.cluster.identity import Identity
 from meshmq_node.cluster.log_view import LogView
@@ -201,7 +201,7 @@ class Core:
         self.flush_peers: Callable[[], None] = lambda: None
         self.is_site_backed_up: Callable[[], bool] = lambda: False
         # The publishers that sent direct messages to other nodes while the site was backed up.
-        self.flooders: set[Source] = set()
+        self.flooders: set[ClientKey] = set()
         self._snapshot_due_ns = _REPLAY_NS_MAX
         self._led_by: str | None = None
         self._clock_at = clock.now

@@ -14,7 +14,7 @@ from meshmq.envelope import Stamp
 from meshmq.errors import Problem, stale_epoch
 from meshmq.wire import MessageDisposition, QueueDeclaration
 from meshmq_node.base.selectors import compile_selector
-from meshmq_node.cluster.admission import Source
+from meshmq_node.cluster.admission import ClientKey
 from meshmq_node.cluster.batching import Batcher
 from meshmq_node.cluster.log_view import ObservedLog
 from meshmq_node.cluster.message_reader import WORK_PER_STEP, MessageReader
@@ -105,7 +105,7 @@ class Binding:
     unsettled: Ranges = field(default_factory=Ranges)
 
     @property
-    def source(self) -> Source:
+    def source(self) -> ClientKey:
         return self.tenant, self.client_id
 
     @property

@@ -7,7 +7,7 @@ from meshmq.envelope import Stamp
 from meshmq.envelope_bytes import topic_of
 from meshmq_node.base.fair_queue import FairQueue
 from meshmq_node.base.memory import Pool
-from meshmq_node.cluster.admission import Source
+from meshmq_node.cluster.admission import ClientKey
 from meshmq_node.delivery.subscribers import Subscribers, SubscriberSink, TenantSubscribers
 from meshmq_node.statemachine.work import VISIT_NS
 
@@ -55,10 +55,10 @@ class FanOut:
         # older than the retained one.
         self._waiting: dict[str, deque[_Delivery]] = {}
         # How many waiting deliveries each publisher has.
-        self._backlogs: Counter[Source] = Counter()
+        self._backlogs: Counter[ClientKey] = Counter()
         self._line: FairQueue[str] = FairQueue()
 
-    def is_behind(self, source: Source) -> bool:
+    def is_behind(self, source: ClientKey) -> bool:
         """Whether this publisher's messages are waiting. If so, stop reading from it."""
         return source in self._backlogs
 

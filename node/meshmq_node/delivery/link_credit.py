@@ -12,7 +12,7 @@ from enum import Enum, auto
 from typing import Generic, Protocol, TypeVar
 
 from meshmq.wire import MessageDisposition
-from meshmq_node.cluster.admission import Source
+from meshmq_node.cluster.admission import ClientKey
 from meshmq_node.cluster.batching import Batcher
 from meshmq_node.statemachine.commands import Grant, Settle
 from meshmq_node.statemachine.effects import CheckedOut
@@ -55,7 +55,7 @@ class CreditedConsumer(Protocol):
     offset: int
 
     @property
-    def source(self) -> Source: ...
+    def source(self) -> ClientKey: ...
 
 
 Consumer = TypeVar("Consumer", bound=CreditedConsumer)

@@ -12,7 +12,7 @@ from meshmq.envelope import Stamp, topic_of
 from meshmq.errors import Problem
 from meshmq_mesh.router import Router
 from meshmq_node.cluster import costs
-from meshmq_node.cluster.admission import Source
+from meshmq_node.cluster.admission import ClientKey
 from meshmq_node.cluster.batching import Batcher
 from meshmq_node.cluster.membership import MembershipManager
 from meshmq_node.cluster.message_reader import MessageReader
@@ -51,7 +51,7 @@ class Attachment:
     may_ask_again: bool = True  # Until the client has been told that it is connected.
 
     @property
-    def source(self) -> Source:
+    def source(self) -> ClientKey:
         return self.tenant, self.client_id
 
 

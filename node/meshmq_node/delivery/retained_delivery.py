@@ -8,7 +8,7 @@ from typing import Protocol
 
 from meshmq.envelope import Stamp
 from meshmq.topics import SubscriptionTree
-from meshmq_node.cluster.admission import Source
+from meshmq_node.cluster.admission import ClientKey
 from meshmq_node.cluster.batching import Batcher
 from meshmq_node.cluster.message_reader import WORK_PER_STEP, MessageReader
 from meshmq_node.statemachine import work
@@ -40,7 +40,7 @@ class CopyListener(Protocol):
 class RetainedDelivery:
     """Retained messages that one subscription has yet to be given."""
 
-    source: Source
+    source: ClientKey
     client: int
     filter: Filter
     sink: RetainedSink | None  # If None, the messages go through the session's queue.

@@ -15,7 +15,7 @@ from meshmq_consensus.disk import BackgroundWorker
 from meshmq_node.base.address_filter import Network
 from meshmq_node.base.context import InlineWorker
 from meshmq_node.base.listeners import Listeners
-from meshmq_node.cluster.admission import SITE, Source
+from meshmq_node.cluster.admission import SITE, ClientKey
 from meshmq_node.cluster.change_requests import ChangeRequest
 from meshmq_node.cluster.message_reader import NS_PER_WORK
 from meshmq_node.core.node import Core
@@ -114,7 +114,7 @@ class Gateway:
             self._core.consumers.review()
             self._shared_subscribers.review()
 
-    def _note_flooding(self, client: Source) -> None:
+    def _note_flooding(self, client: ClientKey) -> None:
         """Slow down a client that sends direct messages to peers whose sockets are backed up."""
         if self._core.is_site_backed_up():
             self._core.flooders.add(client)
@@ -179,7 +179,7 @@ class Gateway:
         """Count work done in a long loop, so that the node sends its heartbeats meanwhile."""
         self._core.work.add(cost_ns)
 
-    def is_full(self, client: Source = SITE) -> bool:
+    def is_full(self, client: ClientKey = SITE) -> bool:
         """Whether too much waits for the log. If so, protocols stop reading from this client."""
         return self._core.batcher.is_full(client)
 
@@ -191,7 +191,7 @@ class Gateway:
         """
         return size > _UNCHECKED_BYTES_MAX and self._status.has_quorum
 
-    def is_behind(self, client: Source) -> bool:
+    def is_behind(self, client: ClientKey) -> bool:
         """Whether some of the client's messages have yet to be offered to direct subscribers."""
         return self._core.fan_out.is_behind(client) or client in self._core.flooders
 

@@ -9,7 +9,7 @@ from collections.abc import Callable
 
 from meshmq.envelope import Stamp
 from meshmq_node.base.memory import Pool
-from meshmq_node.cluster.admission import Source
+from meshmq_node.cluster.admission import ClientKey
 
 _RUN_OVERHEAD_BYTES = 400
 _MESSAGE_OVERHEAD_BYTES = 48
@@ -31,20 +31,20 @@ class _Publisher:
 
 
 class PublishOrder:
-    def __init__(self, memory: Pool, send: Callable[[Source, Stamp, list[bytes]], None]) -> None:
+    def __init__(self, memory: Pool, send: Callable[[ClientKey, Stamp, list[bytes]], None]) -> None:
         """Held messages count against `memory`, so that their clients pause when it is full."""
         self._memory = memory
         self._send = send
         # Only clients that await an answer from the log are here.
-        self._publishers: dict[Source, _Publisher] = {}
-        self._held: dict[Source, deque[_HeldRun]] = {}
+        self._publishers: dict[ClientKey, _Publisher] = {}
+        self._held: dict[ClientKey, deque[_HeldRun]] = {}
 
-    def submitted(self, source: Source) -> None:
+    def submitted(self, source: ClientKey) -> None:
         if (publisher := self._publishers.get(source)) is None:
             publisher = self._publishers[source] = _Publisher()
         publisher.submitted += 1
 
-    def answered(self, source: Source) -> None:
+    def answered(self, source: ClientKey) -> None:
         """Call once subscribers have been offered what the client's oldest command stored."""
         publisher = self._publishers[source]
         publisher.answered += 1
@@ -53,10 +53,10 @@ class PublishOrder:
         if source in self._held:
             self._release(source, publisher.answered)
 
-    def must_wait(self, source: Source) -> bool:
+    def must_wait(self, source: ClientKey) -> bool:
         return source in self._publishers
 
-    def hold(self, source: Source, stamp: Stamp, envelopes: list[bytes]) -> bool:
+    def hold(self, source: ClientKey, stamp: Stamp, envelopes: list[bytes]) -> bool:
         """Hold direct messages until the client's earlier commands have been answered.
 
         Returns False, and drops the messages, if memory has reached twice its limit although
@@ -74,7 +74,7 @@ class PublishOrder:
         for source in list(self._held):
             self._release(source, self._publishers[source].submitted)
 
-    def _release(self, source: Source, answered: int) -> None:
+    def _release(self, source: ClientKey, answered: int) -> None:
         held = self._held[source]
         while held and held[0].after <= answered:
             run = held.popleft()

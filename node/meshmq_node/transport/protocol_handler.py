@@ -9,7 +9,7 @@ from typing import Protocol
 from meshmq import wire
 from meshmq.errors import Problem
 from meshmq_node.base.memory import Piece
-from meshmq_node.cluster.admission import Source
+from meshmq_node.cluster.admission import ClientKey
 
 TICK_S = wire.HEARTBEAT_INTERVAL_S
 LOGIN_S_MAX = 10.0
@@ -69,7 +69,7 @@ class ProtocolHandler(Protocol):
         """Whether the connection has ended. The handler then gets neither input nor ticks."""
 
     @property
-    def client(self) -> Source:
+    def client(self) -> ClientKey:
         """The client's tenant and client id, once it has logged in."""
 
     @property

@@ -7,7 +7,7 @@ from typing import TypeVar
 
 from meshmq.errors import MeshMQError, Problem, outcome_unknown
 from meshmq.futures import resolve
-from meshmq_node.cluster.admission import SITE, Source
+from meshmq_node.cluster.admission import SITE, ClientKey
 from meshmq_node.cluster.change_requests import NO_QUORUM
 from meshmq_node.cluster.log_view import DEADLINE_S
 from meshmq_node.gateway.gateway import Gateway
@@ -55,7 +55,7 @@ async def callback(
         raise MeshMQError(timed_out()) from None
 
 
-async def room_in_log(gateway: Gateway, client: Source = SITE) -> None:
+async def room_in_log(gateway: Gateway, client: ClientKey = SITE) -> None:
     """Wait until the log can take a request from this client. Raises MeshMQError if it cannot.
 
     Call this before submitting anything, so that the error can truthfully say that nothing changed.

@@ -5,7 +5,7 @@ import structlog
 from meshmq import wire
 from meshmq.errors import MeshMQError, Problem, invalid
 from meshmq.version import __version__
-from meshmq_node.cluster.admission import SITE, Source
+from meshmq_node.cluster.admission import SITE, ClientKey
 from meshmq_node.gateway.gateway import Gateway, Login
 from meshmq_node.protocols.amqp import conditions, frames
 from meshmq_node.protocols.amqp.composites import Composite, name_of
@@ -52,7 +52,7 @@ def _silence(how_long: str) -> Problem:
 class AmqpHandler:
     def __init__(self, gateway: Gateway, socket: ClientSocket, heartbeat_timeout_s: float) -> None:
         self.is_over = False
-        self.client: Source = SITE
+        self.client: ClientKey = SITE
         self._gateway = gateway
         self._socket = socket
         self._timeout_s = heartbeat_timeout_s

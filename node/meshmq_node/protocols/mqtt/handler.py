@@ -7,7 +7,7 @@ import structlog
 from meshmq.errors import MeshMQError, Problem
 from meshmq.topics import DEFAULT_TENANT
 from meshmq_node.base.memory import SMALL_BYTES
-from meshmq_node.cluster.admission import SITE, Source
+from meshmq_node.cluster.admission import SITE, ClientKey
 from meshmq_node.gateway.gateway import Gateway, Login
 from meshmq_node.protocols.mqtt import encoding, handshake, packets, statistics
 from meshmq_node.protocols.mqtt.active_subscriptions import ActiveSubscriptions
@@ -67,7 +67,7 @@ class _OpenSession:
 class MqttHandler:
     def __init__(self, gateway: Gateway, socket: ClientSocket) -> None:
         self.is_over = False
-        self.client: Source = SITE
+        self.client: ClientKey = SITE
         self._gateway = gateway
         self._socket = socket
         self._reader = Reader(_CONNECT_BYTES_MAX)

@@ -14,7 +14,7 @@ from meshmq.errors import (
     outcome_unknown,
 )
 from meshmq.framing import FrameTooLarge
-from meshmq_node.cluster.admission import SITE, Source
+from meshmq_node.cluster.admission import SITE, ClientKey
 from meshmq_node.delivery.consumers import Binding
 from meshmq_node.delivery.subscribers import Subscriber
 from meshmq_node.gateway.gateway import Gateway, Login
@@ -87,7 +87,7 @@ class NativeHandler:
         self.socket = socket
         self.streams: dict[int, Subscriber | Binding] = {}
         self.is_over = False
-        self.client: Source = SITE
+        self.client: ClientKey = SITE
         self._gateway = gateway
         self._manage = manage
         self._managing = 0
