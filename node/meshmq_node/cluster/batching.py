@@ -86,8 +86,8 @@ class Batcher:
         self._begin_boot()
 
     @property
-    def is_open(self) -> bool:
-        return self.view.is_open
+    def has_caught_up(self) -> bool:
+        return self.view.has_caught_up
 
     @property
     def is_idle(self) -> bool:
@@ -187,14 +187,14 @@ class Batcher:
         if self.admission.count and not self._is_urgent:
             self.due_at = min(self.due_at, now + _LINGER_S)
             self._is_urgent = now >= self.due_at
-        if self._is_urgent and self.is_open:
+        if self._is_urgent and self.has_caught_up:
             self._admitted += self.admission.take()
         if self._is_urgent:
             self.due_at, self._is_urgent = inf, self.admission.count > 0
         proposals = []
         while self._sent_bytes < _IN_FLIGHT_BYTES_MAX and self._sent < _IN_FLIGHT_BATCHES_MAX:
             if self._sent == len(self._sealed):
-                if not (self._admitted and self.is_open):
+                if not (self._admitted and self.has_caught_up):
                     break
                 self._seal_next()
             batch = self._sealed[self._sent]
@@ -220,7 +220,7 @@ class Batcher:
         if self._sent:
             self._sent -= 1
             self._sent_bytes -= len(batch.data)
-        self.view.is_open, self._progress_at = True, now
+        self.view.has_caught_up, self._progress_at = True, now
         for waiting, result in zip(batch.slots, results, strict=True):
             self._finish(waiting, result)
 
@@ -232,7 +232,7 @@ class Batcher:
         """
         lost, self._sealed = self._sealed, deque()
         self.boot += 1
-        self.view.is_open = False
+        self.view.has_caught_up = False
         self._lowest = 0
         self.rewind()
         self._begin_boot()

@@ -67,7 +67,7 @@ class ChangeRequest:
 
     def commit(self, command: commands.Command, done: Done) -> None:
         is_conditional = self.precondition is not None or self.discard_max is not None
-        if not self._status.is_open:  # The node does not yet know the site's version or time.
+        if not self._status.has_caught_up:  # The node does not yet know the site's version or time.
             done(NO_QUORUM)
         elif self._status.state.version > 1 or not is_conditional:
             self._submit(command, done)

@@ -26,7 +26,7 @@ class LogView:
         self.state = state
         self.index = index
         self.interruptions = 0  # Rises whenever batches may have been lost on the way.
-        self.is_open = False  # Whether the site has applied this boot's first batch.
+        self.has_caught_up = False  # Whether the site has applied this boot's first batch.
         self._offset_ms: int | None = None  # The log's time minus the monotonic clock's.
 
     def learn_time(self, *, is_fresh: bool = False) -> None:
@@ -62,7 +62,7 @@ class ObservedLog:
 
     def __init__(self, view: LogView) -> None:
         self._view = view
-        self._is_early = not view.is_open
+        self._is_early = not view.has_caught_up
         self._is_held_up = False
         self._repeats = 0
         self._observe()
@@ -96,7 +96,7 @@ class ObservedLog:
 
     def _notice_opening(self) -> None:
         """Give a starting node, which has seen none of the log yet, a short time to catch up."""
-        if self._is_early and self._view.is_open:
+        if self._is_early and self._view.has_caught_up:
             self._is_early = False
             self._is_held_up = self._view.clock.now - self._seen_at > _OPENING_S_MAX
             if not self._is_held_up:

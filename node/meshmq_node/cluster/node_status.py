@@ -75,14 +75,14 @@ class NodeStatus:
         return self.stepped_at - self.leader_seen_at < _QUORUM_GRACE_S
 
     @property
-    def is_open(self) -> bool:
+    def has_caught_up(self) -> bool:
         """Whether the site has applied this boot's first batch, so that the state is current."""
-        return self._view.is_open
+        return self._view.has_caught_up
 
     @property
     def can_commit(self) -> bool:
         """While this is false, clients that need the log are better off at another node."""
-        return self.has_quorum and self.is_open and not self._replica.is_catching_up
+        return self.has_quorum and self.has_caught_up and not self._replica.is_catching_up
 
     @property
     def is_ready(self) -> bool:

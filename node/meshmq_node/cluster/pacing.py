@@ -112,11 +112,11 @@ class Pacing:
             self.say_behind()
         return False
 
-    def step(self, *, is_open: bool) -> float:
+    def step(self, *, has_caught_up: bool) -> float:
         """Call between applying and proposing. Returns when it is next due."""
         now, admission = self._clock.now, self._admission
         self._watch_lag(now)
-        if self.is_behind and is_open and now - self._told_at >= _HOLD_S / 3:
+        if self.is_behind and has_caught_up and now - self._told_at >= _HOLD_S / 3:
             self.say_behind()
         admission.is_held = now < self._held_until
         if self._is_stalled:

@@ -324,7 +324,7 @@ class Core:
     def _send_keep_alives(self) -> None:
         """Send heartbeats during long work that cannot be split, so that peers do not time out."""
         self._send(self.replica.keep_alive_messages())
-        if self.batcher.is_open:
+        if self.batcher.has_caught_up:
             self.pacing.say_behind(is_stalled=True)
         self.flush_peers()
 
@@ -364,7 +364,9 @@ class Core:
         self.propagation.step()
         has_more |= self.sessions.step()
         has_more |= self._leader_tasks.step()
-        batch_due_at = min(self.pacing.step(is_open=self.batcher.is_open), self._propose())
+        batch_due_at = min(
+            self.pacing.step(has_caught_up=self.batcher.has_caught_up), self._propose()
+        )
         self._step_replica()
         if now >= self._clock_at:
             self._clock_at = now + _CLOCK_INTERVAL_S
@@ -403,7 +405,7 @@ class Core:
     def _step_mesh(self) -> None:
         # The export policy may have changed while this node was away, so no message crosses to
         # another site until the node has caught up.
-        if self._has_export_policy or self.batcher.is_open:
+        if self._has_export_policy or self.batcher.has_caught_up:
             self._has_export_policy = True
             self.router.set_policy(self.state.remote_sites.policy)
         leads = self.replica.leading.term if self.replica.leading else 0

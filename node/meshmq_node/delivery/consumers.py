@@ -146,7 +146,7 @@ class Consumers:
         is_temporary, is_endpoint = kind is QueueKind.TEMPORARY, kind is QueueKind.TOPIC_ENDPOINT
         # A replay may empty the queue, and an endpoint's declaration replaces its subscription.
         is_change = binding.replay or (binding.create and is_endpoint)
-        if (is_temporary or is_change) and not view.is_open:
+        if (is_temporary or is_change) and not view.has_caught_up:
             # The node knows neither the site's version nor its time yet.
             self._deferred[binding] = None
             return
@@ -282,7 +282,7 @@ class Consumers:
 
     def pump(self) -> bool:
         """Send what there is room for. Returns whether more could be sent at once."""
-        while self._deferred and self._batcher.is_open:
+        while self._deferred and self._batcher.has_caught_up:
             self._forget(deferred := next(iter(self._deferred)))
             self.bind(deferred)
         work_max = self._reader.work + WORK_PER_STEP

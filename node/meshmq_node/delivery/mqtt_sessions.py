@@ -208,7 +208,7 @@ class Sessions:
                 attachment.ended(effect.problem)
         elif not isinstance(effect, SessionEnded):
             self.retained.copies_arrived(effect.tenant, effect.topics)
-        elif self._batcher.is_open:  # Otherwise the node is replaying old entries of its log.
+        elif self._batcher.has_caught_up:  # Otherwise the node is replaying old entries of its log.
             facts = {"tenant": effect.tenant, "client_id": effect.client_id, "cause": effect.cause}
             write = log.warning if effect.count or effect.dead_lettered else log.info
             counts = {"discarded_messages": effect.count, "dead_lettered": effect.dead_lettered}

@@ -47,7 +47,7 @@ class Supervisor:
         """Call this in each step of the node. Returns the time at which it is next due."""
         status = self._status
         # Until the node is open, it may still be replaying the log, and its state may be old.
-        if self._is_stopped or not status.is_open:
+        if self._is_stopped or not status.has_caught_up:
             return inf
         state, now = status.state, status.clock.now
         if (version := (state, state.rule_changes, state.users_version)) != self._version:

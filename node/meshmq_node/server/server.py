@@ -303,7 +303,7 @@ class _Server:
         site_at = {address: name for address, name in added.items() if name in state.link_keys}
         self._secrets.install_keys(self._connection_manager, state.link_keys, site_at)
         # Until the node has read its log, it could miss a link's own secret and use the shared one.
-        self._connection_manager.takes_links |= self._core.batcher.is_open
+        self._connection_manager.takes_links |= self._core.batcher.has_caught_up
         may_link = self._connection_manager.takes_links and not self._core.is_isolated
         self._link_dialler.keep({*self._settings.links, *added} if may_link else set())
         self._connection_manager.compress = state.remote_sites.policy.compress

@@ -58,7 +58,7 @@ class Operator:
         audit = AuditEntry(core.clock.wall_ms, host.name, "change", "", "admin", "", name, "ok")
         change = host.gateway.change_request(audit)
         now, reads_first = self._events.now, self._random.random() < 0.2
-        leeway_ms = PROMPT_MS * (1 + reads_first) + STARTING_MS * (not core.batcher.is_open)
+        leeway_ms = PROMPT_MS * (1 + reads_first) + STARTING_MS * (not core.batcher.has_caught_up)
         request = Request(name, command, now, change, seen_by=now + leeway_ms / 1000)
         checks.requests[name] = request
 

@@ -75,7 +75,7 @@ class Recoveries:
             host
             for host in site.hosts
             if host.is_up
-            and host.core.batcher.is_open
+            and host.core.batcher.has_caught_up
             and not host.core.replica.is_catching_up
             and host not in self._world.checks.may_be_damaged
         ]
