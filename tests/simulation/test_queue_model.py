@@ -99,8 +99,8 @@ class Queues(RuleBasedStateMachine):
                 run, position = handed.pop(0)
                 message = model.next_for(run.consumer)
                 assert message is not None and message.position == position
-                past = message.was_delivered, message.failures, None, message.interruptions
-                assert run.past == past
+                history = message.was_delivered, message.failures, None, message.interruptions
+                assert run.history == history
                 model.hand(message, run.consumer)
             model.start_timers()
             model.drop_overflow()

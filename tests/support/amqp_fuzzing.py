@@ -11,7 +11,7 @@ from meshmq.errors import InvalidInput
 from meshmq_node.protocols.amqp import frames, message_mapping, sections, values
 from meshmq_node.protocols.amqp import performatives as amqp
 from meshmq_node.protocols.amqp.handler import AmqpHandler
-from meshmq_node.statemachine.effects import Past
+from meshmq_node.statemachine.effects import DeliveryHistory
 from meshmq_node.transport import websocket_frames
 from tests.support.amqp import begin, flow, message, selector
 from tests.support.memory_node import STAMP, MemoryNode
@@ -67,7 +67,7 @@ def check_message(data):
         packed, _ = message_mapping.to_envelope(data, "t" if len(data) % 2 else None, 100_000)
         with refusing_nothing():
             assert not envelope.faults([packed], 100_000)
-            out = message_mapping.from_envelope(packed, STAMP, Past(), STAMP.time_ms)
+            out = message_mapping.from_envelope(packed, STAMP, DeliveryHistory(), STAMP.time_ms)
             assert out[sections.split(out).bare_start :] == data[sections.split(data).bare_start :]
 
 
@@ -76,7 +76,9 @@ def check_envelope(data):
     forged = envelope.encode_header(envelope.Header(source_protocol="amqp", source_data=data))
     for header in (data, forged):
         if not envelope.faults([packed := envelope.pack(b"t", header, b"body")], 100):
-            sections.split(message_mapping.from_envelope(packed, STAMP, Past(), STAMP.time_ms))
+            sections.split(
+                message_mapping.from_envelope(packed, STAMP, DeliveryHistory(), STAMP.time_ms)
+            )
 
 
 def check_frames(data):

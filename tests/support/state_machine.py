@@ -45,7 +45,7 @@ class Site:
     def handed(self) -> list[tuple[int, int, bool]]:
         """The consumer, sequence and redelivered flag of each message of the last checkout."""
         return [
-            (run.consumer, run.sequence + offset, run.past.redelivered)
+            (run.consumer, run.sequence + offset, run.history.redelivered)
             for run in self.made(effects.CheckedOut)
             for offset in range(len(run.positions))
         ]

@@ -29,7 +29,7 @@ from meshmq_node.statemachine.effects import (
     Activated,
     CheckedOut,
     ConsumerEffect,
-    Past,
+    DeliveryHistory,
     Result,
     Unexamined,
     Withdrawn,
@@ -60,7 +60,12 @@ class ConsumerSink(Protocol):
         """The consumer is now active in this epoch or, with 0, is no longer active."""
 
     def deliver(
-        self, stamp: Stamp, envelopes: list[bytes], epoch: int, sequence: int, past: Past
+        self,
+        stamp: Stamp,
+        envelopes: list[bytes],
+        epoch: int,
+        sequence: int,
+        history: DeliveryHistory,
     ) -> None: ...
 
     def ended(self, problem: Problem) -> None: ...
@@ -364,7 +369,7 @@ class Consumers:
             binding.offset = 0
         binding.unsettled.add(sequence, sequence + len(envelopes))
         if is_readable:
-            binding.sink.deliver(stamp, envelopes, binding.epoch, sequence, checked_out.past)
+            binding.sink.deliver(stamp, envelopes, binding.epoch, sequence, checked_out.history)
             return
         # A shared queue's message may be meant for another user, so one that this user may not read
         # becomes a dead letter instead of being dropped.

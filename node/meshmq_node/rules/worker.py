@@ -18,7 +18,7 @@ from meshmq_node.rules.plans import Plan
 from meshmq_node.rules.republisher import WINDOW_MAX
 from meshmq_node.rules.requests import OpenPool
 from meshmq_node.rules.worker_epoch import WorkerEpoch
-from meshmq_node.statemachine.effects import Past
+from meshmq_node.statemachine.effects import DeliveryHistory
 from meshmq_node.statemachine.rules.commands import BINDING_OWNER, Claim, Report
 
 log = structlog.get_logger()
@@ -89,7 +89,12 @@ class RuleWorker:
             reporter.flush()
 
     def deliver(
-        self, stamp: Stamp, envelopes: list[bytes], epoch: int, sequence: int, past: Past
+        self,
+        stamp: Stamp,
+        envelopes: list[bytes],
+        epoch: int,
+        sequence: int,
+        history: DeliveryHistory,
     ) -> None:
         if self._worker_epoch is not None and self._binding is not None:
             # The worker settles these messages with its own commands. They leave `unsettled` so

@@ -61,7 +61,7 @@ class Activated:
     epoch: int  # 0 means that the consumer stands by, and holds nothing.
 
 
-class Past(NamedTuple):
+class DeliveryHistory(NamedTuple):
     """What happened to a message before this delivery."""
 
     redelivered: bool = False
@@ -76,7 +76,7 @@ class CheckedOut:
 
     consumer: int
     sequence: int
-    past: Past
+    history: DeliveryHistory
     positions: "array[int]"
     parts: dict[int, tuple[int, ...]]
 
@@ -86,7 +86,7 @@ class CheckedOut:
         A message that waits to be sent then costs only eight bytes.
         """
         count = len(self.positions)
-        if (following.sequence, following.past) != (self.sequence + count, self.past):
+        if (following.sequence, following.history) != (self.sequence + count, self.history):
             return False
         # An effect is freed only once all of it has been sent, so it must not grow for ever.
         if count >= _ABSORBED_MAX:

@@ -17,7 +17,7 @@ from meshmq_node.cluster.message_reader import WORK_PER_STEP, MessageReader
 from meshmq_node.delivery.consumers import Binding, Consumers
 from meshmq_node.gateway.security.login import Login
 from meshmq_node.statemachine import commands
-from meshmq_node.statemachine.effects import CheckedOut, Past
+from meshmq_node.statemachine.effects import CheckedOut, DeliveryHistory
 from meshmq_node.statemachine.entries import make_entry
 from meshmq_node.statemachine.queues.backlog import ORDINAL_BITS
 from meshmq_node.statemachine.settings import QueueChanges
@@ -39,7 +39,7 @@ def test_a_step_reads_a_bounded_amount_however_many_consumers_pick_from_large_en
         binding = Binding("default", f"q{ordinal}", 1000, "", sink, is_started=True)
         consumers.bind(binding)
         positions = array("Q", (index << ORDINAL_BITS | ordinal for index in range(1, 101)))
-        consumers.perform(CheckedOut(binding.number, 0, Past(), positions, {}))
+        consumers.perform(CheckedOut(binding.number, 0, DeliveryHistory(), positions, {}))
     has_more = True
     while has_more:
         before = len(reads)

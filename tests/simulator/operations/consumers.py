@@ -52,7 +52,7 @@ class Connection:
     def activity(self, epoch):
         pass
 
-    def deliver(self, stamp, envelopes, epoch, sequence, past):
+    def deliver(self, stamp, envelopes, epoch, sequence, history):
         pass
 
     def ended(self, problem):
@@ -114,7 +114,7 @@ class _ConsumerConnection(Connection):
         if "is_metered" in self._options:
             self._gateway.queues.allow(self._binding, 50, None)
 
-    def deliver(self, stamp, envelopes, epoch, sequence, past):
+    def deliver(self, stamp, envelopes, epoch, sequence, history):
         delay = self._world.events.random.choice([0.01, 0.01, 0.4])
         self.host.later(delay, self._settle, epoch, sequence, list(map(name_in, envelopes)))
 

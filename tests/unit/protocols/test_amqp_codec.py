@@ -21,7 +21,7 @@ from meshmq_node.protocols.amqp import (
 from meshmq_node.protocols.amqp import performatives as amqp
 from meshmq_node.protocols.amqp.unsettled import Unsettled
 from meshmq_node.protocols.amqp.values import Array, Described, Map, Opaque, Symbol
-from meshmq_node.statemachine.effects import Past
+from meshmq_node.statemachine.effects import DeliveryHistory
 from tests.support.amqp import message
 from tests.support.amqp_fuzzing import CODEC_CHECKS, check_message
 from tests.support.memory_node import STAMP
@@ -203,7 +203,7 @@ def test_a_bare_message_comes_back_unchanged(properties, body, has_footer):
     sent = composites.encode(sections.Header(True, 200)) + bare
     packed, is_durable = message_mapping.to_envelope(sent, "t", 10**6)
     assert is_durable and not envelope.faults([packed], 10**6)
-    out = message_mapping.from_envelope(packed, STAMP, Past(), 0)
+    out = message_mapping.from_envelope(packed, STAMP, DeliveryHistory(), 0)
     assert out[sections.split(out).bare_start :] == bare
     assert sections.split(out).header == sections.Header(True, 200, first_acquirer=True)
 
@@ -255,8 +255,10 @@ def test_fields_are_mapped_in_both_directions():
     )
 
     native = envelope.pack(b"a/b", envelope.encode_header(envelope.Header(**mapped)), b"x")
-    past = Past(True, 2, DeadLetter("rejected", "origin"))
-    out = sections.split(message_mapping.from_envelope(native, STAMP, past, STAMP.time_ms + 1009))
+    history = DeliveryHistory(True, 2, DeadLetter("rejected", "origin"))
+    out = sections.split(
+        message_mapping.from_envelope(native, STAMP, history, STAMP.time_ms + 1009)
+    )
     fields.to, fields.reply_to = "topic://a/b", "queue://q"
     assert (out.header, out.properties) == (sections.Header(True, 9, 4000, False, 2), fields)
     assert [name for name, _ in out.application_properties] == ["cloudEvents_time", "n"]
@@ -286,7 +288,9 @@ def test_a_selector_finds_the_type_and_the_id_that_a_jms_client_gave(is_jms):
 def test_a_publisher_cannot_forge_the_annotations_of_the_broker():
     forged = sections.encode(sections.ANNOTATIONS, Map([(Symbol("x-opt-meshmq-id"), "forged")]))
     packed, _ = message_mapping.to_envelope(forged, "t", 100)
-    notes = sections.split(message_mapping.from_envelope(packed, STAMP, Past(), 0)).annotations
+    notes = sections.split(
+        message_mapping.from_envelope(packed, STAMP, DeliveryHistory(), 0)
+    ).annotations
     assert [value for name, value in notes if name == "x-opt-meshmq-id"] == ["site-1-0"]
 
 

@@ -266,4 +266,4 @@ def test_a_lost_node_interrupts_a_delivery_and_fails_no_message(site):
         site.run(bind(number))
         site.run(commands.NodeLost("node", 1))
     site.run(bind(3))
-    assert site.made(effects.CheckedOut)[0].past == effects.Past(True, 0, None, 2)
+    assert site.made(effects.CheckedOut)[0].history == effects.DeliveryHistory(True, 0, None, 2)

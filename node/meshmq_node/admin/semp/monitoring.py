@@ -42,10 +42,10 @@ def _describe(seen: browsing.Seen) -> Values:
         "msgId": seen.sequence + 1,
         "partitionKey": header.key or "",
         "priority": envelope.PRIORITY_DEFAULT if header.priority is None else header.priority,
-        "redeliveryCount": seen.past.failures,
+        "redeliveryCount": seen.history.failures,
         "replicationGroupMsgId": envelope.message_id(stamp.incarnation, stamp.index, stamp.ordinal),
         "spooledTime": seen.arrival_ms // 1000,
-        "undelivered": not seen.past.redelivered and seen.stage != "in-flight",
+        "undelivered": not seen.history.redelivered and seen.stage != "in-flight",
     }
 
 

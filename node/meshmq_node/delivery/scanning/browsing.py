@@ -10,8 +10,8 @@ from meshmq_node.base.selectors import Selector
 from meshmq_node.cluster.message_reader import MessageReader
 from meshmq_node.delivery.scanning.jobs import Job
 from meshmq_node.delivery.scanning.walk import Found, selected, walk
-from meshmq_node.statemachine.apply.dispatch import past_of
-from meshmq_node.statemachine.effects import Past
+from meshmq_node.statemachine.apply.dispatch import history_of
+from meshmq_node.statemachine.effects import DeliveryHistory
 from meshmq_node.statemachine.history.search import MessageId
 from meshmq_node.statemachine.queues import delivery_attributes
 from meshmq_node.statemachine.queues.backlog import (
@@ -52,7 +52,7 @@ class Seen(NamedTuple):
     stamp: Stamp
     envelope: bytes
     stage: str | None
-    past: Past
+    history: DeliveryHistory
     arrival_ms: int
 
 
@@ -100,7 +100,7 @@ def _page(
             memory.add(size - memory.held)
             offset = sequence - found.sequence
             envelope = reader.whole(found.envelopes[offset], backlog.parts.get(sequence))
-            facts = stage, past_of(backlog, sequence), backlog.arrival_ms(sequence)
+            facts = stage, history_of(backlog, sequence), backlog.arrival_ms(sequence)
             messages.append(Seen(sequence, found.stamp.skip(offset), envelope, *facts))
         examined += len(found.envelopes)
         if examined >= _PAGE_EXAMINED_MAX:

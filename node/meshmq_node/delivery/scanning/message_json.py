@@ -27,7 +27,7 @@ def message(seen: Seen, body_bytes_max: int | None) -> dict[str, Any]:
     stamp, header, dead_letter = (
         seen.stamp,
         envelope.header_of(seen.envelope),
-        seen.past.dead_letter,
+        seen.history.dead_letter,
     )
     body = seen.envelope[envelope.body_start(seen.envelope) :]
     due_ms, expiry_ms = (
@@ -55,8 +55,8 @@ def message(seen: Seen, body_bytes_max: int | None) -> dict[str, Any]:
         "deliver_at": format_time(due_ms) if due_ms else None,
         "expires_at": format_time(expiry_ms) if expiry_ms else None,
         "state": seen.stage,
-        "redelivered": seen.past.redelivered,
-        "failures": seen.past.failures,
+        "redelivered": seen.history.redelivered,
+        "failures": seen.history.failures,
         "dead_letter": dead_letter
         and {
             "reason": dead_letter.reason,

@@ -15,7 +15,7 @@ from meshmq_node.gateway.gateway import Gateway, Login
 from meshmq_node.protocols.amqp.conditions import unsupported
 from meshmq_node.protocols.amqp.values import Described, Map
 from meshmq_node.statemachine.access.rights import TEMPORARY_TOPIC_PREFIX
-from meshmq_node.statemachine.effects import Past
+from meshmq_node.statemachine.effects import DeliveryHistory
 from meshmq_node.statemachine.queues.kinds import QueueKind
 
 _LIFETIMES = 0x2B, "amqp:delete-on-close:list", 0x2C, "amqp:delete-on-no-links:list"
@@ -103,7 +103,12 @@ class ReplyQueue:
         pass
 
     def deliver(
-        self, stamp: Stamp, envelopes: list[bytes], epoch: int, sequence: int, past: Past
+        self,
+        stamp: Stamp,
+        envelopes: list[bytes],
+        epoch: int,
+        sequence: int,
+        history: DeliveryHistory,
     ) -> None:
         raise AssertionError("a consumer without room was sent messages")
 

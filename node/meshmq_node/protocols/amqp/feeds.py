@@ -15,7 +15,7 @@ from meshmq_node.delivery.scanning.browsing import Page, Query
 from meshmq_node.protocols.amqp.connection import Connection
 from meshmq_node.protocols.amqp.performatives import Source
 from meshmq_node.statemachine import problems
-from meshmq_node.statemachine.effects import Past
+from meshmq_node.statemachine.effects import DeliveryHistory
 from meshmq_node.statemachine.queues.ranges import Range
 
 Drained = Callable[[], None]
@@ -46,7 +46,10 @@ class FeedLink(Protocol):
     def accept(self, source: Source) -> None: ...
 
     def send(
-        self, messages: Iterable[tuple[bytes, Stamp, Past]], epoch: int = 0, sequence: int = 0
+        self,
+        messages: Iterable[tuple[bytes, Stamp, DeliveryHistory]],
+        epoch: int = 0,
+        sequence: int = 0,
     ) -> None: ...
 
     def tick(self) -> None: ...
@@ -150,9 +153,14 @@ class QueueFeed(Feed):
         """Do nothing, as AMQP cannot report this. A standby consumer simply gets no messages."""
 
     def deliver(
-        self, stamp: Stamp, envelopes: list[bytes], epoch: int, sequence: int, past: Past
+        self,
+        stamp: Stamp,
+        envelopes: list[bytes],
+        epoch: int,
+        sequence: int,
+        history: DeliveryHistory,
     ) -> None:
-        messages = ((each, stamp.skip(offset), past) for offset, each in enumerate(envelopes))
+        messages = ((each, stamp.skip(offset), history) for offset, each in enumerate(envelopes))
         self._link.send(messages, epoch, sequence)
 
     def ended(self, problem: Problem) -> None:
@@ -229,7 +237,7 @@ class BrowsingFeed(Feed):
             fitting = page.messages[: link.credit]
             self._cursor = fitting[-1].sequence + 1 if fitting else self._cursor
             if due := [each for each in fitting if each.stage != "scheduled"]:
-                link.send((each.envelope, each.stamp, each.past) for each in due)
+                link.send((each.envelope, each.stamp, each.history) for each in due)
             if len(fitting) == len(page.messages):
                 self._cursor = max(
                     self._cursor, end if page.next_cursor is None else page.next_cursor
@@ -245,7 +253,7 @@ class DirectFeed(Feed):
     def __init__(self, link: FeedLink, source: Source, subscription: str) -> None:
         """Raises Refused."""
         super().__init__(link)
-        self._waiting: deque[tuple[bytes, Stamp, Past]] = deque()
+        self._waiting: deque[tuple[bytes, Stamp, DeliveryHistory]] = deque()
         login, accept = self._connection.login, partial(link.accept, source)
         self._subscriber = self._gateway.subscribe(login, [subscription], self, accept)
 
@@ -255,7 +263,9 @@ class DirectFeed(Feed):
             or not self._connection.socket.has_memory
         ):
             return False
-        self._waiting += ((each, stamp.skip(at), Past()) for at, each in enumerate(envelopes))
+        self._waiting += (
+            (each, stamp.skip(at), DeliveryHistory()) for at, each in enumerate(envelopes)
+        )
         self._connection.count_direct(sum(map(_cost, envelopes)))
         self._gateway.count_delivery(len(envelopes) * _WAITING_NS)
         self._link.tick()

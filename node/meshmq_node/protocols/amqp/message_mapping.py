@@ -19,7 +19,7 @@ from meshmq_node.protocols.amqp import composites, sections, values
 from meshmq_node.protocols.amqp.addresses import topic_of
 from meshmq_node.protocols.amqp.sections import Sections
 from meshmq_node.protocols.amqp.values import Byte, Map, Opaque, Symbol, Timestamp, ULong
-from meshmq_node.statemachine.effects import Past
+from meshmq_node.statemachine.effects import DeliveryHistory
 
 _OWN_PREFIX = "x-opt-meshmq-"
 _ID, _TOPIC, _DEAD_REASON, _DEAD_QUEUE = (
@@ -135,7 +135,7 @@ def _plain(value: Any) -> PropertyValue:
     return values.encode(value)
 
 
-def from_envelope(packed: bytes, stamp: Stamp, past: Past, now_ms: int) -> bytes:
+def from_envelope(packed: bytes, stamp: Stamp, history: DeliveryHistory, now_ms: int) -> bytes:
     """Encode a message for a consumer. This never raises: what was accepted must be delivered."""
     header, body = envelope.header_of(packed), packed[envelope.body_start(packed) :]
     topic = envelope.topic_of(packed).decode()
@@ -148,9 +148,9 @@ def from_envelope(packed: bytes, stamp: Stamp, past: Past, now_ms: int) -> bytes
     remaining_ms = mapping.remaining_ms(header, stamp.time_ms, now_ms)
     ttl = remaining_ms and min(remaining_ms, 2**32 - 1)
     # JMS marks a message as redelivered by this count alone. Releasing one must not raise it.
-    count = past.failures + past.interruptions
+    count = history.failures + history.interruptions
     first = sections.Header(
-        found.header.durable, found.header.priority, ttl, not past.redelivered, count
+        found.header.durable, found.header.priority, ttl, not history.redelivered, count
     )
     annotations = [
         (name, value)
@@ -161,7 +161,7 @@ def from_envelope(packed: bytes, stamp: Stamp, past: Past, now_ms: int) -> bytes
         if address and all(name != each for each, _ in annotations):
             annotations.append((name, Byte(not address.startswith(topics.QUEUE_PREFIX))))
     annotations += [(_TOPIC, topic), (_ID, message_id)] if message_id else [(_TOPIC, topic)]
-    if dead_letter := past.dead_letter:
+    if dead_letter := history.dead_letter:
         annotations += (_DEAD_REASON, dead_letter.reason), (_DEAD_QUEUE, dead_letter.queue)
     section = sections.encode(sections.ANNOTATIONS, Map(annotations))
     return b"".join((composites.encode(first), section, bare))

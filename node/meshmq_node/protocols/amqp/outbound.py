@@ -29,7 +29,7 @@ from meshmq_node.protocols.amqp.performatives import (
     ahead,
 )
 from meshmq_node.protocols.amqp.unsettled import Run
-from meshmq_node.statemachine.effects import Past
+from meshmq_node.statemachine.effects import DeliveryHistory
 
 Outcome = Accepted | Rejected | Released | Modified
 
@@ -129,7 +129,10 @@ class OutboundLink(Link):
             self._feed.tick()
 
     def send(
-        self, messages: Iterable[tuple[bytes, Stamp, Past]], epoch: int = 0, sequence: int = 0
+        self,
+        messages: Iterable[tuple[bytes, Stamp, DeliveryHistory]],
+        epoch: int = 0,
+        sequence: int = 0,
     ) -> None:
         """Send messages. Call this only while `has_room`, and with no more than `credit`."""
         now_ms = self.connection.gateway.wall_ms

@@ -15,7 +15,7 @@ from meshmq_node.protocols.mqtt.delivery_options import (
 from meshmq_node.protocols.mqtt.message_mapping import MappedHead
 from meshmq_node.protocols.mqtt.outbound import Outbound, Run
 from meshmq_node.protocols.mqtt.writer import Writer
-from meshmq_node.statemachine.effects import Past
+from meshmq_node.statemachine.effects import DeliveryHistory
 from meshmq_node.statemachine.mqtt import commands, filters
 from meshmq_node.statemachine.mqtt.filters import Filter
 from meshmq_node.statemachine.mqtt.session_lifecycle import CUT_OFF
@@ -197,10 +197,15 @@ class _QueueFeed:
         self._outbound.forget(self)
 
     def deliver(
-        self, stamp: Stamp, envelopes: list[bytes], epoch: int, sequence: int, past: Past
+        self,
+        stamp: Stamp,
+        envelopes: list[bytes],
+        epoch: int,
+        sequence: int,
+        history: DeliveryHistory,
     ) -> None:
         size = sum(map(len, envelopes))
-        self._outbound.send(Run(self, stamp, envelopes, epoch, sequence, past.redelivered, size))
+        self._outbound.send(Run(self, stamp, envelopes, epoch, sequence, history.redelivered, size))
 
     def ended(self, problem: Problem) -> None:
         self._client.end(problem)

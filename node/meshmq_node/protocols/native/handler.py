@@ -22,7 +22,7 @@ from meshmq_node.gateway.security.login import Credentials
 from meshmq_node.protocols.native import deliveries
 from meshmq_node.statemachine import problems
 from meshmq_node.statemachine.commands import ProducerSequence
-from meshmq_node.statemachine.effects import Past
+from meshmq_node.statemachine.effects import DeliveryHistory
 from meshmq_node.transport.protocol_handler import LOGIN_S_MAX, ClientSocket
 
 STREAMS_MAX = 100_000
@@ -61,7 +61,12 @@ class _Stream:
         self._handler.send(wire.Activity(self._number, epoch))
 
     def deliver(
-        self, stamp: Stamp, envelopes: list[bytes], epoch: int, sequence: int, past: Past
+        self,
+        stamp: Stamp,
+        envelopes: list[bytes],
+        epoch: int,
+        sequence: int,
+        history: DeliveryHistory,
     ) -> None:
         frame = wire.Deliver(
             self._number,
@@ -69,9 +74,9 @@ class _Stream:
             envelopes,
             epoch,
             sequence,
-            past.redelivered,
-            past.failures,
-            past.dead_letter,
+            history.redelivered,
+            history.failures,
+            history.dead_letter,
         )
         self._handler.deliver(frame)
 

@@ -15,7 +15,7 @@ from meshmq_node.gateway.gateway import Gateway, Login
 from meshmq_node.protocols.rest.waits import Wait
 from meshmq_node.statemachine.apply.pull_tickets import SPENT
 from meshmq_node.statemachine.commands import Redeem
-from meshmq_node.statemachine.effects import Past
+from meshmq_node.statemachine.effects import DeliveryHistory
 from meshmq_node.transport import waiting
 
 RECEIPT = re.compile(r"([0-9a-z]{1,64})-([0-9]{1,18})-([0-9a-f]{24})(?:-([0-9]{1,18}))?")
@@ -42,7 +42,7 @@ class Pulled(NamedTuple):
     envelope: bytes
     epoch: int
     sequence: int
-    past: Past
+    history: DeliveryHistory
 
 
 def read_receipt(receipt: str, tenant: str, disposition: MessageDisposition) -> Redeem:
@@ -172,7 +172,12 @@ class Pull:
             asyncio.get_running_loop().call_soon(self.withdraw)
 
     def deliver(
-        self, stamp: Stamp, envelopes: list[bytes], epoch: int, sequence: int, past: Past
+        self,
+        stamp: Stamp,
+        envelopes: list[bytes],
+        epoch: int,
+        sequence: int,
+        history: DeliveryHistory,
     ) -> None:
         size = sum(map(len, envelopes)) + len(envelopes) * _MESSAGE_OVERHEAD_BYTES
         if not self._messages and self._binding.unsent:
@@ -181,7 +186,7 @@ class Pull:
         self._wait.throttle.output.add(size)
         self._held_bytes += size
         self._messages += (
-            Pulled(stamp.skip(offset), packed, epoch, sequence + offset, past)
+            Pulled(stamp.skip(offset), packed, epoch, sequence + offset, history)
             for offset, packed in enumerate(envelopes)
         )
         self._wait.notify()

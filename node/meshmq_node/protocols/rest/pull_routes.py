@@ -37,7 +37,7 @@ def options_of(request: web.Request, queue: str) -> PullOptions:
 
 
 def document_of(pull: Pull, message: Pulled) -> dict[str, object]:
-    document = responses.document_for(message.stamp, message.envelope, message.past)
+    document = responses.document_for(message.stamp, message.envelope, message.history)
     return document | {"epoch": message.epoch, "receipt": pull.receipt(message)}
 
 
@@ -99,9 +99,9 @@ def _single(pull: Pull, message: Pulled) -> tuple[web.StreamResponse, bytes]:
     response, body = responses.response_for(message.stamp, message.envelope)
     response.headers["MeshMQ-Receipt"] = pull.receipt(message)
     response.headers["MeshMQ-Epoch"] = str(message.epoch)
-    response.headers["MeshMQ-Redelivered"] = str(message.past.redelivered).lower()
-    response.headers["MeshMQ-Failures"] = str(message.past.failures)
-    if letter := message.past.dead_letter:
+    response.headers["MeshMQ-Redelivered"] = str(message.history.redelivered).lower()
+    response.headers["MeshMQ-Failures"] = str(message.history.failures)
+    if letter := message.history.dead_letter:
         response.headers["MeshMQ-Dead-Letter-Reason"] = letter.reason
         response.headers["MeshMQ-Dead-Letter-Queue"] = header_values.write_text(letter.queue)
     return response, body

@@ -10,10 +10,10 @@ from meshmq.envelope import Stamp
 from meshmq_node.delivery.scanning import message_json
 from meshmq_node.delivery.scanning.browsing import Seen
 from meshmq_node.protocols.rest.waits import Wait
-from meshmq_node.statemachine.effects import Past
+from meshmq_node.statemachine.effects import DeliveryHistory
 from meshmq_node.transport.http import message_headers
 
-_NO_PAST = Past()
+_NO_HISTORY = DeliveryHistory()
 # The publisher chose the content type, and a browser must not run it as one of this node's pages.
 _SAFEGUARDS = {
     "Cache-Control": "no-store",
@@ -30,11 +30,13 @@ def response_for(stamp: Stamp, packed: bytes) -> tuple[web.StreamResponse, bytes
     return web.StreamResponse(headers=[*lines, *_SAFEGUARDS.items()]), body
 
 
-def document_for(stamp: Stamp, packed: bytes, past: Past = _NO_PAST) -> dict[str, object]:
+def document_for(
+    stamp: Stamp, packed: bytes, history: DeliveryHistory = _NO_HISTORY
+) -> dict[str, object]:
     """Return a message as the management API shows it, without the fields about its queue."""
-    document = message_json.message(Seen(0, stamp, packed, None, past, 0), None)
+    document = message_json.message(Seen(0, stamp, packed, None, history, 0), None)
     del document["state"], document["truncated"]
-    if past.dead_letter is not None:
+    if history.dead_letter is not None:
         del document["dead_letter"]["time"]
     return document
 

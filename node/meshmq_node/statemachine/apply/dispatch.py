@@ -17,7 +17,13 @@ from meshmq_node.statemachine.apply import (
     unbinding,
 )
 from meshmq_node.statemachine.commands import Unbind
-from meshmq_node.statemachine.effects import Activated, CheckedOut, Evicted, Past, Unexamined
+from meshmq_node.statemachine.effects import (
+    Activated,
+    CheckedOut,
+    DeliveryHistory,
+    Evicted,
+    Unexamined,
+)
 from meshmq_node.statemachine.history.message_history import Event
 from meshmq_node.statemachine.queues.backlog import Backlog, Column
 from meshmq_node.statemachine.queues.queue import Consumer, Queue
@@ -31,7 +37,7 @@ _RUN_EFFORT = 16
 _TIMERS_MAX = 256
 _RUNS_MAX = 2048
 
-_FIRST_TIME = Past()
+_FIRST_DELIVERY = DeliveryHistory()
 
 
 def run(state: State) -> None:
@@ -188,8 +194,8 @@ def _hand_out(state: State, queue: Queue) -> bool:
         for consumer, span in islice(queue.check_out(state.version), _RUNS_MAX):
             runs += 1
             state.history.record(Event.DELIVERED, queue.place, *span)
-            for past, start, end in _pasts(queue.backlog, *span):
-                _deliver(state, consumer, past, start, end)
+            for history, start, end in _runs_by_history(queue.backlog, *span):
+                _deliver(state, consumer, history, start, end)
         pull_tickets.mark_served(queue)
     for consumer in queue.consumers if queue.selective else ():
         if consumer.selector and consumer.epoch:
@@ -200,25 +206,33 @@ def _hand_out(state: State, queue: Queue) -> bool:
     return runs == _RUNS_MAX
 
 
-def _deliver(state: State, consumer: Consumer, past: Past, start: int, end: int) -> None:
+def _deliver(
+    state: State, consumer: Consumer, history: DeliveryHistory, start: int, end: int
+) -> None:
     backlog, counters = consumer.queue.backlog, consumer.queue.counters
     state.work.add(work.RUN_NS)
     counters.delivered += end - start
-    counters.redelivered += (end - start) * past.redelivered
+    counters.redelivered += (end - start) * history.redelivered
     if consumer.node == state.local_node:
         positions, parts = backlog.positions(start, end), backlog.parts_in(start, end)
-        state.effects.append(CheckedOut(consumer.number, start, past, positions, parts))
+        state.effects.append(CheckedOut(consumer.number, start, history, positions, parts))
 
 
-def _pasts(backlog: Backlog, start: int, end: int) -> list[tuple[Past, int, int]]:
+def _runs_by_history(
+    backlog: Backlog, start: int, end: int
+) -> list[tuple[DeliveryHistory, int, int]]:
     if not (
         backlog.has(Column.ATTEMPTS, start, end) or backlog.has(Column.DEAD_LETTER, start, end)
     ):
-        return [(_FIRST_TIME, start, end)]
-    return list(equal_runs((past_of(backlog, sequence) for sequence in range(start, end)), start))
+        return [(_FIRST_DELIVERY, start, end)]
+    return list(
+        equal_runs((history_of(backlog, sequence) for sequence in range(start, end)), start)
+    )
 
 
-def past_of(backlog: Backlog, sequence: int) -> Past:
+def history_of(backlog: Backlog, sequence: int) -> DeliveryHistory:
     attempts = backlog.value(Column.ATTEMPTS, sequence)
     interruptions = backlog.value(Column.INTERRUPTIONS, sequence)
-    return Past(attempts > 0, max(attempts - 1, 0), backlog.dead_letter(sequence), interruptions)
+    return DeliveryHistory(
+        attempts > 0, max(attempts - 1, 0), backlog.dead_letter(sequence), interruptions
+    )
