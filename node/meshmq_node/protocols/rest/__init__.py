@@ -8,8 +8,8 @@ from meshmq_node.gateway.gateway import Gateway
 from meshmq_node.protocols.rest import webhook_validation
 from meshmq_node.protocols.rest.destinations import BareTopics
 from meshmq_node.protocols.rest.events import Events
-from meshmq_node.protocols.rest.publish_routes import Publishing
-from meshmq_node.protocols.rest.pull_routes import PARAMETERS, Pulling
+from meshmq_node.protocols.rest.publish_routes import PublishRoutes
+from meshmq_node.protocols.rest.pull_routes import PARAMETERS, PullRoutes
 from meshmq_node.protocols.rest.waits import Waits
 from meshmq_node.transport.http.web import ACCESS_TOKEN, Handler, add_strict_route
 
@@ -19,7 +19,7 @@ _PUBLISH_PARAMETERS = "tenant", "mandatory", ACCESS_TOKEN
 def install(app: web.Application, gateway: Gateway) -> None:
     """Add the routes. Install the management API first, so its paths are not taken for topics."""
     waits = Waits()
-    publishing, pulling = Publishing(gateway, waits), Pulling(gateway, waits)
+    publishing, pulling = PublishRoutes(gateway, waits), PullRoutes(gateway, waits)
     events = Events(gateway, waits, pulling)
 
     async def stop(_: web.Application) -> None:

@@ -13,7 +13,7 @@ from meshmq_node.gateway.gateway import Gateway
 from meshmq_node.protocols.rest import pull_routes, responses
 from meshmq_node.protocols.rest.publish_routes import check_tenant
 from meshmq_node.protocols.rest.pull import Pull
-from meshmq_node.protocols.rest.pull_routes import Pulling
+from meshmq_node.protocols.rest.pull_routes import PullRoutes
 from meshmq_node.protocols.rest.waits import Wait, Waits
 from meshmq_node.transport import waiting
 from meshmq_node.transport.http.web import login_of, path_after
@@ -84,7 +84,7 @@ class _Backlog:
 
 
 class Events:
-    def __init__(self, gateway: Gateway, waits: Waits, pulls: Pulling) -> None:
+    def __init__(self, gateway: Gateway, waits: Waits, pulls: PullRoutes) -> None:
         self._gateway = gateway
         self._waits = waits
         self._pulls = pulls

@@ -32,7 +32,7 @@ _FANNING_OUT = Problem(
 )
 
 
-class Publishing:
+class PublishRoutes:
     def __init__(self, gateway: Gateway, waits: Waits) -> None:
         self._gateway = gateway
         self._waits = waits
@@ -52,9 +52,11 @@ class Publishing:
             body = await read_body(request, limit, lambda size: body_too_large(size, limit))
         if options.reply_wait_ms is None:
             packed = envelope.pack(topic.encode(), header, body)
-            once = _once(login, options.idempotency_key, topic, body)
+            idempotency_key = _idempotency_key(login, options.idempotency_key, topic, body)
             del body  # Otherwise every waiting publisher would hold its message twice.
-            return json_response(await self._send(login, options, packed, is_mandatory, once))
+            return json_response(
+                await self._send(login, options, packed, is_mandatory, idempotency_key)
+            )
         with self._counting_refusal():
             await check_tenant(self._gateway, login)
         with (
@@ -88,7 +90,7 @@ class Publishing:
         options: message_headers.PublishOptions,
         packed: bytes,
         mandatory: bool,
-        once: IdempotencyKey | None,
+        idempotency_key: IdempotencyKey | None,
     ) -> dict[str, object]:
         gateway = self._gateway
         if not options.is_persistent:
@@ -97,12 +99,12 @@ class Publishing:
         with self._counting_refusal():
             # With an idempotency key, only the log knows whether the message was stored before the
             # disk filled.
-            if once is None and (node := gateway.node_with_full_disk) is not None:
+            if idempotency_key is None and (node := gateway.node_with_full_disk) is not None:
                 raise MeshMQError(disk_full(node))
             await waiting.room_in_log(gateway, login.client)
         answer: list[Outcome] | Problem = await waiting.callback(
             lambda done: gateway.publishers.publish(
-                login, [packed], done, mandatory=mandatory, once=once
+                login, [packed], done, mandatory=mandatory, idempotency_key=idempotency_key
             )
         )
         if isinstance(answer, Problem):
@@ -153,7 +155,9 @@ async def check_tenant(gateway: Gateway, login: Login) -> None:
             raise MeshMQError(problem)
 
 
-def _once(login: Login, key: str | None, topic: str, body: bytes) -> IdempotencyKey | None:
+def _idempotency_key(
+    login: Login, key: str | None, topic: str, body: bytes
+) -> IdempotencyKey | None:
     """Hash the idempotency key, and make a fingerprint of the message.
 
     The fingerprint leaves out the headers, because a retry may have a new time stamp.

@@ -41,7 +41,7 @@ def document_of(pull: Pull, message: Pulled) -> dict[str, object]:
     return document | {"epoch": message.epoch, "receipt": pull.receipt(message)}
 
 
-class Pulling:
+class PullRoutes:
     def __init__(self, gateway: Gateway, waits: Waits) -> None:
         self._gateway = gateway
         self._waits = waits
