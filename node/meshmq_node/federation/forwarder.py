@@ -40,22 +40,22 @@ from meshmq_node.statemachine.work import SUBSCRIPTION_NS
 log = structlog.get_logger()
 
 _STATUS_INTERVAL_S = 1.0  # A status is also sent whenever it changes, or may have been lost.
-_COPIES_S_MAX = 1.0
+_RETAINED_WAIT_S_MAX = 1.0
 _RECLAIM_MESSAGES_MAX = 1024  # The most that one entry reclaims.
 _NO_STAMP = Stamp("", 0, 0, 0, "", "")
 
 
 @dataclass(slots=True)
-class _Link:
+class _SiteExchange:
     """The exchange with one incarnation of a site. A new leader can rebuild all of it."""
 
     incarnation: str
     route: SiteRoute
-    heard: Status | None = None
+    received_status: Status | None = None
     imported: dict[tuple[str, str], int] = field(default_factory=dict)
     refused: dict[tuple[str, str], int] = field(default_factory=dict)
-    said: Status | None = None
-    said_at: float = -inf
+    sent_status: Status | None = None
+    status_sent_at: float = -inf
     interest: InterestSender = field(default_factory=InterestSender)
     held_version: int = -1  # The last InterestHeld submitted.
     propagating_index: int = -1
@@ -65,12 +65,12 @@ class _Link:
     exporters: dict[str, Exporter] = field(default_factory=dict)
     # By tenant, for the imports that are in flight to the log: their stream, their end number, and
     # their count.
-    logging: dict[str, tuple[str, int, int]] = field(default_factory=dict)
+    imports_in_flight: dict[str, tuple[str, int, int]] = field(default_factory=dict)
 
     def logged(self, tenant: str, _: object) -> None:
-        stream, end, unanswered = self.logging.pop(tenant)
+        stream, end, unanswered = self.imports_in_flight.pop(tenant)
         if unanswered > 1:
-            self.logging[tenant] = stream, end, unanswered - 1
+            self.imports_in_flight[tenant] = stream, end, unanswered - 1
 
 
 class Forwarder:
@@ -93,21 +93,21 @@ class Forwarder:
         self._history = history
         self._propagation = propagation
         self._clock = clock
-        self._links: dict[str, _Link] = {}
+        self._exchanges: dict[str, _SiteExchange] = {}
         self._sweeper = Sweeper(state, batcher, reader)
 
     def receive(self, frame: SiteToSite, *, has_disk_room: bool) -> None:
-        link = self._links.get(frame.origin.site)
-        if link is None or link.incarnation != frame.origin.incarnation:
+        exchange = self._exchanges.get(frame.origin.site)
+        if exchange is None or exchange.incarnation != frame.origin.incarnation:
             return
         try:
             match content := wire.decode(forwarding_frames.decoder, frame.payload):
                 case Status():
-                    self._take_status(link, content)
+                    self._receive_status(exchange, content)
                 case InterestPiece() if not self._batcher.has_no_memory(SITE[0]):
-                    self._take_interest(frame, content)
+                    self._receive_interest(frame, content)
                 case Export() if has_disk_room:
-                    self._take_export(link, frame.origin.site, content)
+                    self._receive_export(exchange, frame.origin.site, content)
         except InvalidInput as error:
             log.warning("ignored a site's letter", peer_site=frame.origin.site, reason=str(error))
 
@@ -115,19 +115,21 @@ class Forwarder:
         """Returns whether more could be sent at once."""
         self._sweeper.step()
         routes, has_more = self._router.link_state.routes.sites, False
-        self._links = {name: link for name, link in self._links.items() if name in routes}
+        self._exchanges = {
+            name: exchange for name, exchange in self._exchanges.items() if name in routes
+        }
         for name, route in routes.items():
-            link = self._links.get(name)
-            if link is None or link.incarnation != route.incarnation:
-                link = self._links[name] = _Link(route.incarnation, route)
-            if link.route != route:
-                link.route = route
-                self._rewind(link)
+            exchange = self._exchanges.get(name)
+            if exchange is None or exchange.incarnation != route.incarnation:
+                exchange = self._exchanges[name] = _SiteExchange(route.incarnation, route)
+            if exchange.route != route:
+                exchange.route = route
+                self._rewind(exchange)
             site = self._state.sites.get(name) or RemoteSite(name)
-            self._send_status(link, site)
-            if link.heard is not None:
-                self._send_interest(link, site, link.heard)
-                has_more |= self._send_outboxes(link, site)
+            self._send_status(exchange, site)
+            if exchange.received_status is not None:
+                self._send_interest(exchange, site, exchange.received_status)
+                has_more |= self._send_outboxes(exchange, site)
         return has_more
 
     def _post(self, site: str, content: Content, origin: Origin | None = None) -> None:
@@ -135,67 +137,81 @@ class Forwarder:
         self._router.send_to_site(site, Subject.FORWARDING, payload, urgent=urgent, origin=origin)
 
     @staticmethod
-    def _rewind(link: _Link) -> None:
-        link.said = None
-        link.interest.rewind()
-        for exporter in link.exporters.values():
+    def _rewind(exchange: _SiteExchange) -> None:
+        exchange.sent_status = None
+        exchange.interest.rewind()
+        for exporter in exchange.exporters.values():
             exporter.rewind()
 
-    def _send_status(self, link: _Link, site: RemoteSite) -> None:
-        if site.interest_index > link.propagating_index:
+    def _send_status(self, exchange: _SiteExchange, site: RemoteSite) -> None:
+        if site.interest_index > exchange.propagating_index:
             # Before confirming the interest, wait until every node knows it. A direct message may
             # arrive at any node, which must then promote it to a guaranteed one.
             held = site.incarnation, site.interest_version
-            link.propagating_index, link.in_effect = site.interest_index, None
-            link.held_version, link.interest_at = -1, self._clock.now
+            exchange.propagating_index, exchange.in_effect = site.interest_index, None
+            exchange.held_version, exchange.interest_at = -1, self._clock.now
 
             def in_effect() -> None:
                 if held == (site.incarnation, site.interest_version):
-                    link.in_effect = held
+                    exchange.in_effect = held
 
             self._propagation.wait(site.interest_index, in_effect)
         staged = 0, 0, 0
-        if site.pieces and site.pieces[0].incarnation == link.incarnation:
+        if site.pieces and site.pieces[0].incarnation == exchange.incarnation:
             staged = site.pieces[0].base, site.pieces[0].version, len(site.pieces)
         imported = [(tenant, stream, end) for (tenant, stream), end in site.imported.items()]
         refused = [(tenant, stream, end) for (tenant, stream), end in site.refused.items()]
         now = self._clock.now
         # The other site's new subscribers wait for this confirmation, and should then find this
         # site's retained messages there.
-        is_early = now - link.interest_at < _COPIES_S_MAX and site.awaits_copies
-        interest = None if is_early else link.in_effect
-        status = Status(self.term, interest, imported, link.heard is None, staged, refused)
-        if status != link.said or now - link.said_at >= _STATUS_INTERVAL_S:
-            link.said, link.said_at = status, now
+        is_early = now - exchange.interest_at < _RETAINED_WAIT_S_MAX and site.awaits_copies
+        interest = None if is_early else exchange.in_effect
+        status = Status(
+            self.term, interest, imported, exchange.received_status is None, staged, refused
+        )
+        if status != exchange.sent_status or now - exchange.status_sent_at >= _STATUS_INTERVAL_S:
+            exchange.sent_status, exchange.status_sent_at = status, now
             self._post(site.name, status)
 
-    def _take_status(self, link: _Link, status: Status) -> None:
-        if link.heard is not None and status.term < link.heard.term:
+    def _receive_status(self, exchange: _SiteExchange, status: Status) -> None:
+        if exchange.received_status is not None and status.term < exchange.received_status.term:
             return
-        if link.heard is None or status.asks or status.term > link.heard.term:
+        if (
+            exchange.received_status is None
+            or status.asks
+            or status.term > exchange.received_status.term
+        ):
             # The other site's leader is new, and has dropped whatever was in flight.
-            self._rewind(link)
-        link.heard = status
-        link.imported = {(tenant, stream): end for tenant, stream, end in status.imported}
+            self._rewind(exchange)
+        exchange.received_status = status
+        exchange.imported = {(tenant, stream): end for tenant, stream, end in status.imported}
         if self._state.version > 1:  # Only an export that says how it was routed is refused.
-            link.refused = {(tenant, stream): end for tenant, stream, end in status.refused}
+            exchange.refused = {(tenant, stream): end for tenant, stream, end in status.refused}
 
-    def _send_interest(self, link: _Link, site: RemoteSite, heard: Status) -> None:
-        if heard.interest is None:
+    def _send_interest(
+        self, exchange: _SiteExchange, site: RemoteSite, received_status: Status
+    ) -> None:
+        if received_status.interest is None:
             return
         state, now = self._state, self._clock.now
-        held = heard.interest[1] if heard.interest[0] == state.incarnation else 0
-        if site.incarnation == link.incarnation and held not in (
+        held = (
+            received_status.interest[1] if received_status.interest[0] == state.incarnation else 0
+        )
+        if site.incarnation == exchange.incarnation and held not in (
             site.holds_version,
-            link.held_version,
+            exchange.held_version,
         ):
-            link.held_version = held
-            self._batcher.submit_as_leader(commands.InterestHeld(site.name, link.incarnation, held))
+            exchange.held_version = held
+            self._batcher.submit_as_leader(
+                commands.InterestHeld(site.name, exchange.incarnation, held)
+            )
         if not self._router.is_jammed(site.name):
-            for piece in link.interest.take(self._history, state, held, heard.staged, now):
+            for piece in exchange.interest.take(
+                self._history, state, held, received_status.staged, now
+            ):
                 self._post(site.name, piece)
 
-    def _take_interest(self, frame: SiteToSite, piece: InterestPiece) -> None:
+    def _receive_interest(self, frame: SiteToSite, piece: InterestPiece) -> None:
         site = self._state.sites.get(frame.origin.site)
         if (
             site
@@ -215,23 +231,25 @@ class Forwarder:
         source = SITE[0], QueueKind.OUTBOX.queue_name(frame.origin.site)
         self._batcher.submit_as_leader(command, None, cost_ns, source)
 
-    def _send_outboxes(self, link: _Link, site: RemoteSite) -> bool:
+    def _send_outboxes(self, exchange: _SiteExchange, site: RemoteSite) -> bool:
         has_more, now = False, self._clock.now
         policy, routes = self._state.remote_sites.policy, self._router.link_state.routes
         for tenant, outbox in site.outboxes.items():
-            if (exporter := link.exporters.get(tenant)) is None:
-                exporter = link.exporters[tenant] = Exporter(site.name, tenant)
+            if (exporter := exchange.exporters.get(tenant)) is None:
+                exporter = exchange.exporters[tenant] = Exporter(site.name, tenant)
             if outbox.lowest < outbox.forgotten_end:
                 continue
             if outbox.is_empty:
                 stream, first_number = outbox.streams[0]
-                is_behind = link.imported.get((tenant, stream), first_number) < outbox.lowest
+                is_behind = exchange.imported.get((tenant, stream), first_number) < outbox.lowest
                 if is_behind and (report := exporter.take_gap_report(outbox, now)) is not None:
                     self._post(site.name, report)
                 continue
-            self._release(link, site.name, tenant, outbox)
+            self._release(exchange, site.name, tenant, outbox)
             # Each outbox has a share of the step, so that a deep one holds up no other.
-            work_max = self._reader.work + WORK_PER_STEP // len(self._links) // len(site.outboxes)
+            work_max = self._reader.work + WORK_PER_STEP // len(self._exchanges) // len(
+                site.outboxes
+            )
             exporter.watch_path(policy, routes)
             while not self._router.is_jammed(site.name, exporter.path.origin):
                 export = exporter.take_frame(outbox, self._reader, policy, routes, work_max, now)
@@ -243,15 +261,15 @@ class Forwarder:
                     break
         return has_more
 
-    def _release(self, link: _Link, site: str, tenant: str, outbox: Outbox) -> None:
+    def _release(self, exchange: _SiteExchange, site: str, tenant: str, outbox: Outbox) -> None:
         """Release what the destination has committed, after reclaiming what it refused.
 
         The refused messages come first in the stream.
         """
-        exporter, (stream, stream_end) = link.exporters[tenant], outbox.oldest_stream()
-        confirmed = max(outbox.lowest, min(link.imported.get((tenant, stream), 0), stream_end))
+        exporter, (stream, stream_end) = exchange.exporters[tenant], outbox.oldest_stream()
+        confirmed = max(outbox.lowest, min(exchange.imported.get((tenant, stream), 0), stream_end))
         exporter.confirm(confirmed, self._clock.now)
-        refused = min(link.refused.get((tenant, stream), 0), confirmed)
+        refused = min(exchange.refused.get((tenant, stream), 0), confirmed)
         if outbox.lowest < refused:
             if exporter.released <= outbox.lowest:
                 exporter.released = end = min(refused, outbox.lowest + _RECLAIM_MESSAGES_MAX)
@@ -260,7 +278,7 @@ class Forwarder:
             exporter.released = confirmed
             self._batcher.submit_as_leader(commands.Release(site, tenant, stream, confirmed))
 
-    def _take_export(self, link: _Link, origin: str, export: Export) -> None:
+    def _receive_export(self, exchange: _SiteExchange, origin: str, export: Export) -> None:
         """Log only what can be imported now. The origin keeps the rest, and sends it again."""
         tenant, site = self._state.tenants.get(export.tenant), self._state.sites.get(origin)
         expected = site.imported.get((export.tenant, export.stream), 0) if site else 0
@@ -268,7 +286,7 @@ class Forwarder:
         if self._batcher.has_no_memory(export.tenant):
             return
         # A costly frame may take longer to apply than its origin's time-out, and so arrive again.
-        stream, logged, unanswered = link.logging.get(export.tenant, ("", 0, 0))
+        stream, logged, unanswered = exchange.imports_in_flight.get(export.tenant, ("", 0, 0))
         if unanswered and stream == export.stream:
             expected = max(expected, logged)
         routing = export.routing if self._state.version > 1 else None
@@ -292,9 +310,17 @@ class Forwarder:
         first = imports[0][0].envelopes[max(expected - imports[0][0].number, 0)]
         if not tenant.queued_bytes or tenant.has_import_room(len(first)):
             if export.number <= expected or not expected:  # Otherwise an earlier frame was lost.
-                link.logging[export.tenant] = export.stream, number, unanswered + len(imports)
+                exchange.imports_in_flight[export.tenant] = (
+                    export.stream,
+                    number,
+                    unanswered + len(imports),
+                )
             else:
-                link.logging[export.tenant] = stream, logged, unanswered + len(imports)
+                exchange.imports_in_flight[export.tenant] = (
+                    stream,
+                    logged,
+                    unanswered + len(imports),
+                )
             for command, cost_ns in imports:
-                done = partial(link.logged, export.tenant)
+                done = partial(exchange.logged, export.tenant)
                 self._batcher.submit_as_leader(command, done, cost_ns, client)
