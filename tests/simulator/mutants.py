@@ -68,15 +68,15 @@ def accepting_a_stale_epoch(patch):
 
 
 def releasing_an_outbox_early(patch):
-    post = Forwarder._post
+    send = Forwarder._send
 
-    def post_and_release(forwarder, site, content, *origin):
-        post(forwarder, site, content, *origin)
+    def send_and_release(forwarder, site, content, *origin):
+        send(forwarder, site, content, *origin)
         if isinstance(content, Export):
             end = content.number + sum(len(envelopes) for _, envelopes in content.runs)
             forwarder._batcher.submit(commands.Release(site, content.tenant, content.stream, end))
 
-    patch.setattr(Forwarder, "_post", post_and_release)
+    patch.setattr(Forwarder, "_send", send_and_release)
 
 
 def voting_with_a_wiped_disk(patch):

@@ -132,7 +132,7 @@ class Forwarder:
                 has_more |= self._send_outboxes(exchange, site)
         return has_more
 
-    def _post(self, site: str, content: Content, origin: Origin | None = None) -> None:
+    def _send(self, site: str, content: Content, origin: Origin | None = None) -> None:
         payload, urgent = msgspec.msgpack.encode(content), isinstance(content, Status)
         self._router.send_to_site(site, Subject.FORWARDING, payload, urgent=urgent, origin=origin)
 
@@ -171,7 +171,7 @@ class Forwarder:
         )
         if status != exchange.sent_status or now - exchange.status_sent_at >= _STATUS_INTERVAL_S:
             exchange.sent_status, exchange.status_sent_at = status, now
-            self._post(site.name, status)
+            self._send(site.name, status)
 
     def _receive_status(self, exchange: _SiteExchange, status: Status) -> None:
         if exchange.received_status is not None and status.term < exchange.received_status.term:
@@ -209,7 +209,7 @@ class Forwarder:
             for piece in exchange.interest.take(
                 self._history, state, held, received_status.staged, now
             ):
-                self._post(site.name, piece)
+                self._send(site.name, piece)
 
     def _receive_interest(self, frame: SiteToSite, piece: InterestPiece) -> None:
         site = self._state.sites.get(frame.origin.site)
@@ -243,7 +243,7 @@ class Forwarder:
                 stream, first_number = outbox.streams[0]
                 is_behind = exchange.imported.get((tenant, stream), first_number) < outbox.lowest
                 if is_behind and (report := exporter.take_gap_report(outbox, now)) is not None:
-                    self._post(site.name, report)
+                    self._send(site.name, report)
                 continue
             self._release(exchange, site.name, tenant, outbox)
             # Each outbox has a share of the step, so that a deep one holds up no other.
@@ -255,7 +255,7 @@ class Forwarder:
                 export = exporter.take_frame(outbox, self._reader, policy, routes, work_max, now)
                 if export is None:
                     break
-                self._post(site.name, export, exporter.path.origin)
+                self._send(site.name, export, exporter.path.origin)
                 if self._reader.work >= work_max:
                     has_more = True
                     break
