@@ -38,7 +38,7 @@ def refusal(route: Route, envelope: bytes) -> Problem | None:
     return TOO_COSTLY if selecting_ns > _SELECTING_NS_MAX else None
 
 
-def screen(tenant: Tenant | None, envelopes: list[bytes], faults: dict[int, Problem]) -> None:
+def add_refusals(tenant: Tenant | None, envelopes: list[bytes], faults: dict[int, Problem]) -> None:
     """Add to `faults` each message that would take too long even in an entry of its own."""
     if tenant is not None and (tenant.has_had_selectors or len(tenant.queues) > QUEUES_REACHED_MAX):
         for at, each in enumerate(envelopes):

@@ -124,10 +124,10 @@ class Publishers:
             yield 0, [b""] * len(envelopes), problems.disk_full(node), 0
             return
         faults = envelope.faults(envelopes, self._body_bytes_max)
-        self._access.screen_persistent(login, len(envelopes), faults)
-        self._access.screen(login, envelopes, faults)
+        self._access.add_persistent_refusals(login, len(envelopes), faults)
+        self._access.add_refusals(login, envelopes, faults)
         tenant = self._status.state.tenants.get(login.tenant)
-        costs.screen(tenant, envelopes, faults)
+        costs.add_refusals(tenant, envelopes, faults)
         runs = (
             equal_runs(map(faults.get, range(len(envelopes))), 0)
             if faults
@@ -188,8 +188,8 @@ class Publishers:
             self.counts.refused[problem.code] += len(envelopes)
             raise InvalidInput(problem)
         refusals = {} if refusals is None else refusals
-        self._access.screen(login, envelopes, refusals)
-        costs.screen(status.state.tenants.get(login.tenant), envelopes, refusals)
+        self._access.add_refusals(login, envelopes, refusals)
+        costs.add_refusals(status.state.tenants.get(login.tenant), envelopes, refusals)
         if refusals:
             self._access.direct_refused += len(refusals)
             if not (envelopes := [each for at, each in enumerate(envelopes) if at not in refusals]):
@@ -203,24 +203,24 @@ class Publishers:
         self.counts.direct += len(envelopes)
         if (tenant := status.state.tenants.get(login.tenant)) is None:
             return False
-        durable = [
+        to_store = [
             each
             for route, start, end in by_topic(envelopes, tenant.routes.__getitem__)
             if retain or route.is_durable
             for each in envelopes[start:end]
         ]
-        if durable and (
+        if to_store and (
             status.full_disk or (not status.has_quorum and self._batcher.is_full(login.client))
         ):
             # Waiting for the log now would stop direct messages too, so the queues miss these.
-            self.promotions_shed += len(durable)
-        elif durable:
+            self.promotions_shed += len(to_store)
+        elif to_store:
             sender = Sender(retain=True) if retain else None
-            for run, cost_ns in costs.split(tenant, durable, is_retained=retain):
+            for run, cost_ns in costs.split(tenant, to_store, is_retained=retain):
                 command = Publish(login.tenant, login.user, login.client_id, run, sender=sender)
                 command.is_direct = status.state.version > 1
                 self._batcher.submit(command, None, cost_ns, source=login.client)
-        return is_held or (bool(durable) and status.has_quorum)
+        return is_held or (bool(to_store) and status.has_quorum)
 
     def _send_direct(self, client: ClientKey, stamp: Stamp, envelopes: list[bytes]) -> None:
         sent = self._router.frames_to_peers

@@ -220,7 +220,9 @@ class Access:
                 self._expiry_ms = min(self._expiry_ms, admitted.login.expires_ms or inf)
         return True
 
-    def screen(self, login: Login, envelopes: list[bytes], faults: dict[int, Problem]) -> None:
+    def add_refusals(
+        self, login: Login, envelopes: list[bytes], faults: dict[int, Problem]
+    ) -> None:
         """Add to `faults` each message that the user's rights or the tenant's rate limit forbid."""
         allowed, tenant = self.rights(login), self._status.state.tenants.get(login.tenant)
         if tenant is not None and tenant.settings.clients_paused:
@@ -248,7 +250,7 @@ class Access:
         """Whether each of the user's persistent messages is mandatory."""
         return self.rights(login).restrictions.refuse(restrictions.PUBLISH_UNMATCHED) is not None
 
-    def screen_persistent(self, login: Login, count: int, faults: dict[int, Problem]) -> None:
+    def add_persistent_refusals(self, login: Login, count: int, faults: dict[int, Problem]) -> None:
         """Add all of `count` messages to `faults`, if the user may publish only direct ones."""
         if problem := self.rights(login).restrictions.refuse(restrictions.SEND):
             faults |= dict.fromkeys(range(count), self.refuse(login, problem))
