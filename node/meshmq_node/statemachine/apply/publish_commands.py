@@ -80,7 +80,7 @@ def _store(
     index, ordinal = arrival.position >> ORDINAL_BITS, arrival.position & ORDINAL_MASK
     stamp = Stamp(state.incarnation, index, ordinal, state.now_ms, command.user, command.client_id)
     runs = _checked_runs(state, tenant, command, stamp, arrival.sizes, start)
-    is_unanswered = _is_unanswered(state, command)
+    is_best_effort = _is_best_effort(state, command)
     for route, first, end, attributes, problem in runs:
         outcome = Outcome(sequence + first, end - first, problem)
         if problem is None:
@@ -88,20 +88,20 @@ def _store(
             run = arrival.cut(first, end)
             if route.barred or route.unselected:
                 exclusions.record_published(state, tenant.name, route, run)
-            if is_unanswered and tenant.refusal(route, run.sizes, attributes, state.now_ms):
+            if is_best_effort and tenant.refusal(route, run.sizes, attributes, state.now_ms):
                 promotion.put_where_room(state, tenant, route, run, attributes)
-                _log(state, tenant, route, run)
+                _append_to_replay_log(state, tenant, route, run)
             else:
                 put(state, tenant, route, run, attributes)
             if command.is_retained:
                 kept, own = command.envelopes[first:end], stamp.skip(first)
                 retained_commands.keep(
-                    state, tenant, own, kept, run, None, is_checked=not is_unanswered
+                    state, tenant, own, kept, run, None, is_checked=not is_best_effort
                 )
             outcome.incarnation, outcome.index = stamp.incarnation, index
             outcome.ordinal = ordinal + first
             outcome.queues, outcome.sites = len(route.queues), len(route.sites)
-        elif is_unanswered:
+        elif is_best_effort:
             promotion.miss_all(tenant, route, end - first)
         elif command.source is not None or (command.sender is not None and command.sender.halts):
             return [*outcomes, Outcome(sequence + first, count - first, problem)]
@@ -112,7 +112,7 @@ def _store(
     return outcomes
 
 
-def _is_unanswered(state: State, command: Publish) -> bool:
+def _is_best_effort(state: State, command: Publish) -> bool:
     is_will = command.sender is not None and command.sender.will != 0
     return command.is_direct or (is_will and state.version > 1)
 
@@ -128,10 +128,10 @@ def put(
         message_lifecycle.enqueue(state, queue, run, attributes)
     for site, flags in zip(route.sites, route.flags, strict=True):
         state.export(tenant, site, run, flags)
-    _log(state, tenant, route, run)
+    _append_to_replay_log(state, tenant, route, run)
 
 
-def _log(state: State, tenant: Tenant, route: Route, run: Run) -> None:
+def _append_to_replay_log(state: State, tenant: Tenant, route: Route, run: Run) -> None:
     if route.is_logged and (log := tenant.replay_log) is not None:
         log.backlog.append(run, state.now_ms)
         state.dirty_logs[log] = None
@@ -152,24 +152,24 @@ def _checked_runs(
     envelopes, store = command.envelopes, tenant.mqtt.retained
     # Two kinds of message cannot be overtaken. One with a producer sequence is resent through
     # another node, and a rule's is void once its epoch ends.
-    may_be_overtaken = command.numbering is None and command.source is None
-    is_unanswered = _is_unanswered(state, command)
+    may_arrive_late = command.numbering is None and command.source is None
+    is_best_effort = _is_best_effort(state, command)
 
     def refusal(
         route: Route, first: int, end: int, attributes: DeliveryAttributes
     ) -> Problem | None:
-        is_value = command.is_retained or route.has_last_values
+        replaces_value = command.is_retained or route.has_last_values
         if (
-            is_value
+            replaces_value
             and (delay := late_commands.record_value_write(state, tenant, stamp.index)) is not None
         ):
-            for at in range(first, end) if may_be_overtaken else ():
+            for at in range(first, end) if may_arrive_late else ():
                 own = attributes.cut(at - first, at - first + 1)
                 if late_commands.would_replace_newer_value(
                     delay, tenant, route, envelopes[at], own, command.is_retained
                 ):
                     return late_commands.VALUE_OVERTAKEN
-        if is_unanswered:
+        if is_best_effort:
             return route.problem
         problem = tenant.refusal(route, sizes[first:end], attributes, stamp.time_ms)
         if problem is None and command.is_retained:
@@ -179,18 +179,18 @@ def _checked_runs(
     is_retained = command.is_retained
     for route, first, end in routed_runs(state, tenant, envelopes, stamp, start, is_retained):
         attributes = attributes_for(route, envelopes[first:end], stamp)
-        is_unwanted = command.mandatory and not (route.is_durable or route.problem)
+        is_unroutable = command.mandatory and not (route.is_durable or route.problem)
         at, count = first, end - first
         while at < end:
             stop = min(at + count, end)
             own = attributes.cut(at - first, stop - first)
             problem = refusal(route, at, stop, own)
-            if stop - at > 1 and (is_unwanted or problem is not None):
+            if stop - at > 1 and (is_unroutable or problem is not None):
                 # Halving finds what still fits in few runs. That matters because each run may go to
                 # many queues.
                 count = (stop - at) // 2 if state.version > 1 else 1
                 continue
-            if is_unwanted:
+            if is_unroutable:
                 problem = problems.no_match(topic_of(envelopes[at]).decode())
             yield route, at, stop, own, problem
             at, count = stop, count * 2 if problem is None and state.version > 1 else count
