@@ -138,7 +138,7 @@ class Model:
                 self.is_held_up |= how != "nack"
 
     @property
-    def has_one_order(self):
+    def has_total_order(self):
         return self.settings.access == "exclusive" and not self.settings.order_by_key
 
     def backing_off(self):
@@ -148,7 +148,7 @@ class Model:
         """Call as a consumer is about to leave."""
         is_takeover = len(self.consumers) > 1 and number == next(iter(self.consumers))
         is_strict = self.is_held_up or self.settings.redelivery_delay_ms
-        if is_takeover and self.has_one_order and not is_strict:
+        if is_takeover and self.has_total_order and not is_strict:
             for message in self.messages:
                 message.rest_ms = 0
 
@@ -222,7 +222,7 @@ class Model:
         """The message that this consumer must be given next, if any."""
         settings, consumer = self.settings, self.consumers[number]
         is_exclusive = settings.access == "exclusive"
-        kept = len(self.backing_off()) if self.has_one_order else 0
+        kept = len(self.backing_off()) if self.has_total_order else 0
         if (
             settings.delivery_paused
             or len(self.held_by(number)) + kept >= consumer.credit

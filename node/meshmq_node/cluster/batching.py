@@ -69,7 +69,7 @@ class Batcher:
         self.boot = boot
         self.view = view
         self.admission = Admission()
-        self.led_term = 0  # The last term in which this node did a leader's work.
+        self.leader_term = 0  # The last term in which this node did a leader's work.
         self.waits = Durations()
         self.due_at = inf  # When the lingering commands must be sent.
         self._is_urgent = False  # Whether some waiting command must be sent without lingering.
@@ -176,7 +176,7 @@ class Batcher:
 
         The next leader works out again from the state what is needed.
         """
-        self.submit(command, done, cost_ns, source=source, guard=Guard(self.led_term))
+        self.submit(command, done, cost_ns, source=source, guard=Guard(self.leader_term))
 
     def take_proposals(self, leader: str, term: int, now: float) -> list[Propose]:
         if not self._sent:

@@ -99,7 +99,7 @@ class LeaderTasks:
         if leading is None or self._replica.applied_index < leading.first_index:
             self.forwarder = None
             return False
-        self._batcher.led_term = leading.term
+        self._batcher.leader_term = leading.term
         self._report_lost_nodes()
         self._sessions.lead()
         if self.forwarder is None or self.forwarder.term != leading.term:

@@ -89,7 +89,7 @@ _APPLY_NS = 10_000_000  # The budget for applying entries in one step.
 # A node that is behind multiplies that budget by this, and so reads less from clients.
 _BEHIND_FACTOR = 5
 # The most work that a restart should have to apply again, provided that snapshots are cheap.
-_REPLAY_NS_MAX = 400_000_000
+_REAPPLY_NS_MAX = 400_000_000
 _SNAPSHOT_BYTE_NS = 4
 _MANY_QUEUES = 2000
 _BOOTS_PER_START = 2**24
@@ -201,9 +201,9 @@ class Core:
         self.flush_peers: Callable[[], None] = lambda: None
         self.is_site_backed_up: Callable[[], bool] = lambda: False
         # The publishers that sent direct messages to other nodes while the site was backed up.
-        self.flooders: set[ClientKey] = set()
-        self._snapshot_due_ns = _REPLAY_NS_MAX
-        self._led_by: str | None = None
+        self.throttled_publishers: set[ClientKey] = set()
+        self._snapshot_due_ns = _REAPPLY_NS_MAX
+        self._last_leader: str | None = None
         self._clock_at = clock.now
         self._needs_full_step = (
             False  # Whether a frame has arrived that concerns more than the log.
@@ -347,7 +347,7 @@ class Core:
             cost_ns = (
                 self.work.done_ns - before_ns + replica.store.snapshot_bytes * _SNAPSHOT_BYTE_NS
             )
-            self._snapshot_due_ns = self.work.done_ns + max(_REPLAY_NS_MAX, 4 * cost_ns)
+            self._snapshot_due_ns = self.work.done_ns + max(_REAPPLY_NS_MAX, 4 * cost_ns)
 
     def _step_all(self, now: float) -> None:
         replica = self.replica
@@ -375,10 +375,10 @@ class Core:
                 site_frames.send(self._network, peer, WallClock(self.clock.wall_ms))
         has_more |= replica.has_unapplied or self.propagation.has_work or rules_due_at <= now
         due_at = min(replica.due_at, rules_due_at, batch_due_at, self._leader_tasks.due_at)
-        if self.flooders and self.is_site_backed_up():
+        if self.throttled_publishers and self.is_site_backed_up():
             due_at = now  # No event reports that a socket has drained, so poll.
         else:
-            self.flooders.clear()
+            self.throttled_publishers.clear()
         self.due_at = now if has_more else min(max(due_at, now + 0.002), now + _TICK_S)
 
     def _receive_site_frame(self, peer: str, frame: SiteFrame) -> None:
@@ -490,8 +490,8 @@ class Core:
 
     def _watch_leader(self) -> None:
         leader = self.leader
-        if leader != self._led_by:
-            self._led_by = leader
+        if leader != self._last_leader:
+            self._last_leader = leader
             member = self.replica.log.membership.find(leader)
             event = "new leader" if leader else "no leader"
             log.info(event, leader=member.name if member else leader, term=self.replica.log.term)

@@ -42,7 +42,7 @@ from meshmq_node.statemachine.state import State
 
 Finished = Callable[[Problem | None], None]
 
-_SLACK_BYTES = 2**16
+_DELAYED_ACK_BYTES_MAX = 2**16
 
 _CONSUMER_WORK = 10_000  # Charged once in a step for each consumer that is sent anything.
 
@@ -233,7 +233,7 @@ class Consumers:
                 done(stale_epoch(binding.queue, epoch) if result == STALE else _problem(result))
 
         lingers = (
-            done is None and disposition is MessageDisposition.ACK and self._has_slack(binding)
+            done is None and disposition is MessageDisposition.ACK and self._may_delay_acks(binding)
         )
         self._batcher.submit(
             Settle(binding.number, epoch, disposition, ranges),
@@ -242,14 +242,15 @@ class Consumers:
             lingers=lingers,
         )
 
-    def _has_slack(self, binding: Binding) -> bool:
+    def _may_delay_acks(self, binding: Binding) -> bool:
         """Whether this consumer's acknowledgements can be delayed without holding anything up."""
         if (queue := self._state().find_queue(binding.tenant, binding.queue)) is None:
             return False
         backlog, settings = queue.backlog, queue.settings
         return (
             2 * backlog.count <= min(binding.credit, settings.max_messages or binding.credit)
-            and 2 * backlog.bytes <= min(_SLACK_BYTES, settings.max_bytes or _SLACK_BYTES)
+            and 2 * backlog.bytes
+            <= min(_DELAYED_ACK_BYTES_MAX, settings.max_bytes or _DELAYED_ACK_BYTES_MAX)
             and not (settings.is_keyed or settings.ack_timeout_ms)
         )
 
@@ -312,7 +313,7 @@ class Consumers:
 
     def _unexamined_end(self, binding: Binding) -> int:
         queue = self._state().find_queue(binding.tenant, binding.queue)
-        return queue.settled_end if queue is not None and self.is_examining(binding) else 0
+        return queue.arrived_end if queue is not None and self.is_examining(binding) else 0
 
     def _examine(self) -> bool:
         """Test selectors on the messages that they have not seen. Returns whether more wait."""
@@ -325,7 +326,7 @@ class Consumers:
             if (queue := self._state().find_queue(binding.tenant, binding.queue)) is None:
                 continue
             selector, matches = compile_selector(binding.selector), []
-            for found in walk(self._reader, queue.backlog, binding.examined, queue.settled_end):
+            for found in walk(self._reader, queue.backlog, binding.examined, queue.arrived_end):
                 matches += selected(self._reader, found, selector)
                 binding.examined = found.end
                 if self._reader.work >= work_max:

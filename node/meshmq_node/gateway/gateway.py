@@ -117,7 +117,7 @@ class Gateway:
     def _note_flooding(self, client: ClientKey) -> None:
         """Slow down a client that sends direct messages to peers whose sockets are backed up."""
         if self._core.is_site_backed_up():
-            self._core.flooders.add(client)
+            self._core.throttled_publishers.add(client)
 
     def _may_publish_will(self, tenant: str, user: str, topic: str) -> bool:
         login = self.access.login_as(tenant, user, "")
@@ -193,7 +193,7 @@ class Gateway:
 
     def is_behind(self, client: ClientKey) -> bool:
         """Whether some of the client's messages have yet to be offered to direct subscribers."""
-        return self._core.fan_out.is_behind(client) or client in self._core.flooders
+        return self._core.fan_out.is_behind(client) or client in self._core.throttled_publishers
 
     def count_delivery(self, cost_ns: int) -> None:
         """Count the time that a sink spent on a delivery, so that the core's step ends on time."""

@@ -53,10 +53,10 @@ class Queries:
         found = self._status.state.find_queue(tenant, queue)
         return None if found is None else found.settings
 
-    def settled_end(self, tenant: str, queue: str) -> int | None:
+    def arrived_end(self, tenant: str, queue: str) -> int | None:
         """Return the sequence below which no message will arrive, or None if there is no queue."""
         found = self._status.state.find_queue(tenant, queue)
-        return None if found is None else found.settled_end
+        return None if found is None else found.arrived_end
 
     def has_standby(self, tenant: str, bindings: Collection[Binding]) -> bool:
         """Whether another client waits for an exclusive queue where one of `bindings` is active."""

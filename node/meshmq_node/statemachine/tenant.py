@@ -205,7 +205,7 @@ class Tenant:
             queue = self.queues[name]
             if not queue.kind.is_addressable:
                 return Route(problem=_not_addressable(queue))
-            return Route((queue,), is_logged=is_logged, is_keyed=_takes_singly(queue))
+            return Route((queue,), is_logged=is_logged, is_keyed=_tracks_keys(queue))
         return self._shared_route(topic, is_logged)
 
     def _shared_route(self, topic: str, is_logged: bool) -> Route:
@@ -249,7 +249,7 @@ class Tenant:
             is_selective=bool(selectors),
             selector_ns=sum(each.cost_ns for each in selectors),
             search_ns=sum(each.search_ns for each in selectors),
-            is_keyed=any(map(_takes_singly, queues)),
+            is_keyed=any(map(_tracks_keys, queues)),
             barred=tuple({site: barred[site] for site, _ in wanted if site in barred}.items()),
         )
 
@@ -313,7 +313,7 @@ def _not_addressable(queue: Queue) -> Problem:
     return problems.not_for_endpoints("published to by name")
 
 
-def _takes_singly(queue: Queue) -> bool:
+def _tracks_keys(queue: Queue) -> bool:
     return queue.settings.order_by_key or queue.settings.last_value != "none"
 
 

@@ -216,7 +216,7 @@ class BrowsingFeed(Feed):
                 self._read(min(self._link.credit, _PAGE_MESSAGES_MAX))
 
     def _end(self) -> int | None:
-        return self._gateway.queries.settled_end(self._connection.login.tenant, self._queue)
+        return self._gateway.queries.arrived_end(self._connection.login.tenant, self._queue)
 
     def _read(self, limit: int) -> None:
         query = Query(self._cursor, limit, selector=self._selector if limit else None)

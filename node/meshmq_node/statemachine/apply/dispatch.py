@@ -202,7 +202,7 @@ def _hand_out(state: State, queue: Queue) -> bool:
             state.notify(consumer, Unexamined(consumer.number))
     for consumer in queue.consumers if queue.settings.ack_timeout_ms else ():
         if consumer.timed is None and consumer.in_flight:
-            consumer.timed, consumer.timed_since_ms = consumer.first_handed(), state.now_ms
+            consumer.timed, consumer.timed_since_ms = consumer.first_delivered(), state.now_ms
     return runs == _RUNS_MAX
 
 

@@ -222,7 +222,7 @@ def _retry(state: State, queue: Queue, start: int, end: int, delay_ms: int) -> N
 
 def end_back_off(state: State, queue: Queue) -> None:
     """End the default back-off, so a consumer that takes over starts with the oldest message."""
-    if state.version > 1 and queue.has_one_order and not queue.settings.redelivery_delay_ms:
+    if state.version > 1 and queue.has_total_order and not queue.settings.redelivery_delay_ms:
         for start, end in queue.backing_off.remove(0, NO_END):
             state.work.add(work.RUN_NS)
             queue.offer(start, end)

@@ -65,7 +65,7 @@ class Consumer:
         room = self.credit - self.in_flight.count
         return room if self.limit is None else max(min(room, self.limit - self.handed), 0)
 
-    def first_handed(self) -> int:
+    def first_delivered(self) -> int:
         """Return the held message that the consumer got first, and so must be working on."""
         backlog = self.queue.backlog
         turns = ((backlog.values(Column.TURN, *span), span[0]) for span in self.in_flight)
@@ -154,7 +154,7 @@ class Queue:
         return self.replay is not None and self.replay.is_active
 
     @property
-    def settled_end(self) -> int:
+    def arrived_end(self) -> int:
         """The sequence below which no new message will arrive."""
         return self.replay.next if self.replay and self.replay.is_active else self.backlog.end
 
@@ -326,7 +326,7 @@ class Queue:
                 yield consumer
 
     @property
-    def has_one_order(self) -> bool:
+    def has_total_order(self) -> bool:
         """Whether all messages are delivered in one order: exclusive, and not ordered by key."""
         return self.is_exclusive and not self.settings.order_by_key
 
@@ -338,7 +338,7 @@ class Queue:
         share of the credit, which it would use if it were redelivered at once.
         """
         settings = self.settings
-        kept = self.backing_off.count if self.backing_off.count and self.has_one_order else 0
+        kept = self.backing_off.count if self.backing_off.count and self.has_total_order else 0
         is_strict = settings.redelivery_delay_ms or self.is_held_up or version == 1
         if settings.delivery_paused or (
             kept and (is_strict or self.acknowledged_end <= self.backing_off.first()[0])
