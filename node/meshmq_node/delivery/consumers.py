@@ -56,7 +56,7 @@ class ConsumerSink(Protocol):
 
     def started(self) -> None: ...
 
-    def activity(self, epoch: int) -> None:
+    def epoch_changed(self, epoch: int) -> None:
         """The consumer is now active in this epoch or, with 0, is no longer active."""
 
     def deliver(
@@ -269,7 +269,7 @@ class Consumers:
         elif isinstance(effect, Activated):
             self._end_epoch(binding)
             binding.epoch = effect.epoch
-            binding.sink.activity(effect.epoch)
+            binding.sink.epoch_changed(effect.epoch)
         elif isinstance(effect, Unexamined):
             self._unexamined[binding] = None
         elif isinstance(effect, Withdrawn):
@@ -390,8 +390,8 @@ class Consumers:
 
     def _bind_again(self, binding: Binding) -> None:
         if binding.epoch:
-            binding.sink.activity(0)
-        if not binding.is_closed:  # The sink may have closed the binding in `activity`.
+            binding.sink.epoch_changed(0)
+        if not binding.is_closed:  # The sink may have closed the binding in `epoch_changed`.
             self.unbind(binding, seen=[], is_interrupted=True)
             self.bind(binding)
 

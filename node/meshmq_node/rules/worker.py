@@ -64,7 +64,7 @@ class RuleWorker:
     def started(self) -> None:
         pass
 
-    def activity(self, epoch: int) -> None:
+    def epoch_changed(self, epoch: int) -> None:
         self._end_epoch()
         plan, binding = self.plan, self._binding
         queue = self._status.state.find_queue(plan.tenant, plan.queue)

@@ -49,7 +49,7 @@ class Connection:
     def started(self):
         pass
 
-    def activity(self, epoch):
+    def epoch_changed(self, epoch):
         pass
 
     def deliver(self, stamp, envelopes, epoch, sequence, history):

@@ -24,7 +24,7 @@ def settled(*, credit=100, count=1, disposition=MessageDisposition.ACK, done=Non
     changes = QueueChanges(subscriptions=("t",), **settings)
     node.core.batcher.submit(PutQueue("default", "q", changes, True))
     node.settle()
-    sink = SimpleNamespace(has_room=True, started=ignore, activity=ignore, deliver=ignore)
+    sink = SimpleNamespace(has_room=True, started=ignore, epoch_changed=ignore, deliver=ignore)
     binding = node.gateway.queues.bind(LOGIN, "q", credit, sink)
     node.gateway.publishers.publish(LOGIN, [envelope.pack(b"t", b"", b"")] * count, ignore)
     node.settle()

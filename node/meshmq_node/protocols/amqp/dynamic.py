@@ -99,7 +99,7 @@ class ReplyQueue:
         if ready is not None:
             self._gateway.reach_sites(ready)
 
-    def activity(self, epoch: int) -> None:
+    def epoch_changed(self, epoch: int) -> None:
         pass
 
     def deliver(

@@ -149,7 +149,7 @@ class QueueFeed(Feed):
         else:
             self._accept()
 
-    def activity(self, epoch: int) -> None:
+    def epoch_changed(self, epoch: int) -> None:
         """Do nothing, as AMQP cannot report this. A standby consumer simply gets no messages."""
 
     def deliver(

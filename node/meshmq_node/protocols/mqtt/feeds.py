@@ -193,7 +193,7 @@ class _QueueFeed:
     def started(self) -> None:
         pass
 
-    def activity(self, epoch: int) -> None:
+    def epoch_changed(self, epoch: int) -> None:
         self._outbound.forget(self)
 
     def deliver(
@@ -259,7 +259,7 @@ class SessionFeed(_QueueFeed):
         super().__init__(client, outbound, queue, _SESSION_CREDIT)
         self._table = table
 
-    def activity(self, epoch: int) -> None:
+    def epoch_changed(self, epoch: int) -> None:
         # The consumer was deactivated. Unfinished QoS 2 exchanges can be resumed only from the log,
         # which a new connection does.
         if not epoch:

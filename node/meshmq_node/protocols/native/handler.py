@@ -57,7 +57,7 @@ class _Stream:
     def started(self) -> None:
         self._handler.send(wire.Done(self._number))
 
-    def activity(self, epoch: int) -> None:
+    def epoch_changed(self, epoch: int) -> None:
         self._handler.send(wire.Activity(self._number, epoch))
 
     def deliver(

@@ -165,7 +165,7 @@ class Pull:
         self._is_started = True
         self._wait.notify()
 
-    def activity(self, epoch: int) -> None:
+    def epoch_changed(self, epoch: int) -> None:
         self._release_messages()
         # The receipts are now void. The core is in the middle of a step, so unbind afterwards.
         if self._expiry is not None:
