@@ -95,7 +95,7 @@ class Binding:
     # Returns whether the user may read the first of some messages, and for how many consecutive
     # messages that answer holds.
     readable: Callable[[list[bytes]], tuple[bool, int]] | None = None
-    observed: ObservedLog | None = None  # Starts from when the client asked to bind.
+    log_at_request: ObservedLog | None = None  # Starts from when the client asked to bind.
     claim: LeaseClaim | None = None
     audit: AuditEntry | None = None  # The audit entry for the binding's replay.
     number: int = 0
@@ -146,7 +146,7 @@ class Consumers:
         self.bindings[number] = binding
         self.link_credits.restart(binding)
         view, sent_at = self._batcher.view, self._batcher.view.clock.now
-        observed = binding.observed = binding.observed or ObservedLog(view)
+        log_at_request = binding.log_at_request = binding.log_at_request or ObservedLog(view)
         kind = kind_of(binding.queue)
         is_temporary, is_endpoint = kind is QueueKind.TEMPORARY, kind is QueueKind.TOPIC_ENDPOINT
         # A replay may empty the queue, and an endpoint's declaration replaces its subscription.
@@ -167,7 +167,7 @@ class Consumers:
         def bound(result: Result) -> None:
             if self.bindings.get(number) is not binding:
                 return
-            observed.answered(sent_at)
+            log_at_request.answered(sent_at)
             if not isinstance(result, Problem):
                 subscribes = binding.create is not None and binding.create.subscriptions
                 if binding.create is not None and is_endpoint:
@@ -177,7 +177,9 @@ class Consumers:
             elif result.code != "outcome-unknown":
                 # After an unknown outcome, every consumer binds again anyway.
                 self._forget(binding)
-                if not binding.is_started and _may_bind_again(result, binding.queue, observed):
+                if not binding.is_started and _may_bind_again(
+                    result, binding.queue, log_at_request
+                ):
                     binding.claim = None
                     self.bind(binding)
                 else:
@@ -187,8 +189,8 @@ class Consumers:
         command = Bind(number, *facts, binding.owner, binding.create, binding.replay)
         command.ticket, command.is_metered = binding.ticket, binding.link_credit is not None
         if is_temporary and self._state().version > 1:
-            command.claim = binding.claim = binding.claim or observed.claim(number)
-        guard = observed.guard(binding.audit) if is_change else None
+            command.claim = binding.claim = binding.claim or log_at_request.claim(number)
+        guard = log_at_request.guard(binding.audit) if is_change else None
         self._batcher.submit(command, bound, source=binding.source, guard=guard)
 
     def unbind(
@@ -409,14 +411,14 @@ class Consumers:
         self.link_credits.recount(binding)
 
 
-def _may_bind_again(problem: Problem, queue: str, observed: ObservedLog) -> bool:
+def _may_bind_again(problem: Problem, queue: str, log_at_request: ObservedLog) -> bool:
     """Whether a first Bind was refused as late only because this node lagged slightly."""
     refusals = (
         late_commands.DEADLINE_PASSED,
         late_commands.OBJECT_REPLACED,
         problems.taken_over(queue),
     )
-    return problem in refusals and observed.may_repeat()
+    return problem in refusals and log_at_request.may_repeat()
 
 
 def _problem(result: Result) -> Problem | None:

@@ -99,7 +99,7 @@ class Queues:
             login.tenant, queue, credit, login.client_id, sink, selector, owner, create
         )
         binding.ticket, binding.link_credit = ticket, LinkCredit() if is_metered else None
-        binding.observed = ObservedLog(self._view)
+        binding.log_at_request = ObservedLog(self._view)
         binding.refusal = lambda: (
             self._access.pause(login)
             or endpoints.refuse_kind(self._access.rights(login), self._status.state, binding)
