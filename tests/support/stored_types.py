@@ -28,6 +28,7 @@ RENAMED = {
     "ReplayLogImage": "ReplayLogSnapshot",
     "Rulebook": "RuleTable",
     "SiteImage": "SiteSnapshot",
+    "Source": "RuleInput",
     "StagesImage": "StagesSnapshot",
     "StateImage": "StateSnapshot",
     "TenantImage": "TenantSnapshot",

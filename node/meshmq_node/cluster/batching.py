@@ -1,7 +1,7 @@
 """Takes commands to the log: each node batches and numbers them, and the leader drops repeats.
 
 A "boot" is one numbered sequence of a node's batches. A new boot begins at each start, and whenever
-the node installs a snapshot. The node "is open" once the site has applied the boot's first batch.
+the node installs a snapshot. The node "has caught up" once it has applied the boot's first batch.
 """
 
 from collections import deque
@@ -48,11 +48,11 @@ _LINGER_S = 0.025
 _SPAN_S_MAX = 0.25
 
 _SEALED = msgspec.Raw()  # Replaces a command's bytes once they are copied into a batch.
-_LOST_TRACK = outcome_unknown("The node fell behind its site and lost track of the request")
+_FELL_BEHIND = outcome_unknown("The node fell behind its site and lost track of the request")
 
 
 @dataclass(slots=True)
-class _Sealed:
+class _SealedBatch:
     data: bytes  # An encoded batch, which no longer changes.
     # One for each result; None for a guard or a part, which has no callback.
     slots: list[Waiting | None]
@@ -77,7 +77,7 @@ class Batcher:
         self._memory = memory
         self._serial = 0
         self._admitted: deque[Waiting] = deque()
-        self._sealed: deque[_Sealed] = deque()
+        self._sealed: deque[_SealedBatch] = deque()
         self._lowest = 0  # The number of the first sealed batch.
         self._sent = 0  # How many of the sealed batches the present leader was sent.
         self._sent_bytes = 0
@@ -103,8 +103,8 @@ class Batcher:
         Other tenants may have overdrawn the pool, which must not stop a tenant that holds little.
         """
         pool = self._memory
-        is_modest = pool.held_by(tenant) < pool.limit // 1024 and pool.used < 2 * pool.limit
-        return pool.room(tenant) <= 0 and not is_modest
+        holds_little = pool.held_by(tenant) < pool.limit // 1024 and pool.used < 2 * pool.limit
+        return pool.room(tenant) <= 0 and not holds_little
 
     def submit(
         self,
@@ -143,7 +143,7 @@ class Batcher:
                 ]
                 command = replace(command, envelopes=[whole[:ENTRY_BYTES]], large=True)
         packed = _encode(command, state.version)
-        checks = _encode(guard, state.version) if guard and state.version > 1 else None
+        packed_guard = _encode(guard, state.version) if guard and state.version > 1 else None
         size = len(packed) + sum(map(len, parts))
         apply_ns = cost_ns + work.COMMAND_NS + size * byte_ns
         # The size counts twice, because `done` also holds the messages until subscribers have had
@@ -154,7 +154,7 @@ class Batcher:
             self._serial,
             source[0],
             parts,
-            checks,
+            packed_guard,
             packed,
             items,
             done,
@@ -238,7 +238,7 @@ class Batcher:
         self._begin_boot()
         for batch in lost:
             for waiting in batch.slots:
-                self._finish(waiting, _LOST_TRACK)
+                self._finish(waiting, _FELL_BEHIND)
 
     def _finish(self, waiting: Waiting | None, result: Result) -> None:
         if waiting is not None:
@@ -291,7 +291,7 @@ class Batcher:
         number = self._lowest + len(self._sealed)
         # The fields of a Batch, whose commands have been encoded already.
         data = msgspec.msgpack.encode((self._node, self.boot, number, commands, cost_ns, *seen))
-        self._sealed.append(_Sealed(data, slots))
+        self._sealed.append(_SealedBatch(data, slots))
 
 
 def _sets_value(state: State, command: Publish) -> bool:

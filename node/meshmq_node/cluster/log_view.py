@@ -13,7 +13,7 @@ from meshmq_node.statemachine.state import State
 
 DEADLINE_S = 10.0
 PROMPT_S = 1.0
-_OPENING_S_MAX = 3.0
+_CATCH_UP_S_MAX = 3.0
 _REPEATS_MAX = 5
 
 
@@ -68,16 +68,16 @@ class ObservedLog:
         self._observe()
 
     def guard(self, audit: AuditEntry | None = None) -> Guard:
-        self._notice_opening()
+        self._notice_caught_up()
         return Guard(None, self._view.now_ms + int(DEADLINE_S * 1000), self._seen_index, audit)
 
     def claim(self, serial: int) -> LeaseClaim:
-        self._notice_opening()
+        self._notice_caught_up()
         waited_ms = int((self._view.clock.now - self._seen_at) * 1000)
         return LeaseClaim(serial, self._seen_index, self._view.now_ms - waited_ms)
 
     def answered(self, sent_at: float) -> None:
-        self._notice_opening()
+        self._notice_caught_up()
         view = self._view
         is_prompt = view.clock.now - sent_at <= PROMPT_S
         self._is_held_up |= not is_prompt or view.interruptions != self._interruptions
@@ -94,10 +94,10 @@ class ObservedLog:
         self._seen_index, self._seen_at = view.index(), view.clock.now
         self._interruptions = view.interruptions
 
-    def _notice_opening(self) -> None:
+    def _notice_caught_up(self) -> None:
         """Give a starting node, which has seen none of the log yet, a short time to catch up."""
         if self._is_early and self._view.has_caught_up:
             self._is_early = False
-            self._is_held_up = self._view.clock.now - self._seen_at > _OPENING_S_MAX
+            self._is_held_up = self._view.clock.now - self._seen_at > _CATCH_UP_S_MAX
             if not self._is_held_up:
                 self._observe()

@@ -33,7 +33,7 @@ _START_GRACE_S = 2.0
 class LeaderTasks:
     """Every node has one of these, because any node may be the next leader.
 
-    Followers too keep `log_clock`, `down_since` and `history` up to date.
+    Followers too keep `log_clock`, `down_since` and `interest_history` up to date.
     """
 
     def __init__(
@@ -49,7 +49,7 @@ class LeaderTasks:
         sessions: Sessions,
     ) -> None:
         self.log_clock = LogClock(status.clock)
-        self.history = InterestHistory()
+        self.interest_history = InterestHistory()
         # Replaced whenever the term or the state object changes.
         self.forwarder: Forwarder | None = None
         self.down_since: dict[str, float] = {}
@@ -109,7 +109,7 @@ class LeaderTasks:
                 self._router,
                 self._batcher,
                 self._reader,
-                self.history,
+                self.interest_history,
                 self._propagation,
                 status.clock,
             )

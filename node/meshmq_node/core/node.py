@@ -82,16 +82,22 @@ from meshmq_node.statemachine.state import State
 
 log = structlog.get_logger()
 
-_TICK_S = 0.1
-_CLOCK_INTERVAL_S = 1.0
+_TICK_S = 0.1  # The longest gap between full steps, so that parts with no timer can poll.
+_CLOCK_INTERVAL_S = 1.0  # How often peers get this node's wall clock, which a new leader needs.
 _STALL_S = 0.2  # A longer gap between two steps means that the node was not listening.
 _APPLY_NS = 10_000_000  # The budget for applying entries in one step.
 # A node that is behind multiplies that budget by this, and so reads less from clients.
 _BEHIND_FACTOR = 5
-# The most work that a restart should have to apply again, provided that snapshots are cheap.
+# A snapshot is due after this much work, so that a restart has little of the log to apply again.
 _REAPPLY_NS_MAX = 400_000_000
-_SNAPSHOT_BYTE_NS = 4
+# A costly snapshot is taken only after this many times its cost in other work, so that the
+# snapshots which shorten a restart take at most a fifth of the node's work.
+_WORK_PER_SNAPSHOT_COST = 4
+_SNAPSHOT_BYTE_NS = 4  # The estimated cost of each byte of a snapshot, added to that of its queues.
+# A snapshot of more queues than this stalls the node noticeably, so it waits for `Pacing`.
 _MANY_QUEUES = 2000
+# Boot numbers must rise across restarts, but only the count of starts is stored. Each start
+# therefore gets a range of this many, and uses one more of them for each snapshot that it installs.
 _BOOTS_PER_START = 2**24
 
 
@@ -205,9 +211,8 @@ class Core:
         self._snapshot_due_ns = _REAPPLY_NS_MAX
         self._last_leader: str | None = None
         self._clock_at = clock.now
-        self._needs_full_step = (
-            False  # Whether a frame has arrived that concerns more than the log.
-        )
+        # Whether a frame has arrived that concerns more than the log.
+        self._needs_full_step = False
         # The leader, the term, and whether the node was catching up, as of the last full step.
         self._leadership: tuple[str | None, int, bool] = None, 0, False
         if loaded is not None:
@@ -347,7 +352,9 @@ class Core:
             cost_ns = (
                 self.work.done_ns - before_ns + replica.store.snapshot_bytes * _SNAPSHOT_BYTE_NS
             )
-            self._snapshot_due_ns = self.work.done_ns + max(_REAPPLY_NS_MAX, 4 * cost_ns)
+            self._snapshot_due_ns = self.work.done_ns + max(
+                _REAPPLY_NS_MAX, _WORK_PER_SNAPSHOT_COST * cost_ns
+            )
 
     def _step_all(self, now: float) -> None:
         replica = self.replica
@@ -408,9 +415,9 @@ class Core:
         if self._has_export_policy or self.batcher.has_caught_up:
             self._has_export_policy = True
             self.router.set_policy(self.state.remote_sites.policy)
-        leads = self.replica.leading.term if self.replica.leading else 0
-        if leads != self.link_state.own.leads:
-            self.link_state.advertise(leads=leads)
+        leader_term = self.replica.leading.term if self.replica.leading else 0
+        if leader_term != self.link_state.own.leads:
+            self.link_state.advertise(leads=leader_term)
         self.link_state.step(self.clock.now)
 
     def skipped_entries(self) -> tuple[int, ...]:
@@ -468,7 +475,7 @@ class Core:
                 case effects.Answered():
                     self.batcher.answer(effect.results, self.clock.now)
                 case effects.InterestChanged():
-                    self._leader_tasks.history.record(effect)
+                    self._leader_tasks.interest_history.record(effect)
                 case effects.SessionLost() | effects.SessionEnded() | effects.CopiesArrived():
                     self.sessions.perform(effect)
                 case effects.ImportGap():

@@ -42,8 +42,8 @@ from meshmq_node.statemachine.state import State
 
 Finished = Callable[[Problem | None], None]
 
+# Acknowledgements may be delayed only while their queue holds at most half of this.
 _DELAYED_ACK_BYTES_MAX = 2**16
-
 _CONSUMER_WORK = 10_000  # Charged once in a step for each consumer that is sent anything.
 
 
@@ -90,12 +90,13 @@ class Binding:
     replay: ReplayPlan | None = None
     ticket: bytes = b""
     link_credit: LinkCredit | None = None
-    # Called again whenever access rights change.
+    # Returns why the user may not consume, if so. It is called again whenever access rights change.
     refusal: Callable[[], Problem | None] | None = None
     # Returns whether the user may read the first of some messages, and for how many consecutive
     # messages that answer holds.
     readable: Callable[[list[bytes]], tuple[bool, int]] | None = None
-    log_at_request: ObservedLog | None = None  # Starts from when the client asked to bind.
+    # How much of the log the client can have seen, starting from when it asked to bind.
+    log_at_request: ObservedLog | None = None
     claim: LeaseClaim | None = None
     audit: AuditEntry | None = None  # The audit entry for the binding's replay.
     number: int = 0
@@ -103,7 +104,7 @@ class Binding:
     is_started: bool = False
     is_closed: bool = False
     # Effects that arrived before the binding had started.
-    early: list[ConsumerEffect] = field(default_factory=list)
+    early_effects: list[ConsumerEffect] = field(default_factory=list)
     examined: int = 0  # The selector has been tried on every sequence below this.
     unsent: deque[CheckedOut] = field(default_factory=deque)
     offset: int = 0  # How many messages of `unsent[0]` have been sent.
@@ -160,7 +161,7 @@ class Consumers:
             if self.bindings.get(number) is binding and not binding.is_started:
                 binding.is_started = True
                 binding.sink.started()
-                early, binding.early = binding.early, []
+                early, binding.early_effects = binding.early_effects, []
                 for effect in early:
                     self.perform(effect)
 
@@ -261,7 +262,7 @@ class Consumers:
         if binding is None:
             return  # The consumer has left, and its Unbind is in flight.
         if not binding.is_started:
-            binding.early.append(effect)
+            binding.early_effects.append(effect)
         elif isinstance(effect, CheckedOut):
             if not (binding.unsent and binding.unsent[-1].absorb(effect)):
                 binding.unsent.append(effect)
@@ -383,7 +384,7 @@ class Consumers:
         )
         self.link_credits.recount(binding)
 
-    def review(self) -> None:
+    def end_unauthorised(self) -> None:
         """End the consumers that have lost their right to their queues."""
         for binding in list(self.bindings.values()):
             if not binding.is_closed and binding.refusal and (problem := binding.refusal()):
@@ -401,7 +402,7 @@ class Consumers:
         self.bindings.pop(binding.number, None)
         self._deferred.pop(binding, None)
         self._unexamined.pop(binding, None)
-        binding.examined, binding.early = 0, []
+        binding.examined, binding.early_effects = 0, []
         self._end_epoch(binding)
 
     def _end_epoch(self, binding: Binding) -> None:

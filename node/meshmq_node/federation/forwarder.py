@@ -40,6 +40,7 @@ from meshmq_node.statemachine.work import SUBSCRIPTION_NS
 log = structlog.get_logger()
 
 _STATUS_INTERVAL_S = 1.0  # A status is also sent whenever it changes, or may have been lost.
+# The longest that confirming a site's interest waits for retained messages to be copied to it.
 _RETAINED_WAIT_S_MAX = 1.0
 _RECLAIM_MESSAGES_MAX = 1024  # The most that one entry reclaims.
 _NO_STAMP = Stamp("", 0, 0, 0, "", "")
@@ -67,7 +68,7 @@ class _SiteExchange:
     # their count.
     imports_in_flight: dict[str, tuple[str, int, int]] = field(default_factory=dict)
 
-    def logged(self, tenant: str, _: object) -> None:
+    def import_answered(self, tenant: str, _: object) -> None:
         stream, end, unanswered = self.imports_in_flight.pop(tenant)
         if unanswered > 1:
             self.imports_in_flight[tenant] = stream, end, unanswered - 1
@@ -146,7 +147,7 @@ class Forwarder:
     def _send_status(self, exchange: _SiteExchange, site: RemoteSite) -> None:
         if site.interest_index > exchange.propagating_index:
             # Before confirming the interest, wait until every node knows it. A direct message may
-            # arrive at any node, which must then promote it to a guaranteed one.
+            # arrive at any node, which must then store it in an outbox.
             held = site.incarnation, site.interest_version
             exchange.propagating_index, exchange.in_effect = site.interest_index, None
             exchange.held_version, exchange.interest_at = -1, self._clock.now
@@ -164,8 +165,8 @@ class Forwarder:
         now = self._clock.now
         # The other site's new subscribers wait for this confirmation, and should then find this
         # site's retained messages there.
-        is_early = now - exchange.interest_at < _RETAINED_WAIT_S_MAX and site.awaits_copies
-        interest = None if is_early else exchange.in_effect
+        awaits_copies = now - exchange.interest_at < _RETAINED_WAIT_S_MAX and site.awaits_copies
+        interest = None if awaits_copies else exchange.in_effect
         status = Status(
             self.term, interest, imported, exchange.received_status is None, staged, refused
         )
@@ -185,7 +186,7 @@ class Forwarder:
             self._rewind(exchange)
         exchange.received_status = status
         exchange.imported = {(tenant, stream): end for tenant, stream, end in status.imported}
-        if self._state.version > 1:  # Only an export that says how it was routed is refused.
+        if self._state.version > 1:  # At version 1 exports carry no routing, so none is refused.
             exchange.refused = {(tenant, stream): end for tenant, stream, end in status.refused}
 
     def _send_interest(
@@ -286,9 +287,9 @@ class Forwarder:
         if self._batcher.has_no_memory(export.tenant):
             return
         # A costly frame may take longer to apply than its origin's time-out, and so arrive again.
-        stream, logged, unanswered = exchange.imports_in_flight.get(export.tenant, ("", 0, 0))
+        stream, logged_end, unanswered = exchange.imports_in_flight.get(export.tenant, ("", 0, 0))
         if unanswered and stream == export.stream:
-            expected = max(expected, logged)
+            expected = max(expected, logged_end)
         routing = export.routing if self._state.version > 1 else None
         imports, number = [], export.number
         if not export.runs and tenant is not None and self._state.version > 1:
@@ -310,17 +311,9 @@ class Forwarder:
         first = imports[0][0].envelopes[max(expected - imports[0][0].number, 0)]
         if not tenant.queued_bytes or tenant.has_import_room(len(first)):
             if export.number <= expected or not expected:  # Otherwise an earlier frame was lost.
-                exchange.imports_in_flight[export.tenant] = (
-                    export.stream,
-                    number,
-                    unanswered + len(imports),
-                )
-            else:
-                exchange.imports_in_flight[export.tenant] = (
-                    stream,
-                    logged,
-                    unanswered + len(imports),
-                )
+                stream, logged_end = export.stream, number
+            unanswered += len(imports)
+            exchange.imports_in_flight[export.tenant] = stream, logged_end, unanswered
             for command, cost_ns in imports:
-                done = partial(exchange.logged, export.tenant)
+                done = partial(exchange.import_answered, export.tenant)
                 self._batcher.submit_as_leader(command, done, cost_ns, client)

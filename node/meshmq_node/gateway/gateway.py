@@ -1,8 +1,8 @@
 """The one interface through which every protocol's clients reach the node. It does no I/O.
 
 `Gateway` itself logs clients in, manages direct subscriptions, and reports the node's condition.
-Its attributes do the rest: `publishers`, `queues`, `queries`, `access` and `authenticator`. Answers come
-as callbacks, in the order of the requests that they answer.
+Its attributes do the rest: `publishers`, `queues`, `queries`, `access` and `authenticator`.
+Answers come as callbacks, in the order of the requests that they answer.
 """
 
 from collections import Counter
@@ -111,8 +111,8 @@ class Gateway:
         self._encoded = [], {}
         self._passwords.step()
         if self.access.step():
-            self._core.consumers.review()
-            self._shared_subscribers.review()
+            self._core.consumers.end_unauthorised()
+            self._shared_subscribers.apply_rights()
 
     def _note_flooding(self, client: ClientKey) -> None:
         """Slow down a client that sends direct messages to peers whose sockets are backed up."""
@@ -145,7 +145,7 @@ class Gateway:
     @property
     def has_caught_up(self) -> bool:
         """Whether this node has caught up with its site since it last started or fell behind."""
-        return self._status.is_open
+        return self._status.has_caught_up
 
     @property
     def can_commit(self) -> bool:

@@ -14,7 +14,7 @@ from meshmq_mesh.router import Router
 from meshmq_node.base.counters import PublishCounts
 from meshmq_node.base.memory import Pool
 from meshmq_node.cluster import costs
-from meshmq_node.cluster.admission import Source as ClientKey
+from meshmq_node.cluster.admission import ClientKey
 from meshmq_node.cluster.batching import Batcher
 from meshmq_node.cluster.node_status import NodeStatus
 from meshmq_node.delivery.fan_out import FanOut
@@ -29,10 +29,10 @@ from meshmq_node.statemachine.commands import IdempotencyKey, ProducerSequence, 
 from meshmq_node.statemachine.effects import Published, Result
 from meshmq_node.statemachine.mqtt.commands import Sender
 from meshmq_node.statemachine.queues.ranges import equal_runs
-from meshmq_node.statemachine.rules.commands import Source
+from meshmq_node.statemachine.rules.commands import RuleInput
 
-# An answer gets the outcomes of the next messages in order, or a problem if the node cannot say
-# what became of them.
+# The callback of a publish. It gets the outcomes of the next messages in order, or a problem if the
+# node cannot say what became of them.
 Answer = Callable[[list[Outcome] | Problem], None]
 
 
@@ -52,7 +52,7 @@ class Publishers:
     ) -> None:
         """`sent_to_peers` is called when a client's direct messages have gone to other nodes."""
         self.counts = PublishCounts()
-        self.promotions_shed = 0
+        self.promotions_shed = 0  # Direct messages that queues missed, as the log had no room.
         self.topic_statistics = TopicStatistics()
         self._storage_usage = StorageUsage()
         self._status = status
@@ -75,9 +75,9 @@ class Publishers:
         envelopes: list[bytes],
         answer: Answer,
         *,
-        numbering: ProducerSequence | None = None,
+        producer_sequence: ProducerSequence | None = None,
         mandatory: bool = False,
-        once: IdempotencyKey | None = None,
+        idempotency_key: IdempotencyKey | None = None,
         sender: Sender | None = None,
     ) -> None:
         """Publish persistently. `answer` is called until every message has had its outcome.
@@ -88,11 +88,13 @@ class Publishers:
         is_retained = sender is not None and sender.retain
         mandatory = mandatory or self._access.needs_match(login)
         for start, run, refusal, cost_ns in self._runs(login, envelopes, is_retained):
-            numbers = numbering and replace(numbering, sequence=numbering.sequence + start)
+            numbers = producer_sequence and replace(
+                producer_sequence, sequence=producer_sequence.sequence + start
+            )
             command = Publish(
                 login.tenant, login.user, login.client_id, run, numbers, mandatory, refusal
             )
-            command.once = once
+            command.once = idempotency_key
             command.sender = sender and replace(sender, ids=sender.ids[start : start + len(run)])
             self._batcher.submit(
                 command, partial(self._answered, login, run, answer), cost_ns, source=login.client
@@ -104,10 +106,10 @@ class Publishers:
         self._order.answered(login.client)
 
     def republish(
-        self, login: Login, run: list[bytes], source: Source, answer: Answer, cost_ns: int
+        self, login: Login, run: list[bytes], rule_input: RuleInput, answer: Answer, cost_ns: int
     ) -> None:
         """Publish a rule's output, which its worker has checked and cut to fit an entry."""
-        command = Publish(login.tenant, login.user, login.client_id, run, source=source)
+        command = Publish(login.tenant, login.user, login.client_id, run, source=rule_input)
         self._batcher.submit(
             command, partial(self._published, login, run, answer), cost_ns, source=login.client
         )

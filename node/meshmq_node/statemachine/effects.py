@@ -81,7 +81,7 @@ class CheckedOut:
     parts: dict[int, tuple[int, ...]]
 
     def absorb(self, following: "CheckedOut") -> bool:
-        """Append the next effect if it continues this one with the same past, and say if it did.
+        """Append the next effect if it continues this one with the same history, and say if so.
 
         A message that waits to be sent then costs only eight bytes.
         """

@@ -34,9 +34,10 @@ from meshmq_node.statemachine.value_writer import ValueWriter
 Subscriber = tuple[str, str]  # A queue's site ("" for this one), and its name.
 Match = tuple[Subscriber, str]  # A subscriber, and its subscription that matched.
 
-# What a cached route counts as, in matches. A limit on matches bounds the cache's memory.
+# The cache's memory is bounded by counting matches, and each cached route counts as this many.
 _ROUTE_OVERHEAD = 256
-_VISITS_FREE = 50  # An ordinary match is part of what any message costs.
+# This many visits to the subscription tree are already included in the cost of any message.
+_VISITS_FREE = 50
 
 
 class MatchCost:
@@ -65,7 +66,9 @@ class Route(NamedTuple):
     is_logged: bool = False
     is_selective: bool = False  # Some of the queues take only what their selectors match.
     flags: tuple[ForwardingFlags, ...] = ()  # One for each site.
-    is_keyed: bool = False  # Some of the queues deal with each message by itself.
+    # True if one of the queues orders by key or keeps last values. Such a queue looks up the key of
+    # each message instead of taking a whole run at once, so a message costs more.
+    tracks_keys: bool = False
     # The next three estimate a message's cost: see cluster/costs.py.
     selector_ns: int = 0
     search_ns: int = 0  # For each byte of its topic and header.
@@ -81,7 +84,7 @@ class Route(NamedTuple):
 
     @property
     def has_last_values(self) -> bool:
-        return self.is_keyed and any(each.settings.last_value != "none" for each in self.queues)
+        return self.tracks_keys and any(each.settings.last_value != "none" for each in self.queues)
 
 
 class _MatchGroup(NamedTuple):
@@ -91,7 +94,7 @@ class _MatchGroup(NamedTuple):
     """
 
     sites: list[str]
-    has_far_groups: bool
+    has_remote_groups: bool
     routes: dict[object, Route]
 
 
@@ -116,7 +119,7 @@ class Tenant:
         # The highest epoch of any deleted queue, so that a queue which is created again never
         # repeats one.
         self.retired_epoch = 0
-        # These two are not replicated: they only spare a node some look-ups.
+        # These two flags are not replicated. While they are false, a node skips some look-ups.
         self.has_had_selectors = self.has_had_last_values = False
         self.value_writers: dict[str, ValueWriter] = {}  # By node.
         self.subscription_count = 0
@@ -167,7 +170,7 @@ class Tenant:
         return {subscriber: lists for subscriber, lists in found.items() if lists[0]}
 
     def barrier(self, site: str, topic: str) -> str | None:
-        """Name the list that keeps a topic from a site, if one does."""
+        """Name the export or import list that forbids sending a topic to a site, if one does."""
         if not site:
             return None
         if not self._remote_sites.policy.may_export(topic, site):
@@ -205,7 +208,7 @@ class Tenant:
             queue = self.queues[name]
             if not queue.kind.is_addressable:
                 return Route(problem=_not_addressable(queue))
-            return Route((queue,), is_logged=is_logged, is_keyed=_tracks_keys(queue))
+            return Route((queue,), is_logged=is_logged, tracks_keys=_tracks_keys(queue))
         return self._shared_route(topic, is_logged)
 
     def _shared_route(self, topic: str, is_logged: bool) -> Route:
@@ -219,23 +222,23 @@ class Tenant:
         if self._match_groups_size >= MATCHES_MAX:
             self.forget_routes()
         if (group := self._match_groups.get(patterns)) is None:
-            far = [subscriber for subscriber, _ in self._tree.targets(patterns) if subscriber[0]]
-            has_groups = any(_is_group(name) for _, name in far)
+            remote = [subscriber for subscriber, _ in self._tree.targets(patterns) if subscriber[0]]
+            has_groups = any(_is_group(name) for _, name in remote)
             group = self._match_groups[patterns] = _MatchGroup(
-                sorted({site for site, _ in far}), has_groups, {}
+                sorted({site for site, _ in remote}), has_groups, {}
             )
             self._match_groups_size += len(patterns)
         barred = {site: barrier for site in group.sites if (barrier := self.barrier(site, topic))}
-        counts = range(2, len(group.sites) + 1) if group.has_far_groups else range(0)
+        counts = range(2, len(group.sites) + 1) if group.has_remote_groups else range(0)
         picks = tuple(crc32(topic.encode()) % count for count in counts)  # As in `flags_for`.
         key = is_logged, tuple(barred.items()), picks, visits.bit_length()
         if (route := group.routes.get(key)) is None:
-            route = self._work_out_route(topic, is_logged, barred)
+            route = self._build_route(topic, is_logged, barred)
             route = group.routes[key] = route._replace(match_cost=MatchCost(visits * work.VISIT_NS))
             self._match_groups_size += len(route.queues) + _ROUTE_OVERHEAD
         return route
 
-    def _work_out_route(self, topic: str, is_logged: bool, barred: dict[str, str]) -> Route:
+    def _build_route(self, topic: str, is_logged: bool, barred: dict[str, str]) -> Route:
         # Sorted, because a tree rebuilt from a snapshot has another order than one that grew.
         wanted = sorted(each for each, (_, against) in self.matches(topic).items() if not against)
         queues = tuple(self.queues[name] for site, name in wanted if not site)
@@ -249,7 +252,7 @@ class Tenant:
             is_selective=bool(selectors),
             selector_ns=sum(each.cost_ns for each in selectors),
             search_ns=sum(each.search_ns for each in selectors),
-            is_keyed=any(map(_tracks_keys, queues)),
+            tracks_keys=any(map(_tracks_keys, queues)),
             barred=tuple({site: barred[site] for site, _ in wanted if site in barred}.items()),
         )
 

@@ -62,7 +62,7 @@ class ShortLivedClients:
         names = [(login.client_id, number) for number in range(count)]
         self._checks.data.update(names)
         run = [_pack(f"data/{queue}", name, size) for name in names]
-        numbering = ProducerSequence(random.randbytes(16), 0, 0, self._checks.log_ms(host.site))
+        sequence = ProducerSequence(random.randbytes(16), 0, 0, self._checks.log_ms(host.site))
         unanswered = iter(names)
 
         def answer(outcomes):
@@ -72,8 +72,8 @@ class ShortLivedClients:
                         facts = name, login.tenant, queue, outcome
                         self._events.after(0, self._checks.message_accepted, *facts)
 
-        numbering = random.choice([numbering, None])
-        host.gateway.publishers.publish(login, run, answer, numbering=numbering)
+        sequence = random.choice([sequence, None])
+        host.gateway.publishers.publish(login, run, answer, producer_sequence=sequence)
 
     def set_value(self, host, login):
         """Publish to the queue that keeps a last value, sometimes as a retained message."""

@@ -1,4 +1,4 @@
 """Authentication and authorization: who a client is, and what it may do.
 
-Start at logins.py, which checks credentials, and access.py, which applies a login's rights.
+Start at authenticator.py, which checks credentials, and access.py, which applies a login's rights.
 """

@@ -64,7 +64,7 @@ class Access:
     @property
     def knows_users(self) -> bool:
         """Whether the node has caught up with its site at any time since it started."""
-        return self._has_caught_up or self._status.is_open
+        return self._has_caught_up or self._status.has_caught_up
 
     def login_as(self, tenant: str, user: str, client_id: str) -> Login:
         """Make a login for acting in the name of a user who has left, as in publishing a will."""

@@ -237,7 +237,7 @@ class Authenticator:
         # People sometimes type a password as the name, so only a real user's name is audited.
         is_real = login.user == ADMIN or (tenant is not None and login.user in tenant.users)
         needs_state = login.user != ADMIN or token_in(given.password) is not None
-        if needs_state and not self._status.is_open:
+        if needs_state and not self._status.has_caught_up:
             # A client that is told that its credentials are wrong does not retry.
             done(NOT_CAUGHT_UP)
             return

@@ -67,7 +67,7 @@ class SharedSubscribers:
         else:
             self._subscribers.remove(subscriber)
 
-    def review(self) -> None:
+    def apply_rights(self) -> None:
         for subscriber, login in self._logins.items():
             shares = list(filter(topics.share_of, subscriber.subscriptions))
             rights = self._access.rights(login)

@@ -277,9 +277,13 @@ class NativeHandler:
         self._gateway.wake()
         since_ms = max(self._gateway.wall_ms, self._gateway.log_time_ms) - frame.age_ms
         producer = self._hello.producer if self._hello else b""
-        numbering = ProducerSequence(producer, frame.sequence, frame.floor, since_ms)
+        sequence = ProducerSequence(producer, frame.sequence, frame.floor, since_ms)
         self._gateway.publishers.publish(
-            login, frame.envelopes, self._answer, numbering=numbering, mandatory=frame.mandatory
+            login,
+            frame.envelopes,
+            self._answer,
+            producer_sequence=sequence,
+            mandatory=frame.mandatory,
         )
 
     def _answer(self, outcomes: list[wire.Outcome] | Problem) -> None:

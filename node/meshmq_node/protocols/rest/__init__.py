@@ -19,20 +19,20 @@ _PUBLISH_PARAMETERS = "tenant", "mandatory", ACCESS_TOKEN
 def install(app: web.Application, gateway: Gateway) -> None:
     """Add the routes. Install the management API first, so its paths are not taken for topics."""
     waits = Waits()
-    publishing, pulling = PublishRoutes(gateway, waits), PullRoutes(gateway, waits)
-    events = Events(gateway, waits, pulling)
+    publishes, pulls = PublishRoutes(gateway, waits), PullRoutes(gateway, waits)
+    events = Events(gateway, waits, pulls)
 
     async def stop(_: web.Application) -> None:
         waits.stop()
-        pulling.stop()
+        pulls.stop()
 
     validate = partial(webhook_validation.validate, gateway)
     app.on_shutdown.append(stop)
     table: list[tuple[str, str, Handler, tuple[str, ...]]] = [
-        ("POST", "topic|queue", publishing.publish, _PUBLISH_PARAMETERS),
+        ("POST", "topic|queue", publishes.publish, _PUBLISH_PARAMETERS),
         ("OPTIONS", "topic|queue", validate, _PUBLISH_PARAMETERS),
-        ("POST", "pull", pulling.pull, (*PARAMETERS, "wait")),
-        ("POST", "ack|nack|reject|release", pulling.settle, ("tenant",)),
+        ("POST", "pull", pulls.pull, (*PARAMETERS, "wait")),
+        ("POST", "ack|nack|reject|release", pulls.settle, ("tenant",)),
         ("GET", "events/topic", events.of_topic, ("tenant", "subscription")),
         ("GET", "events/queue", events.of_queue, PARAMETERS),
     ]
@@ -41,5 +41,5 @@ def install(app: web.Application, gateway: Gateway) -> None:
             app, method, rf"/{{verb:(?ai:{verbs})}}/{{rest:[\s\S]*}}", handler, parameters
         )
     app.router.register_resource(bare := BareTopics(app.router))
-    add_strict_route(app, "POST", bare, publishing.publish, _PUBLISH_PARAMETERS)
+    add_strict_route(app, "POST", bare, publishes.publish, _PUBLISH_PARAMETERS)
     add_strict_route(app, "OPTIONS", bare, validate, _PUBLISH_PARAMETERS)

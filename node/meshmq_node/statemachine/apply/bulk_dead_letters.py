@@ -21,7 +21,7 @@ def schedule(state: State, pending: PendingDeadLetters) -> None:
     """Give the work to the tenant's built-in dead-letter queue, which cannot be deleted."""
     if pending.backlog.count:
         dead_queue = state.tenants[pending.origin[0]].dead_queue
-        dead_queue.pending.append(pending)
+        dead_queue.pending_dead_letters.append(pending)
         state.dirty_queues[dead_queue] = None
 
 
@@ -38,11 +38,11 @@ def schedule_session_queue(state: State, queue: Queue) -> int:
 
 def step(state: State, dead_queue: Queue) -> int:
     """Move some of what is pending. Returns the effort, in messages."""
-    pending = dead_queue.pending[0]
+    pending = dead_queue.pending_dead_letters[0]
     start, end = pending.backlog.held.first()
     effort = move(state, pending, start, min(end, start + _STEP_MESSAGES))
     if not pending.backlog.count:
-        del dead_queue.pending[0]
+        del dead_queue.pending_dead_letters[0]
     return effort
 
 
@@ -106,7 +106,7 @@ def _keep_once(
 def _prune(state: State, tenant: Tenant, floor: int) -> None:
     """Forget the positions before the oldest message of any session, or before `floor`."""
     backlogs = [tenant.queues[name].backlog for name in tenant.mqtt.members]
-    backlogs += [each.backlog for each in tenant.dead_queue.pending]
+    backlogs += [each.backlog for each in tenant.dead_queue.pending_dead_letters]
     state.work.add(len(backlogs) * work.RUN_NS)
     oldest = [each.position(each.lowest) for each in backlogs if each.count]
     positions = tenant.mqtt.dead_positions

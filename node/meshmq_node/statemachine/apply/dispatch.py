@@ -33,7 +33,7 @@ from meshmq_node.statemachine.state import State
 
 # However much is due at once, one entry does about 10 ms of the work. Later ticks do the rest.
 _EFFORT_MAX = 8192  # In messages.
-_RUN_EFFORT = 16
+_RUN_EFFORT = 16  # The fixed effort of one run, also in messages.
 _TIMERS_MAX = 256
 _RUNS_MAX = 2048
 
@@ -64,7 +64,7 @@ def run(state: State) -> None:
 def _dispatch_queue(state: State, queue: Queue) -> None:
     """Hand out a queue's messages, and only then drop its overflow.
 
-    Dropping and pruning may remove what blocked other messages, so it may then hand out again.
+    Dropping and pruning may remove what blocked other messages, so those are then handed out too.
     """
     _report_failed_replay(state, queue)
     if (replay := queue.replay) and replay.is_counted:
@@ -81,7 +81,7 @@ def _dispatch_queue(state: State, queue: Queue) -> None:
 
 
 def _report_failed_replay(state: State, queue: Queue) -> None:
-    """Unbind a consumer whose replay failed, so it does not take a partial replay for a whole."""
+    """Unbind a consumer whose replay failed, so it cannot mistake a part for the whole replay."""
     if (replay := queue.replay) and replay.is_awaited and replay.failure and queue.consumers:
         replay.is_awaited, first = False, queue.consumers[0]
         state.notify(
@@ -100,14 +100,14 @@ def _next_work_ms(queue: Queue) -> int:
     """Return when the queue next has timed work: 0 for at once, or NEVER."""
     if (queue.parked.count and not queue.is_replaying) or _is_withdrawing(queue):
         return 0
-    if queue.pending:
+    if queue.pending_dead_letters:
         return 0
     time_ms = min(
         min(queue.due_times.next_ms, queue.backoff_times.next_ms), queue.expiry_times.next_ms
     )
     if timeout_ms := queue.settings.ack_timeout_ms:
         for consumer in queue.consumers:
-            if consumer.timed is not None:
+            if consumer.timed_sequence is not None:
                 time_ms = min(time_ms, consumer.timed_since_ms + timeout_ms)
     return time_ms
 
@@ -131,7 +131,7 @@ def _do_due_work(state: State, queue: Queue, effort: int) -> int:
 
 
 def _do_one_run(state: State, queue: Queue, count_max: int) -> int | None:
-    """Returns how many messages it dealt with, or None if there is no more to do."""
+    """Do one run of due work. Returns how many messages that was, or None if none is due."""
     if (replay := queue.replay) and replay.is_withdrawing:
         start, end = queue.first_waiting(replay.start, replay.next) or (0, 0)
         end, replay.is_withdrawing = min(end, start + count_max), start < end
@@ -156,7 +156,7 @@ def _do_one_run(state: State, queue: Queue, count_max: int) -> int | None:
         start, end = queue.due_times.take(count_max)
         for due in queue.scheduled.remove(start, end):
             message_lifecycle.admit_live(state, queue, *due)
-    elif queue.pending:
+    elif queue.pending_dead_letters:
         return bulk_dead_letters.step(state, queue)
     else:
         return None
@@ -170,11 +170,13 @@ def _time_out(state: State, queue: Queue) -> None:
     """
     timeout_ms = queue.settings.ack_timeout_ms
     for consumer in list(queue.consumers) if timeout_ms else ():
-        late = consumer.timed
-        if late is not None and consumer.timed_since_ms + (timeout_ms or 0) <= state.now_ms:
+        overdue = consumer.timed_sequence
+        if overdue is not None and consumer.timed_since_ms + (timeout_ms or 0) <= state.now_ms:
             queue.counters.timed_out += 1
-            queue.take_back(consumer, late, late + 1)
-            message_lifecycle.requeue(state, queue, late, late + 1, is_failure=True, is_late=True)
+            queue.take_back(consumer, overdue, overdue + 1)
+            message_lifecycle.requeue(
+                state, queue, overdue, overdue + 1, is_failure=True, is_late=True
+            )
             message_lifecycle.interrupt(state, consumer)
             message_lifecycle.deactivate(state, consumer)
             queue.consumers.remove(consumer)
@@ -201,8 +203,11 @@ def _hand_out(state: State, queue: Queue) -> bool:
         if consumer.selector and consumer.epoch:
             state.notify(consumer, Unexamined(consumer.number))
     for consumer in queue.consumers if queue.settings.ack_timeout_ms else ():
-        if consumer.timed is None and consumer.in_flight:
-            consumer.timed, consumer.timed_since_ms = consumer.first_delivered(), state.now_ms
+        if consumer.timed_sequence is None and consumer.in_flight:
+            consumer.timed_sequence, consumer.timed_since_ms = (
+                consumer.first_delivered(),
+                state.now_ms,
+            )
     return runs == _RUNS_MAX
 
 

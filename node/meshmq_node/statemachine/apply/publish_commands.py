@@ -65,9 +65,10 @@ def _publish_idempotent(
 def _store(
     state: State, command: Publish, arrival: Run, sequence: int, start: int
 ) -> list[Outcome]:
-    """Put each message from `start` on everywhere that it belongs, or else nowhere.
+    """Store each message from `start` on in all its queues and outboxes, or refuse it for all.
 
-    Nobody would hear that a direct message or a will was refused, so it goes wherever it fits.
+    Direct messages and wills are "best effort": their publisher cannot be told of a refusal, so
+    they are stored wherever there is room.
     """
     count = len(command.envelopes)
     tenant = state.tenants.get(command.tenant)
@@ -81,6 +82,9 @@ def _store(
     stamp = Stamp(state.incarnation, index, ordinal, state.now_ms, command.user, command.client_id)
     runs = _checked_runs(state, tenant, command, stamp, arrival.sizes, start)
     is_best_effort = _is_best_effort(state, command)
+    stops_at_refusal = command.source is not None or (
+        command.sender is not None and command.sender.halts
+    )
     for route, first, end, attributes, problem in runs:
         outcome = Outcome(sequence + first, end - first, problem)
         if problem is None:
@@ -103,7 +107,7 @@ def _store(
             outcome.queues, outcome.sites = len(route.queues), len(route.sites)
         elif is_best_effort:
             promotion.miss_all(tenant, route, end - first)
-        elif command.source is not None or (command.sender is not None and command.sender.halts):
+        elif stops_at_refusal:
             return [*outcomes, Outcome(sequence + first, count - first, problem)]
         if outcomes and _outcome_key(outcomes[-1]) == _outcome_key(outcome):
             outcomes[-1].count += outcome.count
@@ -150,8 +154,8 @@ def _checked_runs(
     The caller stores each run before the next is checked against the limits.
     """
     envelopes, store = command.envelopes, tenant.mqtt.retained
-    # Two kinds of message cannot be overtaken. One with a producer sequence is resent through
-    # another node, and a rule's is void once its epoch ends.
+    # Two kinds of message cannot arrive after a newer value. One with a producer sequence is resent
+    # through another node, so a late copy is a repeat. A rule's is refused after its epoch ends.
     may_arrive_late = command.numbering is None and command.source is None
     is_best_effort = _is_best_effort(state, command)
 
@@ -199,7 +203,7 @@ def _checked_runs(
 def attributes_for(route: Route, envelopes: list[bytes], stamp: Stamp) -> DeliveryAttributes:
     if not route.queues:
         return NO_ATTRIBUTES
-    is_keyed = route.is_keyed and any(queue.settings.is_keyed for queue in route.queues)
+    is_keyed = route.tracks_keys and any(queue.settings.is_keyed for queue in route.queues)
     return delivery_attributes.read(envelopes, stamp.time_ms, keys=is_keyed)
 
 
@@ -234,8 +238,8 @@ def _without_barred(route_of: Callable[[bytes], Route], topic: bytes) -> Route:
 
 
 def _narrow(route: Route, candidate: Candidate) -> Route:
-    taking: list[Queue] = []
+    selected: list[Queue] = []
     unselected: list[Queue] = []
     for queue in route.queues:
-        (taking if queue.takes(candidate) else unselected).append(queue)
-    return route._replace(queues=tuple(taking), unselected=tuple(unselected))
+        (selected if queue.takes(candidate) else unselected).append(queue)
+    return route._replace(queues=tuple(selected), unselected=tuple(unselected))

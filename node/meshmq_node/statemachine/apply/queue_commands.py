@@ -100,7 +100,7 @@ def define(
     tenant.last_queue_id = max(tenant.last_queue_id, queue.id)
     if new.ack_timeout_ms != queue.settings.ack_timeout_ms:
         for consumer in queue.consumers:
-            consumer.timed = None
+            consumer.timed_sequence = None
     _resettle(state, tenant, queue, new)
     state.dirty_queues[queue] = None
     return None

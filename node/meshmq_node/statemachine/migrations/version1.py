@@ -102,6 +102,7 @@ FIELDS = {
     "bundle_wait_ms enabled owner",
     "RuleTable": "parts progress seen",
     "SempNotes": "revision kinds",
+    "RuleInput": "claim start fates",
     "SendCopies": "site tenant",
     "Sender": "client retain ids halts will",
     "SessionCounters": "expired over_quota deleted discarded_messages wills_published "
@@ -111,7 +112,6 @@ FIELDS = {
     "SiteSnapshot": "name incarnation interest interest_version interest_index pieces "
     "holds_version imported missed discarded outboxes notes owed",
     "SiteInterest": "site incarnation base version added removed piece pieces",
-    "RuleInput": "claim start fates",
     "StagesSnapshot": "ready ranges timetables keys newest",
     "Stamp": "incarnation index ordinal time_ms user client_id",
     "StartReplay": "tenant queue plan",

@@ -27,7 +27,7 @@ from meshmq_node.statemachine.settings import QueueSettings
 # Credit counts messages. This limit bounds their bytes too, and so a client's memory.
 IN_FLIGHT_BYTES_MAX = 64 * 2**20
 _TICKET_BYTES_MAX = 2**20  # A pull's messages are all in its node's memory at once.
-_THE_ONE_KEY = 1
+_SINGLE_VALUE_KEY = 1  # The key of every message in a queue that keeps only one last value.
 
 
 @dataclass(slots=True, eq=False)
@@ -43,14 +43,14 @@ class Consumer:
     in_flight_bytes: int = 0
     # The acknowledgement time-out runs for one message at a time. Otherwise it would fail messages
     # that are only waiting their turn in the client.
-    timed: int | None = None
+    timed_sequence: int | None = None
     timed_since_ms: int = 0
     # The messages that its node has found to match its selector.
     selected: Ranges = field(default_factory=Ranges)
     # The selected messages that may be handed out now.
     ready: ReadySet = field(default_factory=ReadySet)
     ticket: bytes = b""  # See apply/pull_tickets.py.
-    is_served: bool = False
+    is_served: bool = False  # True for a pull that has had its messages, and gets no more.
     handed: int = 0  # How many messages it has been handed, in all its epochs.
     limit: int | None = None  # For a metered consumer, the most that `handed` may reach.
 
@@ -115,16 +115,16 @@ class Queue:
         self.due_times = Timetable()
         self.backoff_times = Timetable()
         self.expiry_times = Timetable()
-        self.failing = Ranges()  # Messages that have failed again and again.
-        # True while a message backs off because its consumer left or timed out, so that it came
-        # back with all that the consumer held. Later messages must then not pass it.
+        self.failing = Ranges()  # Messages that have failed repeatedly.
+        # True while a message backs off because its consumer left or timed out, which returned all
+        # of that consumer's messages together. Later messages must then not be delivered before it.
         self.is_held_up = False
         # One past the highest sequence that was acknowledged. Version 1 does not keep it.
         self.acknowledged_end = 0
         self.displaced: DisplacedMessages | None = None
         self.restored = Ranges()  # Replayed messages that took the place of displaced ones.
         # Only the tenant's built-in dead-letter queue uses these three.
-        self.pending: list[PendingDeadLetters] = []
+        self.pending_dead_letters: list[PendingDeadLetters] = []
         # Dead letters of MQTT sessions, which are exempt from the tenant's limit.
         self.exempt = Ranges()
         self.exempt_bytes = 0
@@ -135,14 +135,14 @@ class Queue:
         size = self.backlog.bytes - self.exempt_bytes
         if self.displaced is not None:
             size += self.displaced.backlog.bytes
-        for pending in self.pending:
+        for pending in self.pending_dead_letters:
             size += 0 if pending.reason == SESSION_OVER_QUOTA else pending.backlog.bytes
         return size
 
     @property
     def departing(self) -> list[Backlog]:
         """Backlogs that the queue still has to deal with, but that do not count in its depth."""
-        backlogs = [each.backlog for each in self.pending]
+        backlogs = [each.backlog for each in self.pending_dead_letters]
         return backlogs if self.displaced is None else [self.displaced.backlog, *backlogs]
 
     @property
@@ -191,7 +191,7 @@ class Queue:
         if attributes.priorities:
             backlog.set_values(Column.PRIORITY, start, attributes.priorities)
         if settings.last_value == "one":
-            backlog.set_values(Column.KEY, start, [_THE_ONE_KEY] * count)
+            backlog.set_values(Column.KEY, start, [_SINGLE_VALUE_KEY] * count)
         elif attributes.keys and settings.is_keyed:
             backlog.set_values(Column.KEY, start, attributes.keys)
         if not (attributes.due_ms or attributes.expiry_ms or settings.ttl_ms):
@@ -224,7 +224,7 @@ class Queue:
             or max(attributes.due_ms, default=0) > now_ms
         ):
             return None
-        key = _THE_ONE_KEY if mode == "one" else attributes.keys[0] if attributes.keys else 0
+        key = _SINGLE_VALUE_KEY if mode == "one" else attributes.keys[0] if attributes.keys else 0
         return self.keys.newest.get(key)
 
     def admit(self, start: int, end: int) -> list[Range]:
@@ -257,8 +257,8 @@ class Queue:
 
     def forget(self, start: int, end: int) -> int:
         """Remove messages that no consumer holds. Returns the bytes that their tenant gains."""
-        self._withhold(start, end)
-        for stage in self._marks():
+        self._remove_from_ready(start, end)
+        for stage in self._tracked_ranges():
             if stage.count:
                 stage.remove(start, end)
         exempt_bytes = 0
@@ -279,7 +279,7 @@ class Queue:
             )
         return self.backlog.release(start, end) - exempt_bytes
 
-    def _marks(self) -> tuple[Ranges, ...]:
+    def _tracked_ranges(self) -> tuple[Ranges, ...]:
         return (
             self.scheduled,
             self.parked,
@@ -294,12 +294,12 @@ class Queue:
         """Like `forget`, but quick however deep the queue is."""
         self.backlog.clear()
         self.keys.newest, self.ready = {}, ReadySet()
-        for stage in (self.in_flight, self.exempt, *self._marks()):
+        for stage in (self.in_flight, self.exempt, *self._tracked_ranges()):
             stage.clear()
         self.exempt_bytes, self.is_held_up = 0, False
         for consumer in self.consumers:
             consumer.in_flight, consumer.selected, consumer.ready = Ranges(), Ranges(), ReadySet()
-            consumer.in_flight_bytes, consumer.timed = 0, None
+            consumer.in_flight_bytes, consumer.timed_sequence = 0, None
         if self.replay:
             self.replay.held = self.replay.held_bytes = 0
 
@@ -309,8 +309,8 @@ class Queue:
         for begin, stop in taken:
             self.in_flight.remove(begin, stop)
             consumer.in_flight_bytes -= sum(self.backlog.sizes(begin, stop))
-        if consumer.timed is not None and start <= consumer.timed < end:
-            consumer.timed = None
+        if consumer.timed_sequence is not None and start <= consumer.timed_sequence < end:
+            consumer.timed_sequence = None
         return taken
 
     @property
@@ -338,29 +338,31 @@ class Queue:
         share of the credit, which it would use if it were redelivered at once.
         """
         settings = self.settings
-        kept = self.backing_off.count if self.backing_off.count and self.has_total_order else 0
+        reserved = self.backing_off.count if self.backing_off.count and self.has_total_order else 0
         is_strict = settings.redelivery_delay_ms or self.is_held_up or version == 1
         if settings.delivery_paused or (
-            kept and (is_strict or self.acknowledged_end <= self.backing_off.first()[0])
+            reserved and (is_strict or self.acknowledged_end <= self.backing_off.first()[0])
         ):
             return
         while self.ready.count:
-            willing = [each for each in self.candidates if each.room > kept and each.offered.count]
-            if not willing:
+            eligible = [
+                each for each in self.candidates if each.room > reserved and each.offered.count
+            ]
+            if not eligible:
                 return
-            shares = [max(each.offered.count // len(willing), 1) for each in willing]
-            for consumer, share in zip(willing, shares, strict=True):
+            shares = [max(each.offered.count // len(eligible), 1) for each in eligible]
+            for consumer, share in zip(eligible, shares, strict=True):
                 if consumer.offered.count:
-                    yield from self._hand(consumer, min(share, consumer.room - kept))
+                    yield from self._check_out_to(consumer, min(share, consumer.room - reserved))
                     if not self.is_exclusive:
                         self.consumers.remove(consumer)
                         self.consumers.append(consumer)
 
-    def _hand(self, consumer: Consumer, count: int) -> Iterator[tuple[Consumer, Range]]:
+    def _check_out_to(self, consumer: Consumer, count: int) -> Iterator[tuple[Consumer, Range]]:
         while count := min(count, consumer.room, consumer.offered.count):
             start, end = consumer.offered.first()
             end, size = self.backlog.fit(start, min(end, start + count), consumer.room_bytes)
-            self._withhold(start, end)
+            self._remove_from_ready(start, end)
             self.in_flight.add(start, end)
             consumer.in_flight.add(start, end)
             consumer.in_flight_bytes += size
@@ -370,7 +372,7 @@ class Queue:
             count -= end - start
             yield consumer, (start, end)
 
-    def _withhold(self, start: int, end: int) -> None:
+    def _remove_from_ready(self, start: int, end: int) -> None:
         if self.ready.count:
             self.ready.remove(start, end)
             for consumer in self.selective:

@@ -108,7 +108,9 @@ def capture_queue(queue: Queue, collector: BacklogCollector) -> QueueSnapshot:
         _capture_stages(queue) if queue.backlog.count else None,
         queue.has_leftovers,
         _capture_displaced(queue.displaced, collector) if queue.displaced else None,
-        tuple(_capture_pending(each, collector) for each in queue.pending) if queue.pending else (),
+        tuple(_capture_pending(each, collector) for each in queue.pending_dead_letters)
+        if queue.pending_dead_letters
+        else (),
         queue.restored.pack(),
         queue.failing.pack(),
         queue.exempt.pack(),
@@ -143,7 +145,7 @@ def _capture_consumer(consumer: Consumer) -> ConsumerSnapshot:
         consumer.epoch,
         consumer.in_flight.pack(),
         consumer.in_flight_bytes,
-        consumer.timed,
+        consumer.timed_sequence,
         consumer.timed_since_ms,
         consumer.selected.pack(),
         _capture_ready_set(consumer.ready),
@@ -229,7 +231,7 @@ def _restore_departing(queue: Queue, snapshot: QueueSnapshot, arrays: Iterator[B
             Backlog(), each.origin, each.reason, each.target, each.is_keyed
         )
         restore_backlog(pending.backlog, each.backlog, arrays)
-        queue.pending.append(pending)
+        queue.pending_dead_letters.append(pending)
 
 
 def _restore_timetable(table: Timetable, snapshot: TimetableSnapshot) -> None:
