@@ -19,9 +19,8 @@ Round = Callable[[int], Awaitable[float]]
 Generator = Callable[[LocalNode, LocalNode, int], Awaitable[float]]
 
 _ROUNDS_MAX = 3
-_BASELINE_SHARE_MIN = (
-    0.25  # A case misses its target if its rate is under this share of its baseline's.
-)
+# A case misses its target if its rate is under this share of its baseline's.
+_BASELINE_SHARE_MIN = 0.25
 _KINDS = {"persistent": True, "direct": False}
 _SIZES = {"1 KB": 1000, "64 KB": 64_000, "1 MB": 1_000_000}
 # The most bytes in flight. MQTT drops direct messages for a subscriber that is 8 MiB behind.
