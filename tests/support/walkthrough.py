@@ -97,6 +97,11 @@ def pattern_for(shown: str) -> str:
     return "".join(lines)
 
 
+def _heed_ctrl_c() -> None:
+    """A test run in a shell's background ignores SIGINT, and its children would inherit that."""
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+
+
 class Program:
     """The commands of one `sh` block, running in a pseudo-terminal of their own."""
 
@@ -115,7 +120,12 @@ class Program:
         try:
             streams = dict.fromkeys(("stdin", "stdout", "stderr"), device)
             process = await asyncio.create_subprocess_exec(
-                "bash", "-ec", script, cwd=folder, env=environment, process_group=0, **streams
+                *("bash", "-ec", script),
+                cwd=folder,
+                env=environment,
+                process_group=0,
+                preexec_fn=_heed_ctrl_c,
+                **streams,
             )
         finally:
             os.close(device)
