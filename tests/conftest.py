@@ -1,6 +1,7 @@
 """Fixtures for tests with real node processes, and the settings of property tests."""
 
 import itertools
+import os
 
 import pytest
 import pytest_asyncio
@@ -33,8 +34,12 @@ def pytest_addoption(parser):
 
 
 def pytest_configure(config):
-    if config.getoption("--compiled") and not version.is_compiled():
+    if not config.getoption("--compiled"):
+        return
+    if not version.is_compiled():
         raise pytest.UsageError(f"{version.__file__} is not of a compiled installation")
+    # Otherwise a child's `python -c` or `-m` would import the plain `meshmq` from the checkout.
+    os.environ["PYTHONSAFEPATH"] = "1"
 
 
 @pytest.fixture(scope="session", autouse=True)

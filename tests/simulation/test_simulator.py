@@ -15,7 +15,7 @@ from tests.simulator.mutants import (
 )
 from tests.simulator.queue_workload_log import QueueWorkloadLog
 from tests.simulator.runner import counts_of_passing_run, has_operators, run_seed
-from tests.support.paths import ROOT
+from tests.support.paths import SOURCE_PATH
 
 SEEDS_IN_A_TEST = 25
 
@@ -69,8 +69,7 @@ def test_a_seed_gives_the_same_run_in_another_process():
     def output_with(hash_seed):
         return subprocess.run(
             [sys.executable, "-m", "tests.simulator", "--seed", "289"],
-            env=os.environ | {"PYTHONHASHSEED": hash_seed},
-            cwd=ROOT,
+            env=os.environ | {"PYTHONHASHSEED": hash_seed, "PYTHONPATH": SOURCE_PATH},
             capture_output=True,
             check=True,
             text=True,
