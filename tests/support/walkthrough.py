@@ -136,6 +136,11 @@ class Program:
         self._read()
         return self._output.decode(errors="replace").replace("\r", "")
 
+    def skip_rest_of_line(self) -> None:
+        """A `text` block may have matched its last line before the end of that line arrived."""
+        if self.checked and (end := self.output.find("\n", self.checked - 1)) >= 0:
+            self.checked = end + 1
+
     def press_enter(self) -> None:
         os.write(self._screen, b"\n")
 
@@ -236,6 +241,7 @@ class Reader:
         async def compare() -> bool:
             program = self._programs[step.terminal]
             has_ended = program.process.returncode is not None
+            program.skip_rest_of_line()
             printed = program.output[program.checked :]
             found = pattern.match(printed) if is_running else pattern.fullmatch(printed)
             failure = f"{program.script}\nThe page shows:\n{step.text}\nIt printed:\n{printed}"

@@ -55,3 +55,14 @@ async def test_the_install_step(tmp_path):
 def test_only_ids_times_spacing_and_what_is_left_out_may_differ(printed, matches):
     shown = "...\nAccepted f52d8f88da8e5693-9-0, for 1 queue. 4s\n"
     assert bool(re.fullmatch(pattern_for(shown), printed)) == matches
+
+
+async def test_a_line_whose_end_comes_late_does_not_spoil_the_next_block(tmp_path):
+    script = "printf Listening.; until [ -e go ]; do sleep 0.01; done; echo; echo Got it.; read"
+    blocks = [
+        f"In terminal 3:\n```sh\n{script}\n```\n```text\nListening.\n```",
+        "In terminal 2:\n```sh\ntouch go\n```",
+        "In terminal 3:\n```text\nGot it.\n```\nPress Enter in terminal 3.",
+    ]
+    async with Reader(tmp_path) as reader:
+        await reader.follow("\n".join(blocks))
