@@ -80,7 +80,7 @@ class Client:
         self._events.after(0.2, self._watch)
         if self.socket is not None:
             host = self.socket.host
-            is_well = host.is_up and host.life == self.socket.life and host.core.has_quorum
+            is_well = host.is_up and host.life == self.socket.life and host.core.status.has_quorum
             self._patience = self._random.randint(1, 20) if is_well else self._patience - 1
             if (self._patience <= 0 and not self.is_stalled) or host.life != self.socket.life:
                 self.leave()

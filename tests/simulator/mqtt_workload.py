@@ -118,7 +118,7 @@ class Socket(UnlimitedSocket):
         self.host.events.after(LATENCY_S, self.host.now, self.life, self.host.feed, act)
 
     def write(self, data):
-        self.has_lost_quorum |= not self.host.core.has_quorum
+        self.has_lost_quorum |= not self.host.core.status.has_quorum
         self.host.events.after(LATENCY_S, self._arrive, data)
 
     def close(self):

@@ -271,7 +271,7 @@ class World:
 
     def _until_sound(self):
         for site in self.sites:
-            if not site.is_sound or not all(host.core.is_ready for host in site.live_hosts):
+            if not site.is_sound or not all(host.core.status.is_ready for host in site.live_hosts):
                 return f"site {site.name} is not whole"
         return None
 

@@ -30,7 +30,7 @@ class MemoryNode:
         self.core = Core(me, place, store, loaded, network, self.clock, Random(0), worker)
         self.gateway = Gateway(self.core, lambda: None, password, 100_000)
         self.core.membership_manager.address_reached("node:1", me.id)
-        while not self.core.is_ready:
+        while not self.core.status.is_ready:
             self.step(0.1)
         for name, access in (("a", "exclusive"), ("b", "non-exclusive")):
             self.core.batcher.submit(PutQueue("default", name, QueueChanges(access), True))

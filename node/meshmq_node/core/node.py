@@ -226,21 +226,6 @@ class Core:
     def leader(self) -> str | None:
         return self.replica.leader
 
-    @property
-    def has_quorum(self) -> bool:
-        return self.status.has_quorum
-
-    @property
-    def is_ready(self) -> bool:
-        return self.status.is_ready
-
-    @property
-    def is_isolated(self) -> bool | None:
-        return self.status.is_isolated
-
-    def why_not_ready(self) -> str | None:
-        return self.status.why_not_ready()
-
     def peer_up(self, peer: Peer) -> None:
         if peer.is_link:
             self._ingress.link_up(peer.id)

@@ -262,10 +262,10 @@ class _Server:
             if time.monotonic() - reviewed_at > _GARBAGE_REVIEW_S:
                 reviewed_at = time.monotonic()
                 self._collector.review()
-            if not was_ready and self._core.why_not_ready() is None:
+            if not was_ready and self._core.status.why_not_ready() is None:
                 was_ready = True
                 log.info("ready")
-                if self._core.is_isolated:
+                if self._core.status.is_isolated:
                     log.warning("restored, so no links and no posts until `meshmq site resume`")
             if self._core.replica.space.is_full != was_full:
                 was_full = not was_full
@@ -304,7 +304,7 @@ class _Server:
         self._secrets.install_keys(self._connection_manager, state.link_keys, site_at)
         # Until the node has read its log, it could miss a link's own secret and use the shared one.
         self._connection_manager.takes_links |= self._core.batcher.has_caught_up
-        may_link = self._connection_manager.takes_links and not self._core.is_isolated
+        may_link = self._connection_manager.takes_links and not self._core.status.is_isolated
         self._link_dialler.keep({*self._settings.links, *added} if may_link else set())
         self._connection_manager.compress = state.remote_sites.policy.compress
 
@@ -341,13 +341,15 @@ class _Server:
                 f"Node {core.me.name} was removed from site {core.me.site}. "
                 "To add it again, start it with an empty data folder."
             )
-        await waiting.until(lambda: core.batcher.is_idle or not core.has_quorum, _HANDOVER_S_MAX)
+        await waiting.until(
+            lambda: core.batcher.is_idle or not core.status.has_quorum, _HANDOVER_S_MAX
+        )
 
         def has_handed_over() -> bool:
             self._event_loop.wake()
             if core.replica.leading:
                 return not core.replica.transfer_leadership()
-            return core.leader is not None or not core.has_quorum
+            return core.leader is not None or not core.status.has_quorum
 
         await waiting.until(has_handed_over, _HANDOVER_S_MAX)
 

@@ -44,7 +44,7 @@ class Operator:
 
     def until_tenants_complete(self):
         for site in self._world.sites:
-            if site.leader is not None and site.leader.core.is_isolated:
+            if site.leader is not None and site.leader.core.status.is_isolated:
                 return f"{site.name} has not been resumed"
             for tenant in TENANTS:
                 if site.leader is None or random_commands.missing_definitions(
@@ -91,7 +91,7 @@ class Operator:
     def _recreate_periodically(self):
         self._events.after(self._random.uniform(0.3, 1.2), self._recreate_periodically)
         for site in self._world.sites:
-            if site.leader is not None and site.leader.core.is_isolated:
+            if site.leader is not None and site.leader.core.status.is_isolated:
                 self.ask(site.leader, Resume())
             for tenant in TENANTS:
                 self.recreate_missing(site, tenant)

@@ -27,7 +27,7 @@ class Recoveries:
 
     def back_up(self, site):
         """Write the backup that the API would stream. Return whether a node could serve it."""
-        if not (hosts := [host for host in self._intact(site) if host.core.is_ready]):
+        if not (hosts := [host for host in self._intact(site) if host.core.status.is_ready]):
             return False
         host = self._random.choice(hosts)
         core, disk = host.core, SimulatedDisk("backups", self._events)

@@ -127,7 +127,7 @@ class WorldWithOperators:
 
     def _until_whole(self):
         for site in self.sites:
-            if not site.is_sound or not all(host.core.is_ready for host in site.live_hosts):
+            if not site.is_sound or not all(host.core.status.is_ready for host in site.live_hosts):
                 return f"site {site.name} is not whole"
             if any(host.core.state.version < 2 for host in site.live_hosts):
                 return f"site {site.name} has not raised its version"
