@@ -83,6 +83,9 @@ class Stamp(Struct, frozen=True, array_like=True):
         return msgspec.structs.replace(self, ordinal=self.ordinal + count) if count else self
 
 
+# Consecutive messages of one publisher, with the stamp of the first.
+StampedRun = tuple[Stamp, list[bytes]]
+
 NO_HEADER = Header()
 _header_decoder = msgspec.msgpack.Decoder(Header)
 

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field, replace
 from itertools import count
 from typing import Protocol
 
-from meshmq.envelope import Stamp
+from meshmq.envelope import StampedRun
 from meshmq.errors import Problem, stale_epoch
 from meshmq.wire import MessageDisposition, QueueDeclaration
 from meshmq_node.base.selectors import compile_selector
@@ -60,13 +60,9 @@ class ConsumerSink(Protocol):
         """The consumer is now active in this epoch or, with 0, is no longer active."""
 
     def deliver(
-        self,
-        stamp: Stamp,
-        envelopes: list[bytes],
-        epoch: int,
-        sequence: int,
-        history: DeliveryHistory,
-    ) -> None: ...
+        self, runs: list[StampedRun], epoch: int, sequence: int, history: DeliveryHistory
+    ) -> None:
+        """Send messages whose sequences count up from `sequence`, through all the runs."""
 
     def ended(self, problem: Problem) -> None: ...
 
@@ -373,7 +369,7 @@ class Consumers:
             binding.offset = 0
         binding.unsettled.add(sequence, sequence + len(envelopes))
         if is_readable:
-            binding.sink.deliver(stamp, envelopes, binding.epoch, sequence, checked_out.history)
+            binding.sink.deliver([(stamp, envelopes)], binding.epoch, sequence, checked_out.history)
             return
         # A shared queue's message may be meant for another user, so one that this user may not read
         # becomes a dead letter instead of being dropped.

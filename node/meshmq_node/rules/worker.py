@@ -6,7 +6,7 @@ from math import inf
 
 import structlog
 
-from meshmq.envelope import Stamp
+from meshmq.envelope import StampedRun
 from meshmq.errors import InvalidInput, Problem
 from meshmq_node.cluster.batching import Batcher
 from meshmq_node.cluster.node_status import NodeStatus
@@ -89,18 +89,15 @@ class RuleWorker:
             reporter.flush()
 
     def deliver(
-        self,
-        stamp: Stamp,
-        envelopes: list[bytes],
-        epoch: int,
-        sequence: int,
-        history: DeliveryHistory,
+        self, runs: list[StampedRun], epoch: int, sequence: int, history: DeliveryHistory
     ) -> None:
         if self._worker_epoch is not None and self._binding is not None:
             # The worker settles these messages with its own commands. They leave `unsettled` so
             # that losing the worker never counts as a failed delivery.
-            self._binding.unsettled.remove(sequence, sequence + len(envelopes))
-            self._worker_epoch.take(stamp, envelopes, sequence)
+            for stamp, envelopes in runs:
+                self._binding.unsettled.remove(sequence, sequence + len(envelopes))
+                self._worker_epoch.take(stamp, envelopes, sequence)
+                sequence += len(envelopes)
             self._mark_due()
 
     def ended(self, problem: Problem) -> None:

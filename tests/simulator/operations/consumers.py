@@ -52,7 +52,7 @@ class Connection:
     def epoch_changed(self, epoch):
         pass
 
-    def deliver(self, stamp, envelopes, epoch, sequence, history):
+    def deliver(self, runs, epoch, sequence, history):
         pass
 
     def ended(self, problem):
@@ -114,9 +114,10 @@ class _ConsumerConnection(Connection):
         if "is_metered" in self._options:
             self._gateway.queues.allow(self._binding, 50, None)
 
-    def deliver(self, stamp, envelopes, epoch, sequence, history):
+    def deliver(self, runs, epoch, sequence, history):
         delay = self._world.events.random.choice([0.01, 0.01, 0.4])
-        self.host.later(delay, self._settle, epoch, sequence, list(map(name_in, envelopes)))
+        names = [name_in(each) for _, envelopes in runs for each in envelopes]
+        self.host.later(delay, self._settle, epoch, sequence, names)
 
     def _settle(self, epoch, start, names):
         consumer, random = self._consumer, self._world.events.random

@@ -7,7 +7,7 @@ reached from every site, while the name of a queue cannot.
 import secrets
 from collections.abc import Callable
 
-from meshmq.envelope import Stamp
+from meshmq.envelope import StampedRun
 from meshmq.errors import Problem
 from meshmq.wire import QueueDeclaration
 from meshmq_node.delivery.consumers import Binding
@@ -103,12 +103,7 @@ class ReplyQueue:
         pass
 
     def deliver(
-        self,
-        stamp: Stamp,
-        envelopes: list[bytes],
-        epoch: int,
-        sequence: int,
-        history: DeliveryHistory,
+        self, runs: list[StampedRun], epoch: int, sequence: int, history: DeliveryHistory
     ) -> None:
         raise AssertionError("a consumer without room was sent messages")
 

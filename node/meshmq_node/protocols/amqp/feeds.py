@@ -6,7 +6,7 @@ from functools import partial
 from typing import Protocol
 
 from meshmq import wire
-from meshmq.envelope import Stamp
+from meshmq.envelope import Stamp, StampedRun
 from meshmq.errors import Problem, Refused
 from meshmq.wire import MessageDisposition, QueueDeclaration
 from meshmq_node.base.selectors import compile_selector
@@ -153,14 +153,13 @@ class QueueFeed(Feed):
         """Do nothing, as AMQP cannot report this. A standby consumer simply gets no messages."""
 
     def deliver(
-        self,
-        stamp: Stamp,
-        envelopes: list[bytes],
-        epoch: int,
-        sequence: int,
-        history: DeliveryHistory,
+        self, runs: list[StampedRun], epoch: int, sequence: int, history: DeliveryHistory
     ) -> None:
-        messages = ((each, stamp.skip(offset), history) for offset, each in enumerate(envelopes))
+        messages = (
+            (each, stamp.skip(offset), history)
+            for stamp, envelopes in runs
+            for offset, each in enumerate(envelopes)
+        )
         self._link.send(messages, epoch, sequence)
 
     def ended(self, problem: Problem) -> None:

@@ -1,6 +1,6 @@
 """The sinks through which a client gets messages from direct subscriptions and from queues."""
 
-from meshmq.envelope import Stamp, topic_of
+from meshmq.envelope import Stamp, StampedRun, topic_of
 from meshmq.envelope_bytes import uniform_run
 from meshmq.errors import Problem
 from meshmq_node.delivery.retained_delivery import RetainedDelivery
@@ -197,15 +197,14 @@ class _QueueFeed:
         self._outbound.forget(self)
 
     def deliver(
-        self,
-        stamp: Stamp,
-        envelopes: list[bytes],
-        epoch: int,
-        sequence: int,
-        history: DeliveryHistory,
+        self, runs: list[StampedRun], epoch: int, sequence: int, history: DeliveryHistory
     ) -> None:
-        size = sum(map(len, envelopes))
-        self._outbound.send(Run(self, stamp, envelopes, epoch, sequence, history.redelivered, size))
+        for stamp, envelopes in runs:
+            size = sum(map(len, envelopes))
+            self._outbound.send(
+                Run(self, stamp, envelopes, epoch, sequence, history.redelivered, size)
+            )
+            sequence += len(envelopes)
 
     def ended(self, problem: Problem) -> None:
         self._client.end(problem)

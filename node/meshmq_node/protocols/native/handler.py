@@ -4,7 +4,7 @@ from collections.abc import Callable
 from functools import partial
 
 from meshmq import wire
-from meshmq.envelope import Stamp
+from meshmq.envelope import Stamp, StampedRun
 from meshmq.errors import (
     MeshMQError,
     Problem,
@@ -61,24 +61,14 @@ class _Stream:
         self._handler.send(wire.Activity(self._number, epoch))
 
     def deliver(
-        self,
-        stamp: Stamp,
-        envelopes: list[bytes],
-        epoch: int,
-        sequence: int,
-        history: DeliveryHistory,
+        self, runs: list[StampedRun], epoch: int, sequence: int, history: DeliveryHistory
     ) -> None:
-        frame = wire.Deliver(
-            self._number,
-            stamp,
-            envelopes,
-            epoch,
-            sequence,
-            history.redelivered,
-            history.failures,
-            history.dead_letter,
-        )
-        self._handler.deliver(frame)
+        past = history.redelivered, history.failures, history.dead_letter
+        for stamp, envelopes in runs:
+            self._handler.deliver(
+                wire.Deliver(self._number, stamp, envelopes, epoch, sequence, *past)
+            )
+            sequence += len(envelopes)
 
     def ended(self, problem: Problem) -> None:
         self._handler.streams.pop(self._number, None)

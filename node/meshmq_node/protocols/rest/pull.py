@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
 
-from meshmq.envelope import Stamp
+from meshmq.envelope import Stamp, StampedRun
 from meshmq.errors import MeshMQError, Problem, invalid, quoted
 from meshmq.wire import MessageDisposition
 from meshmq_node.delivery.consumers import Binding
@@ -172,22 +172,22 @@ class Pull:
             asyncio.get_running_loop().call_soon(self.withdraw)
 
     def deliver(
-        self,
-        stamp: Stamp,
-        envelopes: list[bytes],
-        epoch: int,
-        sequence: int,
-        history: DeliveryHistory,
+        self, runs: list[StampedRun], epoch: int, sequence: int, history: DeliveryHistory
     ) -> None:
-        size = sum(map(len, envelopes)) + len(envelopes) * _MESSAGE_OVERHEAD_BYTES
+        messages = [
+            (stamp.skip(offset), packed)
+            for stamp, envelopes in runs
+            for offset, packed in enumerate(envelopes)
+        ]
+        size = sum(len(packed) + _MESSAGE_OVERHEAD_BYTES for _, packed in messages)
         if not self._messages and self._binding.unsent:
             # Reserve memory for the rest of the batch, which is always accepted.
             size += _PULL_BYTES
         self._wait.throttle.output.add(size)
         self._held_bytes += size
         self._messages += (
-            Pulled(stamp.skip(offset), packed, epoch, sequence + offset, history)
-            for offset, packed in enumerate(envelopes)
+            Pulled(stamp, packed, epoch, at, history)
+            for at, (stamp, packed) in enumerate(messages, sequence)
         )
         self._wait.notify()
 
