@@ -4,14 +4,15 @@ import asyncio
 import contextlib
 import os
 import time
-from collections.abc import Callable, Coroutine, Iterable
+from collections.abc import Callable
 from dataclasses import asdict, dataclass
-from typing import Any, TypeVar
+from typing import Any
 
 import meshmq
 from meshmq.errors import MeshMQError, NotFound, Problem, Refused
 from meshmq_node.tools.bench.latencies import Latencies
-from meshmq_node.tools.bench.workload import Stream, Workload
+from meshmq_node.tools.bench.shapes import FixedTopics, Orders, Shape
+from meshmq_node.tools.bench.workload import Load, Stream, all_of
 
 # A wildcard at the first level does not match this prefix, so even a queue that subscribes to every
 # topic gets none of the benchmark's messages.
@@ -21,15 +22,17 @@ _GRACE_MS = 10_000  # If a run is killed, the site deletes its temporary queues 
 _ROUTE_S_MAX = 20.0
 _PROBE_S = 0.1
 _CLOSE_S_MAX = 5.0
-
-Result = TypeVar("Result")
+_DIALS_MAX = 10  # With more at once, a login could time out while the node checks the others.
 
 
 @dataclass(frozen=True, slots=True)
 class Plan:
     persistent: bool
-    body_bytes: int
+    one_topic: bool  # Whether each publisher keeps to a topic and a subscriber of its own.
+    body_bytes_min: int
+    body_bytes_max: int
     publishers: int
+    subscribers: int
     window: int  # The messages in flight, for all publishers together.
     latency: bool
     may_fill_replay_log: bool
@@ -40,50 +43,28 @@ async def run(
 ) -> dict[str, Any]:
     """Return the plan with its results. Raises MeshMQError."""
     name, latencies = os.urandom(6).hex(), Latencies()
-    clients: list[meshmq.Client] = []
-
-    async def connect(url: str) -> meshmq.Client:
-        client = await meshmq.connect(url, client_id=f"bench-{name}-{len(clients)}")
-        clients.append(client)
-        return client
-
-    async def open_workload(number: int) -> Workload:
-        topic = f"{TOPIC_PREFIX}{name}/{number}"
-        window = len(range(number, plan.window, plan.publishers))
-        publisher, client = await connect(publish_url), await connect(consume_url)
-        if number == 0 and plan.persistent and not plan.may_fill_replay_log:
-            await _protect_replay_log(publisher)
-            await _protect_replay_log(client)
-        stream: Stream = (
-            client.consume_temporary(topic, grace_ms=_GRACE_MS, credit=window)
-            if plan.persistent
-            else client.subscribe(topic)
-        )
-        await stream.__aenter__()  # The stream is closed when its client is.
-        await _await_route(publisher, stream, topic, plan.persistent)
-        return Workload(
-            publisher,
-            stream,
-            [topic],
-            window=window,
-            body_bytes=plan.body_bytes,
-            on_delivery=latencies.add if plan.latency else None,
-        )
-
+    shape, clients = _shape(plan, f"{TOPIC_PREFIX}{name}/"), _Clients(name)
     try:
-        # The first one connects alone, so that a wrong password is tried only once.
-        workloads = [await open_workload(0)]
-        workloads += await _all_of(map(open_workload, range(1, plan.publishers)))
-        elapsed = await _run_load(workloads, seconds, note)
+        publishers, streams = await _open(plan, shape, clients, publish_url, consume_url)
+        load = Load(
+            publishers, streams, shape, plan.window, latencies.add if plan.latency else None
+        )
+        elapsed = await _run_load(load, seconds, note)
+    except MeshMQError as error:
+        if error.code != "limit-reached":
+            raise
+        needs = f"{plan.publishers + plan.subscribers} connections"
+        needs += f" and {plan.subscribers} queues" if plan.persistent else ""
+        remedy = f"This run takes {needs}. Lower --publishers or --subscribers, or raise the limit."
+        raise Refused(Problem(error.code, error.problem.message, remedy)) from None
     finally:
-        closings = (asyncio.wait_for(client.close(), _CLOSE_S_MAX) for client in clients)
-        await asyncio.gather(*closings, return_exceptions=True)
-    messages = sum(workload.delivered for workload in workloads)
+        await clients.close()
     report = asdict(plan) | {
-        "messages": messages,
+        "body_bytes": round(load.ledger.sent_bytes / load.delivered),
+        "messages": load.delivered,
         "seconds": round(elapsed, 3),
-        "messages_per_second": round(messages / elapsed, 1),
-        "megabytes_per_second": round(messages * plan.body_bytes / elapsed / 1e6, 3),
+        "messages_per_second": round(load.delivered / elapsed, 1),
+        "megabytes_per_second": round(load.ledger.sent_bytes / elapsed / 1e6, 3),
     }
     if plan.latency:
         for key, percent in (("p50_ms", 50), ("p99_ms", 99), ("max_ms", 100)):
@@ -91,27 +72,73 @@ async def run(
     return report
 
 
-async def _run_load(
-    workloads: list[Workload], seconds: float, note: Callable[[str], None]
-) -> float:
-    """Run the workloads, report the rate each second, and return the seconds that they took."""
+class _Clients:
+    """The connections of one run."""
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+        self._clients: list[meshmq.Client] = []
+        self._dials = asyncio.Semaphore(_DIALS_MAX)
+
+    async def connect(self, url: str) -> meshmq.Client:
+        client = meshmq.connect(url, client_id=f"bench-{self._name}-{len(self._clients)}")
+        self._clients.append(client)
+        async with self._dials:
+            return await client
+
+    async def close(self) -> None:
+        closings = (asyncio.wait_for(client.close(), _CLOSE_S_MAX) for client in self._clients)
+        await asyncio.gather(*closings, return_exceptions=True)
+
+
+def _shape(plan: Plan, prefix: str) -> Shape:
+    sizes = plan.body_bytes_min, plan.body_bytes_max
+    if plan.one_topic:
+        topics = [f"{prefix}{number}" for number in range(plan.publishers)]
+        return FixedTopics(topics, plan.subscribers, *sizes)
+    return Orders(prefix, plan.subscribers, *sizes)
+
+
+async def _open(
+    plan: Plan, shape: Shape, clients: _Clients, publish_url: str, consume_url: str
+) -> tuple[list[meshmq.Client], list[Stream]]:
+    """Return the publishers, and the streams that their messages are known to reach."""
+    # The first two connect alone, so that a wrong password is tried only once.
+    publishers, readers = [await clients.connect(publish_url)], [await clients.connect(consume_url)]
+    if plan.persistent and not plan.may_fill_replay_log:
+        await _protect_replay_log(publishers[0])
+        await _protect_replay_log(readers[0])
+    publishers += await all_of(map(clients.connect, [publish_url] * (plan.publishers - 1)))
+    readers += await all_of(map(clients.connect, [consume_url] * (plan.subscribers - 1)))
+
+    async def open_stream(subscriber: int) -> Stream:
+        client, subscription = readers[subscriber], shape.subscription(subscriber)
+        stream: Stream = (
+            client.consume_temporary(subscription, grace_ms=_GRACE_MS, credit=plan.window)
+            if plan.persistent
+            else client.subscribe(subscription)
+        )
+        await stream.__aenter__()  # The stream is closed when its client is.
+        publisher = publishers[subscriber % plan.publishers]
+        await _await_route(publisher, stream, shape.topic(subscriber, subscriber), plan.persistent)
+        return stream
+
+    return publishers, await all_of(map(open_stream, range(plan.subscribers)))
+
+
+async def _run_load(load: Load, seconds: float, note: Callable[[str], None]) -> float:
+    """Run the load, report the rate each second, and return the seconds that it took."""
     started_at = noted_at = time.monotonic()
     noted = 0
 
-    async def report() -> None:
+    def report() -> None:
         nonlocal noted, noted_at
-        while True:
-            await asyncio.sleep(1)
-            now, delivered = time.monotonic(), sum(workload.delivered for workload in workloads)
-            rate = (delivered - noted) / (now - noted_at)
-            note(f"{now - started_at:.0f} of {seconds:g} s: {rate:,.0f} messages a second")
-            noted, noted_at = delivered, now
+        now = time.monotonic()
+        rate = (load.delivered - noted) / (now - noted_at)
+        note(f"{now - started_at:.0f} of {seconds:g} s: {rate:,.0f} messages a second")
+        noted, noted_at = load.delivered, now
 
-    reporting = asyncio.create_task(report())
-    try:
-        await _all_of(workload.run(seconds=seconds) for workload in workloads)
-    finally:
-        reporting.cancel()
+    await load.run(seconds=seconds, each_second=report)
     return time.monotonic() - started_at
 
 
@@ -164,13 +191,3 @@ async def _await_route(
             f"rights and the sites' export and import lists allow {TOPIC_PREFIX}>."
         )
         raise MeshMQError(Problem("bench-no-route", fault, remedy)) from None
-
-
-async def _all_of(coroutines: Iterable[Coroutine[Any, Any, Result]]) -> list[Result]:
-    """Run the coroutines together. The first error cancels the others, and is raised unwrapped."""
-    try:
-        async with asyncio.TaskGroup() as group:
-            tasks = list(map(group.create_task, coroutines))
-    except ExceptionGroup as errors:
-        raise errors.exceptions[0] from None
-    return [task.result() for task in tasks]
