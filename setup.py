@@ -17,18 +17,18 @@ from setuptools.command.build_ext import build_ext
 # None may need a generator expression to be lazy, since mypyc makes most of them lists.
 # None may take a user's arguments either: compiled code answers a wrong type with a bare TypeError.
 HOT_MODULES = [
+    "consensus/meshmq_consensus/disk_space.py",
     "consensus/meshmq_consensus/elections.py",
     "consensus/meshmq_consensus/follower.py",
     "consensus/meshmq_consensus/leader.py",
     "consensus/meshmq_consensus/log.py",
     "consensus/meshmq_consensus/replica.py",
-    "consensus/meshmq_consensus/disk_space.py",
     "mesh/meshmq_mesh/fan_out_set.py",
     "mesh/meshmq_mesh/interest.py",
     "mesh/meshmq_mesh/router.py",
     "meshmq/client/producer.py",
-    "meshmq/framing.py",
     "meshmq/envelope_bytes.py",
+    "meshmq/framing.py",
     "meshmq/matching.py",
     "node/meshmq_node/base/fair_queue.py",
     "node/meshmq_node/base/memory.py",
@@ -70,6 +70,8 @@ HOT_MODULES = [
     "node/meshmq_node/protocols/mqtt/writer.py",
     "node/meshmq_node/rules/supervisor.py",
     "node/meshmq_node/statemachine/apply/consumer_commands.py",
+    "node/meshmq_node/statemachine/apply/dispatch.py",
+    "node/meshmq_node/statemachine/apply/message_lifecycle.py",
     "node/meshmq_node/statemachine/apply/publish_commands.py",
     "node/meshmq_node/statemachine/apply/pull_tickets.py",
     "node/meshmq_node/statemachine/apply/unbinding.py",
@@ -79,8 +81,6 @@ HOT_MODULES = [
     "node/meshmq_node/statemachine/mqtt/filters.py",
     "node/meshmq_node/statemachine/mqtt/subscription_commands.py",
     "node/meshmq_node/statemachine/queues/backlog.py",
-    "node/meshmq_node/statemachine/apply/dispatch.py",
-    "node/meshmq_node/statemachine/apply/message_lifecycle.py",
     "node/meshmq_node/statemachine/queues/queue.py",
     "node/meshmq_node/statemachine/queues/ranges.py",
     "node/meshmq_node/statemachine/queues/rates.py",
@@ -90,7 +90,11 @@ HOT_MODULES = [
     "node/meshmq_node/statemachine/state.py",
     "node/meshmq_node/statemachine/tenant.py",
     "node/meshmq_node/statemachine/work.py",
+    "node/meshmq_node/transport/connection.py",
+    "node/meshmq_node/transport/output_buffer.py",
     "node/meshmq_node/transport/scheduler.py",
+    "node/meshmq_node/transport/throttle.py",
+    "node/meshmq_node/transport/websocket_connection.py",
 ]
 WANTED = os.environ.get("MESHMQ_COMPILE", "")
 

@@ -6,6 +6,7 @@ three quarters of the budget. The rest is for the program, its caches, and short
 
 from collections import deque
 from collections.abc import Callable
+from typing import Final
 
 from meshmq.errors import Problem
 
@@ -13,7 +14,7 @@ BUDGET_BYTES_DEFAULT = 512_000_000
 BUDGET_BYTES_MIN = 128_000_000
 
 # A connection may always hold this much, so that short messages always get through.
-SMALL_BYTES = 4096
+SMALL_BYTES: Final = 4096
 
 Piece = bytes | memoryview
 
@@ -24,8 +25,16 @@ NO_MEMORY = Problem(
     "Try again in a moment, or at another node. Its operator can raise --memory-budget.",
 )
 
-_OVERTAKING_BYTES_MAX = 2**18
-_PIECE_OVERHEAD_BYTES = 48
+_OVERTAKING_BYTES_MAX: Final = 2**18
+_PIECE_OVERHEAD_BYTES: Final = 48
+
+
+class _Share:
+    """What one tenant holds of a pool. The pool forgets a share as soon as it is empty."""
+
+    def __init__(self, tenant: str) -> None:
+        self.tenant = tenant
+        self.held = 0
 
 
 class Pool:
@@ -39,21 +48,35 @@ class Pool:
         self.used = 0
         # The part of a tenant's room that its heaviest connections must leave for its others.
         self.reserve = limit // 8
-        self._held: dict[str, int] = {}
+        self._shares: dict[str, _Share] = {}
 
     def held_by(self, tenant: str) -> int:
-        return self._held.get(tenant, 0)
+        share = self._shares.get(tenant)
+        return 0 if share is None else share.held
 
     def room(self, tenant: str) -> int:
-        return (2 * (self.limit - self.used) - self._held.get(tenant, 0)) // 3
+        return self.room_beside(self.held_by(tenant))
+
+    def room_beside(self, held: int) -> int:
+        """How much more a tenant may take if it holds this much."""
+        return (2 * (self.limit - self.used) - held) // 3
 
     def add(self, tenant: str, size: int) -> None:
         """A negative size gives memory back."""
+        self.add_to(self.share_of(tenant), size)
+
+    def share_of(self, tenant: str) -> _Share:
+        """Call `add_to` next, so that no empty share is kept."""
+        share = self._shares.get(tenant)
+        if share is None:
+            share = self._shares[tenant] = _Share(tenant)
+        return share
+
+    def add_to(self, share: _Share, size: int) -> None:
         self.used += size
-        if held := self._held.get(tenant, 0) + size:
-            self._held[tenant] = held
-        else:
-            self._held.pop(tenant, None)
+        share.held += size
+        if not share.held:
+            del self._shares[share.tenant]
 
 
 class OutputPool(Pool):
@@ -64,45 +87,61 @@ class OutputPool(Pool):
         # How many connections hold each piece, by its `id`, which is unique while any holds it.
         self._holders: dict[int, int] = {}
 
-    def count_piece(self, account: "Account", piece: Piece, holders: int) -> None:
-        """`holders` is 1 when a connection queues the piece, and -1 when it releases it."""
+    def hold(self, account: "Account", piece: Piece) -> None:
+        """Count a piece that a connection has queued."""
+        account.shared += len(piece)
+        account.charge_tenant(self._count_holder(piece, 1))
+
+    def release(self, account: "Account", piece: Piece) -> None:
+        account.shared -= len(piece)
+        account.charge_tenant(-self._count_holder(piece, -1))
+
+    def _count_holder(self, piece: Piece, change: int) -> int:
+        """Note that a holder has come or gone, and return the bytes that come or go with it."""
         whole = piece if isinstance(piece, bytes) else piece.obj
         size = len(whole)  # type: ignore[arg-type]
         if size >= SMALL_BYTES:
             before = self._holders.pop(id(whole), 0)
-            if after := before + holders:
+            if after := before + change:
                 self._holders[id(whole)] = after
             size = 0 if before and after else size
-        self.add(account.tenant, holders * (size + _PIECE_OVERHEAD_BYTES))
-        account.shared += holders * len(piece)
+        return size + _PIECE_OVERHEAD_BYTES
 
 
 class Account:
     """What one connection holds of a pool."""
 
-    __slots__ = ("held", "is_closed", "pool", "shared", "tenant")
+    __slots__ = ("held", "is_closed", "pool", "share", "shared", "tenant")
 
     def __init__(self, pool: Pool, tenant: str = "") -> None:
         self.pool = pool
         self.tenant = tenant  # It is "" until the client has logged in.
         self.held = 0
-        # Bytes of queued output, which `OutputPool.count_piece` charges separately.
+        # Bytes of queued output, which `OutputPool.hold` charges separately.
         self.shared = 0
         self.is_closed = False
+        # The tenant's share as it was last seen, which saves a look-up for each message.
+        self.share = _Share(tenant)
 
     @property
     def room(self) -> int:
-        return self.pool.room(self.tenant)
+        return self.pool.room_beside(self.share.held or self.pool.held_by(self.tenant))
+
+    def charge_tenant(self, size: int) -> None:
+        """Count bytes against the tenant, but not as held by this account."""
+        if not self.share.held:
+            self.share = self.pool.share_of(self.tenant)
+        self.pool.add_to(self.share, size)
 
     def add(self, size: int) -> None:
         if size and not self.is_closed:
             self.held += size
-            self.pool.add(self.tenant, size)
+            self.charge_tenant(size)
 
     def move_to(self, tenant: str) -> None:
         self.pool.add(self.tenant, -self.held)
         self.pool.add(tenant, self.held)
-        self.tenant = tenant
+        self.tenant, self.share = tenant, _Share(tenant)
 
     def close(self) -> None:
         self.add(-self.held)

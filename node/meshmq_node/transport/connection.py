@@ -6,28 +6,28 @@ Reading pauses while the node has no room for more from this client, and TCP the
 import asyncio
 import contextlib
 import socket
-from collections import deque
 from collections.abc import Callable
-from typing import Protocol, cast
+from typing import Final, Protocol, cast
 
 import structlog
 
 from meshmq.addresses import Address
 from meshmq.errors import Problem
 from meshmq_node.base.memory import SMALL_BYTES, Piece
-from meshmq_node.cluster.admission import SITE
+from meshmq_node.cluster.admission import SITE, ClientKey
 from meshmq_node.gateway.gateway import Gateway
 from meshmq_node.transport import tls
+from meshmq_node.transport.output_buffer import OutputBuffer
 from meshmq_node.transport.protocol_handler import ClientSocket, ProtocolHandler
-from meshmq_node.transport.throttle import throttle_of
+from meshmq_node.transport.throttle import Throttle, throttle_of
 from meshmq_node.transport.throttles import Throttles
 
 log = structlog.get_logger()
 
-_CLOSING_S_MAX = 2.0
-_WRITE_BYTES_MAX = 2**18
-_WRITE_COST_S = 0.00002
-_WRITE_BYTE_S = 1e-9
+_CLOSING_S_MAX: Final = 2.0
+_WRITE_BYTES_MAX: Final = 2**18
+_WRITE_COST_S: Final = 0.00002
+_WRITE_BYTE_S: Final = 1e-9
 
 
 class ConnectionSet(Protocol):
@@ -42,11 +42,13 @@ class ConnectionSet(Protocol):
     def add(self, connection: "Connection", *, is_spare: bool) -> Problem | None: ...
 
 
-class Connection(asyncio.Protocol):
-    """Implements `ClientSocket` over TCP."""
+class Connection:
+    """Implements `ClientSocket` over TCP. It is an `asyncio.Protocol` in all but its base class."""
 
     handler: ProtocolHandler
     _transport: asyncio.Transport
+    _throttle: Throttle
+    _output: OutputBuffer
 
     def __init__(
         self, sockets: ConnectionSet, create_handler: Callable[[ClientSocket], ProtocolHandler]
@@ -54,9 +56,8 @@ class Connection(asyncio.Protocol):
         self._sockets = sockets
         self._gateway = sockets.gateway
         self._create_handler = create_handler
-        self._client = SITE
-        self._pieces: deque[Piece] | None = None  # The unsent output, or None if there is none.
-        self._sent_bytes = 0  # How much of the first piece has been sent.
+        self._client: ClientKey = SITE
+        self._writes = sockets.throttles.writes
         self._is_closed = self._is_held = self._is_blocked = self._has_sent_eof = False
         self._is_flush_due = self._is_resuming = self._awaits_log = self._has_received_eof = False
 
@@ -76,20 +77,18 @@ class Connection(asyncio.Protocol):
 
     @property
     def unwritten_bytes(self) -> int:
-        return self._throttle.output.shared - self._sent_bytes + self._throttle.buffered_bytes
+        return self._output.size + self._throttle.buffered_bytes
 
     @property
     def has_memory(self) -> bool:
         return self._throttle.has_memory
 
     def write(self, data: Piece) -> None:
-        if self._is_closed or not data:
+        if self._is_closed or not len(data):
             return
-        if self._pieces is None:
-            self._pieces = deque()
+        if not self._output.size:
             self._flush_soon()
-        self._pieces.append(data)
-        self._gateway.memory.output.count_piece(self._throttle.output, data, 1)
+        self._output.add(data)
 
     def hold_output(self, size: int) -> None:
         self._throttle.output.add(size)
@@ -102,7 +101,7 @@ class Connection(asyncio.Protocol):
 
     def schedule_flush(self) -> None:
         cost_s = _WRITE_COST_S + min(self.unwritten_bytes, _WRITE_BYTES_MAX) * _WRITE_BYTE_S
-        self._sockets.throttles.writes.run(self._throttle.tenant, self._flush, cost_s)
+        self._writes.run(self._throttle.tenant, self._flush, cost_s)
 
     def pause(self) -> None:
         self._awaits_log = True
@@ -115,8 +114,7 @@ class Connection(asyncio.Protocol):
         if not self._is_closed:
             self._sockets.paused.setdefault(self)
             self._transport.pause_reading()
-        throttle.throttles.reads.queue.push(throttle.tenant, self._resume, throttle.cost_s)
-        self._gateway.wake()
+        throttle.throttles.reads.defer(throttle.tenant, self._resume, throttle.cost_s)
 
     def may_resume(self) -> bool:
         return not self._is_resuming and self._reason_to_wait() is None
@@ -163,9 +161,10 @@ class Connection(asyncio.Protocol):
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._transport = cast(asyncio.Transport, transport)
-        # Keep output in `_pieces`, where connections can share it, and not in asyncio's buffer.
+        # Keep output in `_output`, where connections can share it, and not in asyncio's buffer.
         self._transport.set_write_buffer_limits(0)
         self._throttle = throttle_of(transport)
+        self._output = OutputBuffer(self._gateway.memory.output, self._throttle.output)
         self._throttle.on_shed = self._shed
         self.handler = self._create_handler(self)
         if (refusal := self._sockets.add(self, is_spare=self._throttle.is_spare)) is not None:
@@ -173,7 +172,7 @@ class Connection(asyncio.Protocol):
 
     def connection_lost(self, exc: Exception | None) -> None:
         self._is_closed = True
-        self._drop_output()
+        self._output.clear()
         del self._sockets.connections[self]
         self._sockets.paused.pop(self, None)
         self.handler.disconnected()
@@ -185,7 +184,7 @@ class Connection(asyncio.Protocol):
 
     def eof_received(self) -> bool:
         # asyncio closes a transport only once the client has read its output, which may be never.
-        has_output = self._pieces is not None
+        has_output = self._output.size > 0
         if not self._has_received_eof and (has_output or self._transport.get_write_buffer_size()):
             asyncio.get_running_loop().call_later(_CLOSING_S_MAX, self._transport.abort)
         self._has_received_eof = True
@@ -197,7 +196,7 @@ class Connection(asyncio.Protocol):
     def resume_writing(self) -> None:
         self._is_blocked = False
         self._gateway.wake()
-        if self._pieces is not None:
+        if self._output.size:
             self._flush_soon()
 
     def _reason_to_wait(self) -> str | None:
@@ -242,12 +241,9 @@ class Connection(asyncio.Protocol):
 
     def _notice_login(self) -> None:
         if (client := self.handler.client) != self._client:
-            self._client, output = client, self._throttle.output
-            for piece in self._pieces or ():
-                self._gateway.memory.output.count_piece(output, piece, -1)
+            self._client = client
+            self._output.move_to(client[0])
             self._throttle.set_tenant(client[0])
-            for piece in self._pieces or ():
-                self._gateway.memory.output.count_piece(output, piece, 1)
             self._throttle.reserve(*self.handler.input_bytes)
 
     def _flush_soon(self) -> None:
@@ -259,50 +255,30 @@ class Connection(asyncio.Protocol):
     def _flush(self) -> None:
         self._is_flush_due = False
         if self._transport.is_closing():
-            self._drop_output()
+            self._output.clear()
             return
         if not self._is_closed:
             self._notice_login()
-        if self._pieces is not None and not self._is_blocked:
-            self._send(self._take_output(self._pieces))
-            if self._pieces is not None and not self._is_blocked:
+        if self._output.size and not self._is_blocked:
+            # Take little if memory is low, as asyncio copies what it cannot send at once.
+            size = min(max(self._throttle.output.room // 128, SMALL_BYTES), _WRITE_BYTES_MAX)
+            self._send(self._output.take(size))
+            if self._output.size and not self._is_blocked:
                 self._flush_soon()
-        if self._is_closed and self._pieces is None and not self._has_sent_eof:
+        if self._is_closed and not self._output.size and not self._has_sent_eof:
             self._has_sent_eof = True
             with contextlib.suppress(OSError):
                 self._send_eof()
-        if self._has_received_eof and self._pieces is None:
+        if self._has_received_eof and not self._output.size:
             self._transport.close()
-
-    def _take_output(self, pieces: deque[Piece]) -> list[Piece]:
-        """Take the next bytes to write: few if memory is low, as asyncio copies what is unsent."""
-        pool, output, taken = self._gateway.memory.output, self._throttle.output, []
-        room = min(max(output.room // 128, SMALL_BYTES), _WRITE_BYTES_MAX)
-        while pieces and room > 0:
-            piece, start = pieces[0], self._sent_bytes
-            if start or len(piece) > room:
-                piece = memoryview(piece)[start : start + room]
-            taken.append(piece)
-            room, self._sent_bytes = room - len(piece), start + len(piece)
-            if self._sent_bytes == len(pieces[0]):
-                pool.count_piece(output, pieces.popleft(), -1)
-                self._sent_bytes = 0
-        if not pieces:
-            self._pieces = None
-        return taken
-
-    def _drop_output(self) -> None:
-        for piece in self._pieces or ():
-            self._gateway.memory.output.count_piece(self._throttle.output, piece, -1)
-        self._pieces, self._sent_bytes = None, 0
 
     def _shed(self, problem: Problem) -> None:
         if not self.handler.is_over:
             self.handler.end(problem, retry=True)
-        self._drop_output()
+        self._output.clear()
 
-    def _send(self, pieces: list[Piece]) -> None:
-        self._transport.write(b"".join(pieces))
+    def _send(self, data: bytes) -> None:
+        self._transport.write(data)
 
     def _send_eof(self) -> None:
         self._transport.write_eof()

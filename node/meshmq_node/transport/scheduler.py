@@ -7,10 +7,11 @@ every ready callback, in order of arrival and with no limit.
 
 import time
 from collections.abc import Callable
+from typing import Final
 
 from meshmq_node.base.fair_queue import TenantQueue
 
-LOOP_BUDGET_S = 0.01
+LOOP_BUDGET_S: Final = 0.01
 
 Job = Callable[[], None]
 
@@ -34,8 +35,12 @@ class FairScheduler:
         if self.has_time:
             self._do(job)
         else:
-            self.queue.push(tenant, job, cost_s)
-            self._wake()
+            self.defer(tenant, job, cost_s)
+
+    def defer(self, tenant: str, job: Job, cost_s: float) -> None:
+        """Queue a job by its estimated cost. It runs after a step of the core."""
+        self.queue.push(tenant, job, cost_s)
+        self._wake()
 
     def charge(self, seconds: float) -> None:
         """Count time against the budget, such as for work that a job starts but does not finish."""

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Callable
+from typing import cast
 
 from meshmq.errors import Problem
 from meshmq_node.gateway.gateway import Gateway
@@ -33,7 +34,7 @@ class Sockets:
 
     def acceptor(self, create_handler: HandlerFactory) -> Callable[[], asyncio.Protocol]:
         """Return a factory of connections, to be wrapped by `Throttles.acceptor`."""
-        return lambda: Connection(self, create_handler)
+        return lambda: cast(asyncio.Protocol, Connection(self, create_handler))
 
     def add(self, connection: Connection, *, is_spare: bool) -> Problem | None:
         """Record a new connection, and return why its client must be turned away, if it must."""

@@ -5,29 +5,34 @@ slices, each when the scheduler allows, and counts the connection's buffers agai
 memory budget. What is not read stays with the kernel, and TCP then slows the client.
 
 asyncio's own flow control is not enough: it limits each connection by itself, and shares neither
-time nor memory between tenants.
+time nor memory between tenants. So asyncio's transport only writes and closes, and the throttle
+reads the socket itself.
 """
 
 import asyncio
+import contextlib
+import os
 from collections import Counter
-from collections.abc import Callable
-from typing import Any, Protocol, cast
+from collections.abc import Callable, Iterable
+from typing import Any, Final, Protocol, cast
 
 import structlog
 
 from meshmq.errors import Problem
 from meshmq_node.base.memory import SMALL_BYTES, Account, MemoryBudget, Reservation
+from meshmq_node.transport.poller import Poller
 from meshmq_node.transport.scheduler import FairScheduler
 
 log = structlog.get_logger()
 
-READ_BYTES_MAX = 2**18
-
-_FIRST_READ_BYTES = 2**14
-_SLICE_S = 0.004  # Reads are sized to take about this long.
-_FIRST_COST_S = 0.0002
+_READ_BYTES_MAX: Final = 2**18
+# A read allocates all that it asks for, and malloc takes system calls for much more than this.
+_CHEAP_READ_BYTES: Final = 2**16
+_FIRST_READ_BYTES: Final = 2**14
+_SLICE_S: Final = 0.004  # Reads are sized to take about this long.
+_FIRST_COST_S: Final = 0.0002
 # The most that the paused connections may have read in total, at one slice each.
-_ALL_SLICES_BYTES = 4 * 2**20
+_ALL_SLICES_BYTES: Final = 4 * 2**20
 
 
 class ThrottleGroup(Protocol):
@@ -38,7 +43,7 @@ class ThrottleGroup(Protocol):
     slowed: Counter[str]
     wake: Callable[[], None]
     paused: int
-    buffer: memoryview
+    poller: Poller
 
     def enter(self, throttle: "Throttle") -> None: ...
 
@@ -49,8 +54,11 @@ def throttle_of(transport: asyncio.BaseTransport) -> "Throttle":
     return cast(Throttle, transport.get_extra_info("throttle"))
 
 
-class Throttle(asyncio.Transport, asyncio.BufferedProtocol):
-    """Acts as the protocol of the socket below, and as the transport of the protocol above."""
+class Throttle:
+    """Acts as the protocol of the socket below, and as the transport of the protocol above.
+
+    It inherits from neither of asyncio's classes, since it could then not be compiled.
+    """
 
     _socket: asyncio.Transport
 
@@ -73,8 +81,14 @@ class Throttle(asyncio.Transport, asyncio.BufferedProtocol):
         self._read_cost_s = read_cost_s
         self._slice_bytes = _FIRST_READ_BYTES
         self._missing_bytes = 0
-        self._unparsed = b""
-        self._is_paused = self._is_socket_paused = self._is_scheduled = False
+        self._reads = throttles.reads
+        self._descriptor = -1
+        self._is_paused = self._is_scheduled = self._is_counted_as_paused = False
+        self._has_stopped_reading = False
+        self._may_have_input = False  # Whether input may wait that the poller has already reported.
+        self._distrusts_short_reads = False
+        self._last_input = b""  # What was waiting for its turn when the connection broke.
+        self._read_error: OSError | None = None
         self._loss: tuple[Exception | None] | None = None
 
     @property
@@ -90,8 +104,6 @@ class Throttle(asyncio.Transport, asyncio.BufferedProtocol):
 
     def set_tenant(self, tenant: str) -> None:
         if tenant != self.tenant:
-            self.throttles.memory.input.add(self.tenant, -len(self._unparsed))
-            self.throttles.memory.input.add(tenant, len(self._unparsed))
             self.tenant = tenant
             self.input.move_to(tenant)
             self.output.move_to(tenant)
@@ -125,34 +137,28 @@ class Throttle(asyncio.Transport, asyncio.BufferedProtocol):
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._socket = cast(asyncio.Transport, transport)
+        self._descriptor = transport.get_extra_info("socket").fileno()
+        # Before Python 3.11.4, asyncio ignores a pause that is asked for within this call.
+        asyncio.get_running_loop().call_soon(self._socket.pause_reading)
         self.throttles.enter(self)
-        self._above.connection_made(self)
-
-    def get_buffer(self, sizehint: int) -> memoryview:
-        throttles = self.throttles
-        share = min(_ALL_SLICES_BYTES // (1 + throttles.paused), self.input.account.room // 64)
-        size = min(self._slice_bytes, max(share, self._missing_bytes, SMALL_BYTES))
-        return throttles.buffer[:size]
-
-    def buffer_updated(self, nbytes: int) -> None:
-        throttles, self._unparsed = self.throttles, bytes(self.throttles.buffer[:nbytes])
-        self.read_bytes += nbytes
-        throttles.memory.input.add(self.tenant, nbytes)
-        if not throttles.reads.has_time:
-            throttles.slowed["turn"] += 1
-        self._schedule_feed()
-
-    def eof_received(self) -> bool | None:
-        return self._above.eof_received()
+        self._above.connection_made(cast(asyncio.Transport, self))
+        self.throttles.poller.add(self._descriptor, self._input_arrived)
 
     def connection_lost(self, exc: Exception | None) -> None:
         """Cleaning up after a client can be much work, so it is scheduled just as a read is."""
-        self._loss = (exc,)
+        if self._is_scheduled and self._wants_input:
+            # A write has failed, perhaps because the client said goodbye and left.
+            with contextlib.suppress(OSError):
+                self._last_input = os.read(self._descriptor, SMALL_BYTES)
+        self._loss, self._has_stopped_reading = (exc or self._read_error,), True
+        self.throttles.poller.remove(self._descriptor)
         self.input.close()
         self.output.close()
         self.throttles.leave(self)
         self._granted()
-        self._schedule_feed()
+        if not self._is_scheduled:
+            self._is_scheduled = True
+            self._reads.run(self.tenant, self._take_turn, self.cost_s)
 
     def pause_writing(self) -> None:
         self._above.pause_writing()
@@ -167,18 +173,15 @@ class Throttle(asyncio.Transport, asyncio.BufferedProtocol):
             self._socket.write(data)
             self.count_buffer()
 
+    def writelines(self, pieces: "Iterable[bytes | bytearray | memoryview[Any]]") -> None:
+        self.write(b"".join(pieces))
+
     def pause_reading(self) -> None:
         self._is_paused = True
         self._update_reading()
 
     def resume_reading(self) -> None:
         self._is_paused = False
-        # Schedule the data instead of feeding it now, since the caller may be in the middle of a
-        # read.
-        if self._unparsed and not self._is_scheduled:
-            self._is_scheduled = True
-            self.throttles.reads.queue.push(self.tenant, self._feed, self.cost_s)
-            self.throttles.wake()
         self._update_reading()
 
     def is_reading(self) -> bool:
@@ -203,9 +206,11 @@ class Throttle(asyncio.Transport, asyncio.BufferedProtocol):
         self._socket.write_eof()
 
     def close(self) -> None:
+        self._has_stopped_reading = True
         self._socket.close()
 
     def abort(self) -> None:
+        self._has_stopped_reading = True
         if self._loss is None:
             self._socket.abort()
 
@@ -218,42 +223,89 @@ class Throttle(asyncio.Transport, asyncio.BufferedProtocol):
     def set_write_buffer_limits(self, high: int | None = None, low: int | None = None) -> None:
         self._socket.set_write_buffer_limits(high, low)
 
-    def _schedule_feed(self) -> None:
-        if not self._is_scheduled:
-            self._is_scheduled = True
-            self.throttles.reads.run(self.tenant, self._feed, self.cost_s)
-            self._update_reading()
+    @property
+    def _wants_input(self) -> bool:
+        return not (self._is_paused or self._has_stopped_reading or self.input.is_waiting)
 
-    def _feed(self) -> None:
+    def _input_arrived(self, distrusts_short_reads: bool) -> None:
+        if distrusts_short_reads:
+            self._distrusts_short_reads = True
+        if self._is_scheduled or not self._wants_input:
+            self._may_have_input = True
+            self.throttles.poller.mute(self._descriptor)
+        elif self._reads.has_time:
+            self._read()
+            self._reads.charge(self.cost_s)
+        else:
+            self._is_scheduled = True
+            self.throttles.slowed["turn"] += 1
+            self._reads.defer(self.tenant, self._take_turn, self.cost_s)
+        self._update_reading()
+
+    def _take_turn(self) -> None:
         self._is_scheduled = False
+        if self._loss is not None:
+            self._let_go(self._loss[0])
+        elif self._wants_input:
+            self._read()
+            self._reads.charge(self._read_cost_s)  # The scheduler times the rest.
+        else:
+            self._may_have_input = True
+        self._update_reading()
+
+    def _read(self) -> None:
+        """Pass one slice of input to the protocol above, and note what that cost."""
+        started_at, size = self._reads.timer(), self._next_read_bytes()
         try:
-            if self._unparsed and (self._loss is not None or not self._is_paused):
-                self._feed_slice()
+            data = os.read(self._descriptor, size)
+        except BlockingIOError:
+            return
+        except OSError as error:
+            self._read_error = error
+            self.abort()
+            return
+        self.read_bytes += len(data)
+        if len(data) == size or self._distrusts_short_reads:
+            self._may_have_input = True
+        self._feed(data)
+        self.cost_s = self._reads.timer() - started_at + self._read_cost_s
+        self._resize_slice(len(data))
+
+    def _next_read_bytes(self) -> int:
+        share = min(_ALL_SLICES_BYTES // (1 + self.throttles.paused), self.input.account.room // 64)
+        return min(self._slice_bytes, max(max(share, self._missing_bytes), SMALL_BYTES))
+
+    def _resize_slice(self, read_bytes: int) -> None:
+        if self.cost_s > _SLICE_S:
+            self._slice_bytes = max(int(read_bytes * _SLICE_S / self.cost_s), SMALL_BYTES // 4)
+        elif read_bytes >= self._slice_bytes and self.cost_s < _SLICE_S * 0.75:
+            self._slice_bytes = min(2 * self._slice_bytes, _READ_BYTES_MAX)
+        elif read_bytes < _FIRST_READ_BYTES and self._slice_bytes > _CHEAP_READ_BYTES:
+            self._slice_bytes = max(self._slice_bytes * 7 // 8, _CHEAP_READ_BYTES)
+
+    def _feed(self, data: bytes) -> None:
+        """Empty data stands for the end of the input."""
+        try:
+            if data:
+                self._above.data_received(data)
+            else:
+                self._has_stopped_reading = True
+                if not self._above.eof_received():
+                    self.close()
         except Exception:
             log.exception("dropped a connection after an internal error")
             self.abort()
-        if self._loss is None:
-            self._update_reading()
-            return
+
+    def _let_go(self, error: Exception | None) -> None:
+        if self._last_input:
+            self._feed(self._last_input)
         # Break the reference cycle, so that both objects are freed at once.
         above, self._above = self._above, asyncio.Protocol()
         self.on_granted = self.on_shed = None
         try:
-            above.connection_lost(self._loss[0])
+            above.connection_lost(error)
         except Exception:
             log.exception("failed to let go of a connection")
-
-    def _feed_slice(self) -> None:
-        reads, data, self._unparsed = self.throttles.reads, self._unparsed, b""
-        self.throttles.memory.input.add(self.tenant, -len(data))
-        started_at = reads.timer()
-        self._above.data_received(data)
-        reads.charge(self._read_cost_s)
-        self.cost_s = reads.timer() - started_at + self._read_cost_s
-        if self.cost_s > _SLICE_S:
-            self._slice_bytes = max(int(len(data) * _SLICE_S / self.cost_s), SMALL_BYTES // 4)
-        elif len(data) >= self._slice_bytes and self.cost_s < _SLICE_S * 0.75:
-            self._slice_bytes = min(2 * self._slice_bytes, READ_BYTES_MAX)
 
     def _granted(self) -> None:
         self.is_expecting = self._missing_bytes > 0
@@ -262,11 +314,11 @@ class Throttle(asyncio.Transport, asyncio.BufferedProtocol):
             self.on_granted()
 
     def _update_reading(self) -> None:
-        is_paused = self._loss is None and (
-            self._is_paused or bool(self._unparsed) or self.input.is_waiting
-        )
-        if is_paused != self._is_socket_paused:
-            self._is_socket_paused = is_paused
+        is_reading = self._wants_input and not self._is_scheduled
+        is_paused = not is_reading and self._loss is None
+        if is_paused != self._is_counted_as_paused:
+            self._is_counted_as_paused = is_paused
             self.throttles.paused += 1 if is_paused else -1
-            if self._loss is None:
-                self._socket.pause_reading() if is_paused else self._socket.resume_reading()
+        if is_reading and self._may_have_input:
+            self._may_have_input = False
+            self.throttles.poller.remind(self._descriptor)

@@ -6,6 +6,7 @@ A periodic sweep also closes the connections that are stuck while holding memory
 import asyncio
 import time
 from collections.abc import Callable
+from typing import cast
 
 import structlog
 
@@ -13,8 +14,9 @@ from meshmq.errors import Problem
 from meshmq_node.base.counters import Durations
 from meshmq_node.gateway.gateway import Gateway
 from meshmq_node.transport import ports
+from meshmq_node.transport.poller import DefaultPoller, Poller
 from meshmq_node.transport.scheduler import FairScheduler
-from meshmq_node.transport.throttle import READ_BYTES_MAX, Throttle
+from meshmq_node.transport.throttle import Throttle
 
 log = structlog.get_logger()
 
@@ -53,8 +55,7 @@ class Throttles:
         self.writes = FairScheduler(gateway.wake, timer)
         self.lags = Durations()  # How late the event loop has run its timers.
         self.paused = 0  # How many sockets are not being read.
-        # All sockets share this buffer, since each read is copied out of it at once.
-        self.buffer = memoryview(bytearray(READ_BYTES_MAX))
+        self.poller: Poller = DefaultPoller()
         self.first_spare = ports.first_spare_descriptor()
         self.all: dict[Throttle, None] = {}
         self._shed = gateway.shed
@@ -65,9 +66,9 @@ class Throttles:
 
     def acceptor(
         self, accept: Callable[[], asyncio.Protocol], read_cost_s: float = 0.0
-    ) -> Callable[[], Throttle]:
+    ) -> Callable[[], asyncio.Protocol]:
         """Return a factory for `loop.create_server` that puts a throttle under each protocol."""
-        return lambda: Throttle(self, accept(), read_cost_s)
+        return lambda: cast(asyncio.Protocol, Throttle(self, accept(), read_cost_s))
 
     def enter(self, throttle: Throttle) -> None:
         self.all[throttle] = None

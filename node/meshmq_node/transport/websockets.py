@@ -4,25 +4,23 @@ After the handshake the socket is taken away from aiohttp. Its own WebSockets wo
 parser and a queue for each idle client, and would buffer a whole message before the login.
 """
 
+import asyncio
 import base64
 import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import cast
 
 from aiohttp import web
 from aiohttp.typedefs import Handler, Middleware
 
 from meshmq.errors import Problem
-from meshmq_node.base.memory import Piece
-from meshmq_node.transport import websocket_frames as frames
 from meshmq_node.transport.connection import Connection
 from meshmq_node.transport.http.web import error_response
 from meshmq_node.transport.sockets import HandlerFactory, Sockets
+from meshmq_node.transport.websocket_connection import WebSocketConnection
 
 _ACCEPT_SUFFIX = b"258EAFA5-E914-47DA-95CA-C5AB0DC85B11"
-# Clients close on a message that is over their own limit, and some limits are as low as this.
-_FRAME_BYTES_MAX = 65_535
-_PONG_BACKLOG_BYTES_MAX = 2**19
 
 
 @dataclass(frozen=True, slots=True)
@@ -57,7 +55,7 @@ def upgrades(sockets: Sockets, routes: Sequence[WebSocketRoute]) -> Middleware:
             remedy = f"Ask for one of: {', '.join(known)}."
             return error_response(Problem("unsupported-subprotocol", message, remedy))
         route = known[name] if name else served[0]
-        _take_over(request, name, _WebSocket(sockets, route.create_handler))
+        _take_over(request, name, WebSocketConnection(sockets, route.create_handler))
         return web.Response()  # This is never sent, since aiohttp thinks that the client left.
 
     return upgrade
@@ -96,54 +94,7 @@ def _take_over(request: web.Request, subprotocol: str | None, connection: Connec
     lines += [f"Sec-WebSocket-Protocol: {subprotocol}"] if subprotocol else []
     http.transport = None  # Otherwise aiohttp would close the socket in the next call.
     http.connection_lost(None)
-    transport.set_protocol(connection)
+    transport.set_protocol(cast(asyncio.Protocol, connection))
     transport.resume_reading()
     transport.write("\r\n".join([*lines, "", ""]).encode())
     connection.connection_made(transport)
-
-
-class _WebSocket(Connection):
-    def __init__(self, sockets: Sockets, create_handler: HandlerFactory) -> None:
-        super().__init__(sockets, create_handler)
-        self._reader = frames.Reader()
-        self._closing: bytes | None = None  # The close frame, once it is chosen.
-
-    def data_received(self, data: bytes) -> None:
-        if self._closing is not None:
-            return
-        pieces: list[bytes] = []
-        closing = None
-        try:
-            for opcode, payload in self._reader.read(data):
-                if opcode == frames.BINARY:
-                    pieces.append(payload)
-                elif opcode == frames.CLOSE:
-                    closing = frames.closing(frames.NORMAL)
-                    break
-                elif opcode == frames.PING and self._may_pong():
-                    self._transport.write(frames.header(frames.PONG, len(payload)) + payload)
-        except frames.Malformed as error:
-            closing = frames.closing(error.status, str(error))
-        if pieces:
-            super().data_received(b"".join(pieces))
-        if closing is not None and self._closing is None:
-            self._closing = closing
-            self.handler.disconnected()
-            self.close()
-
-    def _may_pong(self) -> bool:
-        is_behind = self._throttle.buffered_bytes >= _PONG_BACKLOG_BYTES_MAX
-        return not self._is_blocked or (self.has_memory and not is_behind)
-
-    def _send(self, pieces: list[Piece]) -> None:
-        data = b"".join(pieces)
-        framed: list[Piece] = []
-        for at in range(0, len(data), _FRAME_BYTES_MAX):
-            payload = data[at : at + _FRAME_BYTES_MAX]
-            framed += [frames.header(frames.BINARY, len(payload)), payload]
-        super()._send(framed)
-
-    def _send_eof(self) -> None:
-        self._closing = self._closing or frames.closing(frames.NORMAL)
-        self._transport.write(self._closing)
-        super()._send_eof()

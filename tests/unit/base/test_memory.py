@@ -53,8 +53,8 @@ def test_a_piece_that_many_await_is_counted_until_the_last_lets_go():
     pool, piece = OutputPool(MB), bytes(100_000)
     accounts = [Account(pool) for _ in range(100)]
     for account in accounts:
-        pool.count_piece(account, memoryview(piece)[5:], 1)
+        pool.hold(account, memoryview(piece)[5:])
     for account in accounts:
         assert len(piece) < pool.used < 1.1 * len(piece)
-        pool.count_piece(account, memoryview(piece)[5:], -1)
+        pool.release(account, memoryview(piece)[5:])
     assert not pool.used
