@@ -91,6 +91,7 @@ HOT_MODULES = [
     "node/meshmq_node/statemachine/tenant.py",
     "node/meshmq_node/statemachine/work.py",
     "node/meshmq_node/transport/connection.py",
+    "node/meshmq_node/transport/http/message_headers.py",
     "node/meshmq_node/transport/output_buffer.py",
     "node/meshmq_node/transport/scheduler.py",
     "node/meshmq_node/transport/throttle.py",

@@ -24,6 +24,7 @@ async def test_a_body_that_is_cut_short_is_freed_while_its_error_lives():
         return pieces.pop()
 
     content = Mock(readany=AsyncMock(wraps=read), total_bytes=0)
+    content.read_nowait.return_value, content.at_eof.return_value = b"", False
     request = MagicMock(content_length=100, headers={}, content=content)
     with pytest.raises(InvalidInput, match="cut short") as caught:
         await read_body(request, 100, Mock())

@@ -55,6 +55,12 @@ class Authenticator:
             ANONYMOUS in each.users for each in self._status.state.tenants.values()
         )
 
+    @property
+    def version(self) -> object:
+        """A value that changes whenever a password or a certificate may give another login."""
+        state = self._status.state
+        return state, state.users_version, len(state.tenants), self.admin_passwords
+
     def check(self, given: Credentials, done: Done) -> None:
         """Give `done` a login or a problem. It may be called before this method returns."""
         if given.protocol == "http" and given.user:

@@ -1,7 +1,5 @@
 """POST /TOPIC/<topic> and POST /QUEUE/<name>, with or without a wait for the reply."""
 
-import contextlib
-from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 from hashlib import sha256
@@ -11,10 +9,10 @@ from aiohttp import web
 
 from meshmq import envelope
 from meshmq.errors import MeshMQError, Problem, body_too_large, invalid, quoted
-from meshmq.wire import Outcome
 from meshmq_node.gateway.gateway import Gateway, Login
 from meshmq_node.protocols.rest import parameters, responses
 from meshmq_node.protocols.rest.destinations import topic_of
+from meshmq_node.protocols.rest.publish_groups import PublishGroups, Receipt
 from meshmq_node.protocols.rest.replies import Replies
 from meshmq_node.protocols.rest.waits import Waits
 from meshmq_node.statemachine.commands import IdempotencyKey
@@ -32,14 +30,30 @@ _FANNING_OUT = Problem(
 )
 
 
+class _RefusalCounter:
+    """Counts a refusal that happens before the gateway is called. The gateway counts its own."""
+
+    def __init__(self, gateway: Gateway) -> None:
+        self._counts = gateway.publishers.counts
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if isinstance(error, MeshMQError):
+            self._counts.refused[error.code] += 1
+
+
 class PublishRoutes:
     def __init__(self, gateway: Gateway, waits: Waits) -> None:
         self._gateway = gateway
         self._waits = waits
         self._replies = Replies(gateway)
+        self._groups = PublishGroups(gateway)
+        self._counting_refusal = _RefusalCounter(gateway)
 
     async def publish(self, request: web.Request) -> web.StreamResponse:
-        with self._counting_refusal():
+        with self._counting_refusal:
             topic = topic_of(request)
             is_mandatory = parameters.flag(request, "mandatory")
             options, login = message_headers.read(request.headers.items()), login_of(request)
@@ -57,7 +71,7 @@ class PublishRoutes:
             return json_response(
                 await self._send(login, options, packed, is_mandatory, idempotency_key)
             )
-        with self._counting_refusal():
+        with self._counting_refusal:
             await check_tenant(self._gateway, login)
         with (
             self._waits.open(request) as wait,
@@ -91,33 +105,26 @@ class PublishRoutes:
         packed: bytes,
         mandatory: bool,
         idempotency_key: IdempotencyKey | None,
-    ) -> dict[str, object]:
+    ) -> Receipt:
         gateway = self._gateway
         if not options.is_persistent:
             await self._send_direct(login, packed)
-            return {"id": None, "queues": 0, "sites": 0}
-        with self._counting_refusal():
+            return Receipt(None, 0, 0)
+        with self._counting_refusal:
             # With an idempotency key, only the log knows whether the message was stored before the
             # disk filled.
             if idempotency_key is None and (node := gateway.node_with_full_disk) is not None:
                 raise MeshMQError(disk_full(node))
-            await waiting.room_in_log(gateway, login.client)
-        answer: list[Outcome] | Problem = await waiting.callback(
-            lambda done: gateway.publishers.publish(
-                login, [packed], done, mandatory=mandatory, idempotency_key=idempotency_key
-            )
-        )
+            if gateway.is_full(login.client) or not gateway.is_ready:
+                await waiting.room_in_log(gateway, login.client)
+        answer = await self._groups.publish(login, packed, mandatory, idempotency_key)
         if isinstance(answer, Problem):
             raise MeshMQError(answer)
-        (outcome,) = answer
-        if outcome.problem is not None:
-            raise MeshMQError(outcome.problem)
-        message_id = envelope.message_id(outcome.incarnation, outcome.index, outcome.ordinal)
-        return {"id": message_id, "queues": outcome.queues, "sites": outcome.sites}
+        return answer
 
     async def _send_direct(self, login: Login, packed: bytes) -> None:
         gateway = self._gateway
-        with self._counting_refusal():
+        with self._counting_refusal:
             if gateway.is_full(login.client) and gateway.has_quorum:
                 await waiting.room_in_log(gateway, login.client)
             if gateway.is_behind(login.client):
@@ -135,15 +142,6 @@ class PublishRoutes:
             gateway.publishers.counts.refused[problem.code] += 1
         if problem := refusals.get(0, problem):
             raise MeshMQError(problem)
-
-    @contextlib.contextmanager
-    def _counting_refusal(self) -> Iterator[None]:
-        """Count a refusal that happens before the gateway is called. The gateway counts its own."""
-        try:
-            yield
-        except MeshMQError as error:
-            self._gateway.publishers.counts.refused[error.code] += 1
-            raise
 
 
 async def check_tenant(gateway: Gateway, login: Login) -> None:

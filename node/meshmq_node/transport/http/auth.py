@@ -16,11 +16,12 @@ from meshmq.futures import resolve
 from meshmq_node.gateway.gateway import Gateway
 from meshmq_node.gateway.security import permissions
 from meshmq_node.gateway.security.bearer import token_in
-from meshmq_node.gateway.security.login import METRICS_TOKEN, Credentials, Login
+from meshmq_node.gateway.security.login import METRICS_TOKEN, NOT_CAUGHT_UP, Credentials, Login
 from meshmq_node.statemachine.access.users import ADMIN
 from meshmq_node.transport import tls, waiting, websockets
 from meshmq_node.transport.http import limits, origins
 from meshmq_node.transport.http.cookies import TOKEN_PREFIX, Cookies
+from meshmq_node.transport.http.recent_logins import RecentLogins
 from meshmq_node.transport.http.web import (
     ACCESS_TOKEN,
     CHECK_AGAIN,
@@ -40,33 +41,32 @@ _LOGIN_S_MAX = 15.0
 def origin_check(gateway: Gateway, own_host: str) -> Middleware:
     """Refuse requests from other sites' web pages. Put this first, even before WebSockets."""
 
-    @web.middleware
-    async def check(request: web.Request, handler: Handler) -> web.StreamResponse:
-        is_open, headers = gateway.authenticator.is_open, request.headers
+    def is_exempt(request: web.Request) -> bool:
         # A WebSocket protocol has its own login, which a browser never supplies automatically. A
         # browser does supply a client certificate, so a request with one is not exempt.
-        is_exempt = (
-            not is_open
+        return (
+            not gateway.authenticator.is_open
             and (request.path in ("/", "/mqtt", "/amqp") or websockets.is_upgrade(request))
             and not tls.certificate_name(request.transport)
         )
-        is_page = request.path == "/" and request.method == "GET" and "Upgrade" not in headers
-        if (
-            problem := None
-            if is_exempt
-            else origins.refusal(headers, own_host, is_open=is_open, is_page=is_page)
-        ):
-            action = f"{request.method} {request.rel_url.raw_path}"
-            gateway.access.auditor.refusal(
-                "denial", "", "", request.remote or "", action, problem.code
-            )
-            return error_response(problem)
-        return await handler(request)
+
+    @web.middleware
+    async def check(request: web.Request, handler: Handler) -> web.StreamResponse:
+        is_open, headers = gateway.authenticator.is_open, request.headers
+        is_page = request.method == "GET" and request.path == "/" and "Upgrade" not in headers
+        problem = origins.refusal(headers, own_host, is_open=is_open, is_page=is_page)
+        if problem is None or is_exempt(request):
+            return await handler(request)
+        action = f"{request.method} {request.rel_url.raw_path}"
+        gateway.access.auditor.refusal("denial", "", "", request.remote or "", action, problem.code)
+        return error_response(problem)
 
     return check
 
 
 def login_check(gateway: Gateway, cookies: Cookies) -> Middleware:
+    recent = RecentLogins(gateway.authenticator, partial(log_in, gateway, cookies))
+
     @web.middleware
     async def check(request: web.Request, handler: Handler) -> web.StreamResponse:
         if request.path in OPEN_PATHS or request.rel_url.raw_path.startswith(OPEN_FOLDER):
@@ -74,43 +74,68 @@ def login_check(gateway: Gateway, cookies: Cookies) -> Middleware:
         if _is_anonymous_handshake(request):
             await limits.wait_for_scheduler(request)
             return await handler(request)
-        login = request[LOGIN] = await log_in(gateway, cookies, request)
+        login = request[LOGIN] = recent.find(request) or await recent.check(request)
         # This token works only for /metrics, and has no user whose rights could change.
         if login.method == METRICS_TOKEN:
             return await handler(request)
         if gateway.queries.has_tenant(login.tenant):
             limits.throttle_for(request).set_tenant(login.tenant)
-        await limits.wait_for_scheduler(request)
-        levels = [
-            unquote(each, errors="surrogateescape") for each in request.rel_url.raw_path.split("/")
-        ]
-        is_management = levels[1:2] in (["api"], ["SEMP"])
-        rest = levels[3:] if levels[1:2] == ["api"] else levels[1:]
-
-        def check_again() -> None:
-            gateway.wake()
-            if problem := gateway.access.lapse(login):
-                raise MeshMQError(problem)
-            if is_management:
-                permissions.check(gateway.access, login, request.method, rest)
-
-        request[CHECK_AGAIN] = check_again
-        with _registered(gateway, request, login):
-            if not is_management:
+        publishes = is_publishing(request)
+        cost_s = limits.PUBLISH_COST_S if publishes else limits.REQUEST_COST_S
+        await limits.wait_for_scheduler(request, cost_s)
+        request[CHECK_AGAIN] = partial(_check_lapse, gateway, login)
+        if not (login.is_operator or gateway.access.knows_users):
+            raise MeshMQError(NOT_CAUGHT_UP)
+        _check_lapse(gateway, login)
+        if publishes:
+            response = await handler(request)
+        elif request.path.lower().startswith(("/events/", "/pull/")):
+            with _as_connection(gateway, request, login):
                 response = await handler(request)
-                if ACCESS_TOKEN in request.query and not response.prepared:
-                    response.headers["Cache-Control"] = "private"  # As RFC 6750 asks.
-                return response
-            source, path = request.remote or "", request.rel_url.raw_path
-            with permissions.audited(
-                gateway.access, login, request.method, rest, source, path
-            ) as outcome:
-                response = await handler(request)
-                success = request.get(OUTCOME, "done")
-                outcome.text = success if response.status < 400 else f"status {response.status}"
-                return response
+        elif (levels := _management_levels(request)) is not None:
+            return await _manage(gateway, request, handler, levels)
+        else:
+            response = await handler(request)
+        if ACCESS_TOKEN in request.query and not response.prepared:
+            response.headers["Cache-Control"] = "private"  # As RFC 6750 asks.
+        return response
 
     return check
+
+
+def _check_lapse(gateway: Gateway, login: Login) -> None:
+    gateway.wake()
+    if problem := gateway.access.lapse(login):
+        raise MeshMQError(problem)
+
+
+def _management_levels(request: web.Request) -> list[str] | None:
+    """Return the levels by which a management call's rights are judged, if it is one."""
+    levels = [
+        unquote(each, errors="surrogateescape") for each in request.rel_url.raw_path.split("/")
+    ]
+    if levels[1:2] == ["api"]:
+        return levels[3:]
+    return levels[1:] if levels[1:2] == ["SEMP"] else None
+
+
+async def _manage(
+    gateway: Gateway, request: web.Request, handler: Handler, levels: list[str]
+) -> web.StreamResponse:
+    """Authorize a management call, run it, and audit it."""
+    access, login = gateway.access, request[LOGIN]
+
+    def check_again() -> None:
+        _check_lapse(gateway, login)
+        permissions.check(access, login, request.method, levels)
+
+    request[CHECK_AGAIN] = check_again
+    source, path = request.remote or "", request.rel_url.raw_path
+    with permissions.audited(access, login, request.method, levels, source, path) as outcome:
+        response = await handler(request)
+        success = request.get(OUTCOME, "done")
+        outcome.text = success if response.status < 400 else f"status {response.status}"
+        return response
 
 
 def _is_anonymous_handshake(request: web.Request) -> bool:
@@ -121,21 +146,14 @@ def _is_anonymous_handshake(request: web.Request) -> bool:
 
 
 @contextlib.contextmanager
-def _registered(gateway: Gateway, request: web.Request, login: Login) -> Iterator[None]:
-    """Register a running request. A stream or long poll counts as a connection.
-
-    Such a request is cut off if its login ends.
-    """
+def _as_connection(gateway: Gateway, request: web.Request, login: Login) -> Iterator[None]:
+    """Count a stream or a long poll as a connection, and cut it off if its login ends."""
 
     def end(_: Problem) -> None:
-        if is_long_lived and request.transport is not None:
+        if request.transport is not None:
             request.transport.abort()
 
-    is_long_lived = request.path.lower().startswith(("/events/", "/pull/")) and not is_publishing(
-        request
-    )
-    facts = "rest", request.remote or ""
-    if problem := gateway.access.enter(end, login, end, *facts, is_connection=is_long_lived):
+    if problem := gateway.access.enter(end, login, end, "rest", request.remote or ""):
         raise MeshMQError(problem)
     try:
         yield

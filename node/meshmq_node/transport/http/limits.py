@@ -10,12 +10,15 @@ from meshmq_node.base.memory import NO_MEMORY
 from meshmq_node.transport.throttle import Throttle, throttle_of
 from meshmq_node.transport.throttles import NO_FILES
 
-READ_COST_S = 0.00015  # The cost of starting a request's handler, which follows the read.
+# These estimates decide how many requests a turn of the event loop takes, and so how many can share
+# a log entry.
+READ_COST_S = 0.00004  # The cost of starting a request's handler, which follows the read.
+PUBLISH_COST_S = 0.00005
+REQUEST_COST_S = 0.0004  # The cost of any other request.
 
 _THROTTLE = web.RequestKey("throttle", Throttle)
 _HEALTH_PATHS = "/healthz", "/readyz", "/metrics"
 _PARAMETERS_MAX = 1000
-_REQUEST_COST_S = 0.0003
 _MEMORY_WAIT_S_MAX = 120.0
 _LARGE_ANSWER_BYTES = 2**18
 
@@ -25,9 +28,9 @@ _GONE = Problem("client-gone", "The client has closed its side of the connection
 @web.middleware
 async def limits(request: web.Request, handler: Handler) -> web.StreamResponse:
     """Put this inside the middleware that turns errors into answers."""
-    if request.transport is None:
+    if (transport := request.transport) is None:
         raise MeshMQError(_GONE)
-    throttle = request[_THROTTLE] = throttle_of(request.transport)
+    throttle = request[_THROTTLE] = throttle_of(transport)
     if throttle.is_spare and request.path not in _HEALTH_PATHS:
         raise MeshMQError(Problem("overloaded", NO_FILES.message, NO_FILES.remedy))
     if request.rel_url.raw_query_string.count("&") >= _PARAMETERS_MAX:
@@ -36,21 +39,28 @@ async def limits(request: web.Request, handler: Handler) -> web.StreamResponse:
         response = await handler(request)
     finally:
         release_body(request)
-    is_large = (response.content_length or 0) > _LARGE_ANSWER_BYTES and not response.prepared
     is_repeatable = request.method == "GET" and request.path not in _HEALTH_PATHS
-    if is_large and is_repeatable and throttle.output.room <= 0:
+    if is_repeatable and _is_large(response) and throttle.output.room <= 0:
         raise MeshMQError(NO_MEMORY)
     return response
+
+
+def _is_large(response: web.StreamResponse) -> bool:
+    return (response.content_length or 0) > _LARGE_ANSWER_BYTES and not response.prepared
 
 
 def throttle_for(request: web.Request) -> Throttle:
     return request[_THROTTLE]
 
 
-async def wait_for_scheduler(request: web.Request, cost_s: float = _REQUEST_COST_S) -> None:
+async def wait_for_scheduler(request: web.Request, cost_s: float = REQUEST_COST_S) -> None:
     """Wait until the request's tenant may use `cost_s` seconds of the event loop."""
     throttle = throttle_for(request)
-    reads, turn = throttle.throttles.reads, asyncio.Event()
+    reads = throttle.throttles.reads
+    if reads.has_time:
+        reads.charge(cost_s)
+        return
+    turn = asyncio.Event()
 
     def begin() -> None:
         reads.charge(cost_s)

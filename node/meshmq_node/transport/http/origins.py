@@ -3,6 +3,7 @@
 import ipaddress
 import re
 from collections.abc import Mapping
+from functools import lru_cache
 from urllib.parse import urlsplit
 
 from meshmq.errors import Problem, quoted
@@ -28,7 +29,7 @@ def refusal(
     checks the Host header.
     """
     host, origin = headers.get("Host", ""), headers.get("Origin")
-    if is_open and host and not is_loopback(name := _name_in(host)) and name != own_host.lower():
+    if is_open and host and not _is_own(host, own_host):
         message = f"This node needs no login, so it does not answer to the name {quoted(host)}."
         return Problem("foreign-origin", message, "Use localhost, or set MESHMQ_ADMIN_PASSWORD.")
     is_foreign = (
@@ -42,6 +43,12 @@ def refusal(
             "foreign-origin", message, "Call from a server, or over WebSocket with a login."
         )
     return None
+
+
+@lru_cache(maxsize=8)  # Parsing is slow, and clients know a node by very few names.
+def _is_own(host: str, own_host: str) -> bool:
+    name = _name_in(host)
+    return is_loopback(name) or name == own_host.lower()
 
 
 def _name_in(host: str) -> str:

@@ -8,7 +8,7 @@ from typing import Any
 from urllib.parse import unquote
 
 import msgspec
-from aiohttp import web
+from aiohttp import StreamReader, web
 from aiohttp.http import HttpProcessingError
 from aiohttp.typedefs import Middleware
 
@@ -111,13 +111,14 @@ def error_response(problem: Problem, status: int | None = None) -> web.Response:
 
 
 @web.middleware
-async def _known_parameters(request: web.Request, handler: Handler) -> web.StreamResponse:
+def _known_parameters(request: web.Request, handler: Handler) -> Awaitable[web.StreamResponse]:
     if (unserved := request.match_info.http_exception) is not None:
         raise unserved  # Report a wrong path or method before any wrong parameter.
-    own = request.app[_OWN_PARAMETERS].get(request.match_info.handler)
-    if own or request.method not in ("GET", "HEAD"):
-        _check_parameters(request, own or _PARAMETERS)
-    return await handler(request)
+    if request.query:
+        own = request.app[_OWN_PARAMETERS].get(request.match_info.handler)
+        if own or request.method not in ("GET", "HEAD"):
+            _check_parameters(request, own or _PARAMETERS)
+    return handler(request)
 
 
 @web.middleware
@@ -187,29 +188,30 @@ async def read_body(
     request: web.Request, bytes_max: int, too_large: Callable[[int], Problem]
 ) -> bytes:
     """A declared length is checked before anything is read, and a chunked body as it comes."""
-    if (request.content_length or 0) > bytes_max:
-        raise MeshMQError(too_large(request.content_length or 0))
-    if declared := request.content_length:
-        await limits.reserve_body(request, min(request.content.total_bytes, declared), declared)
+    content, declared = request.content, request.content_length or 0
+    if declared > bytes_max:
+        raise MeshMQError(too_large(declared))
+    arrived = min(content.total_bytes, declared)
+    if declared:
+        await limits.reserve_body(request, arrived, declared)
     if request.headers.get("Expect", "").lower() == "100-continue":
         await request.writer.write(b"HTTP/1.1 100 Continue\r\n\r\n")
         request.writer.output_size = 0  # Otherwise aiohttp thinks that the response has begun.
     pieces: list[bytes] = []
     size = 0
     try:
-        while True:
-            async with asyncio.timeout(_BODY_SILENCE_S_MAX):
-                piece = await request.content.readany()
-            if not piece:
-                await limits.reserve_body(request, size, size)
-                if CHECK_AGAIN in request:
-                    request[CHECK_AGAIN]()
-                return b"".join(pieces)
+        while piece := content.read_nowait() or await _next_piece(content):
             pieces.append(piece)
             size += len(piece)
             if size > bytes_max:
                 raise MeshMQError(too_large(size))
-            await limits.reserve_body(request, size, declared or 1 << size.bit_length())
+            if size > arrived:
+                await limits.reserve_body(request, size, declared or 1 << size.bit_length())
+        if not declared:
+            await limits.reserve_body(request, size, size)
+        if CHECK_AGAIN in request:
+            request[CHECK_AGAIN]()
+        return b"".join(pieces)
     except TimeoutError:
         message = f"The body stopped coming for {_BODY_SILENCE_S_MAX:g} s. Nothing was stored."
         raise MeshMQError(Problem("request-timeout", message, "Send it again.")) from None
@@ -219,6 +221,14 @@ async def read_body(
         # The stream's error refers to this frame, and would keep the pieces until a garbage
         # collection.
         pieces.clear()
+
+
+async def _next_piece(content: StreamReader) -> bytes:
+    """Wait for more of a body, and return nothing at its end. Raises TimeoutError."""
+    if content.at_eof():
+        return b""
+    async with asyncio.timeout(_BODY_SILENCE_S_MAX):
+        return await content.readany()
 
 
 async def _leave_to_handler(request: web.Request) -> None:
