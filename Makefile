@@ -32,6 +32,7 @@ help:
 	@echo "make lint      check the style, the imports and the types"
 	@echo "make docs      renew docs/commands.md from the program"
 	@echo "make bench     compile, and compare with the other brokers that are installed"
+	@echo "               ARGS=events, best-case or conditions runs one part; --help lists all"
 	@echo "make simulate  run the deterministic simulator"
 	@echo "make clean     remove $(VENV) and what the tools have left"
 

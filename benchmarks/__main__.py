@@ -1,27 +1,30 @@
 """The command `python -m benchmarks`, which runs benchmarks by name and prints their figures."""
 
 import asyncio
+import contextlib
 import logging
 import os
 import signal
 import sys
 from collections.abc import Awaitable, Callable
 from dataclasses import asdict
-from typing import Any
 
 import click
 
 from benchmarks import (
     cases,
+    conditions,
     costs,
     disk,
     distance,
+    eventload,
     failover,
     features,
     memory,
     mqtt,
     overload,
     replay,
+    report,
     rules,
     scale,
     security,
@@ -31,16 +34,16 @@ from benchmarks import (
     subscriptions,
     table,
 )
+from benchmarks.other_brokers import PeerPool
 from benchmarks.results import BenchmarkFailed, Figure, Options, progress
 from meshmq.errors import MeshMQError
 from meshmq_node.tools import output
 
+# The rows of the table are benchmarks too, which differ by sharing the other brokers.
 BENCHMARKS: dict[str, Callable[[Options], Awaitable[list[Figure]]]] = {
-    **{name: row.run for name, row in table.ROWS.items()},
-    "throughput": cases.protocols,
+    **conditions.PARTS,
     "sizes": cases.sizes,
     "queues": cases.queues,
-    "topics": cases.topics,
     "costs": costs.run,
     "memory": memory.run,
     "failover": failover.run,
@@ -57,21 +60,27 @@ BENCHMARKS: dict[str, Callable[[Options], Awaitable[list[Figure]]]] = {
     "security": security.run,
     **{name: load.run for name, load in overload.LOADS.items()},
 }
+_NAMES = [*table.ROWS, *BENCHMARKS]
 _GROUPS = {
     "table": list(table.ROWS),
-    "cases": ["throughput", "sizes", "queues", "topics", "costs"],
+    "events": list(table.EVENTS),
+    "best-case": list(table.BEST_CASE),
+    "conditions": list(conditions.PARTS),
+    "cases": ["sizes", "queues", "costs"],
     "overload": list(overload.LOADS),
 }
 _SIZES = {
     "rounds": "table: rounds for each broker. Others: rounds or restarts, at most 3.",
-    "round_seconds": "The length of a round. subscriptions: of ten rounds.",
+    "round_seconds": "The length of a round. best-case, conditions: a third less. "
+    "subscriptions: of ten rounds.",
     "failovers": "failover: kills, and as many freezes. distance, stretched: at most three.",
     "backlog": "memory, scale, replay: messages. scale goes on to ten times as many. "
     "features: scheduled ones, with a tenth as many keys and a hundredth as many queues.",
     "passing": "disk: messages that pass the old one.",
     "soak_seconds": "soak: its length.",
     "site_nodes": "distance, subscriptions: the nodes of each site.",
-    "subscriptions": "subscriptions: how many are compared with ten.",
+    "subscriptions": "subscriptions: how many are compared with ten. "
+    "many-subscriptions: with none.",
     "connections": "mqtt: how many are idle.",
     "load_seconds": "stretched: for how long the leader must hold under full load. "
     "security: the flood of bad logins, at most 20. overload: each flood, at most 10.",
@@ -92,16 +101,16 @@ _SIZES = {
         for name, text in _SIZES.items()
     ],
     context_settings={"max_content_width": 100},
-    epilog=f"Names: {', '.join(BENCHMARKS)}.\n\n"
+    epilog=f"Names: {', '.join(_NAMES)}.\n\n"
     + "".join(f"`{group}` is {', '.join(names)}.\n\n" for group, names in _GROUPS.items())
     + output.examples(
         "RABBITMQ_PREFIX=~/rabbitmq python -m benchmarks",
         "python -m benchmarks direct latency --meshmq build/compiled/bin/meshmq --no-peer",
-        "python -m benchmarks cases soak --json",
+        "python -m benchmarks conditions cases soak --json",
         "python -m benchmarks distance subscriptions stretched",
     ),
 )
-@click.argument("names", nargs=-1, type=click.Choice([*_GROUPS, *BENCHMARKS]), metavar="[NAME]...")
+@click.argument("names", nargs=-1, type=click.Choice([*_GROUPS, *_NAMES]), metavar="[NAME]...")
 @click.option(
     "--meshmq",
     "program",
@@ -121,11 +130,13 @@ def main(
     options = Options(with_peer=not no_peer, **sizes)
     if program:
         site.PROGRAM.set([os.path.abspath(program)])
-    missing = table.missing_peers(chosen) if options.with_peer else []
-    for line in missing:
-        progress(line)
+    eventload.allow_many_connections()
     logging.getLogger("meshmq").setLevel(logging.ERROR)  # Lost connections are intended here.
     try:
+        missing = table.missing_peers(chosen) if options.with_peer else []
+        missing += conditions.missing_libraries(chosen)
+        for line in missing:
+            progress(line)
         version = asyncio.run(site.version())
         figures, errors = asyncio.run(_run_all(chosen, options))
     except (BenchmarkFailed, OSError) as error:
@@ -134,12 +145,12 @@ def main(
         sys.exit(128 + signal.SIGTERM)
     passed = not errors and not any(figure.is_missed for _, figure in figures)
     if as_json:
-        documents = [_document(*each) for each in figures]
-        report = {"passed": passed, "version": version, "options": asdict(options)}
-        output.say_json(report | {"figures": documents, "errors": errors, "missing": missing})
+        documents = [report.document(*each) for each in figures]
+        outcome = {"passed": passed, "version": version, "options": asdict(options)}
+        output.say_json(outcome | {"figures": documents, "errors": errors, "missing": missing})
     else:
         output.say(version)
-        output.say_table([("BENCHMARK", "FIGURE", "VALUE", "TARGET", ""), *map(_row, figures)])
+        report.show(figures)
         for name, reason in errors.items():
             output.say(f"{name} FAILED: {reason}")
         for line in missing:
@@ -156,31 +167,23 @@ async def _run_all(
         asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, task.cancel)
     figures: list[tuple[str, Figure]] = []
     errors = {}
-    for name in names:
-        progress(f"== {name}")
-        try:
-            figures += [(name, figure) for figure in await BENCHMARKS[name](options)]
-        except (BenchmarkFailed, MeshMQError, OSError, EOFError) as error:
-            errors[name] = str(error) or type(error).__name__
-            progress(f"{name} failed: {errors[name]}")
+    async with contextlib.aclosing(PeerPool()) as pool:
+        for number, name in enumerate(names, 1):
+            progress(f"== {name}, {number} of {len(names)}")
+            try:
+                figures += [(name, figure) for figure in await _run_one(name, options, pool)]
+            except (BenchmarkFailed, MeshMQError, OSError, EOFError) as error:
+                errors[name] = str(error) or type(error).__name__
+                progress(f"{name} failed: {errors[name]}")
+                await pool.aclose()  # What a failed round left behind would spoil the next row.
     return figures, errors
 
 
-def _document(benchmark: str, figure: Figure) -> dict[str, Any]:
-    met = not figure.is_missed if figure.target else None
-    return {"benchmark": benchmark, **asdict(figure), "met": met}
-
-
-def _row(entry: tuple[str, Figure]) -> tuple[str, ...]:
-    benchmark, figure = entry
-    is_whole = figure.value >= 100 or figure.value == int(figure.value)
-    value = f"{figure.value:,.{0 if is_whole else 2}f} {figure.unit}"
-    name = f"{figure.name}: against {figure.against}" if figure.against else figure.name
-    if figure.target is None:
-        return benchmark, name, value, "", ""
-    relation, bound = figure.target
-    verdict = "MISSED" if figure.is_missed else "met"
-    return benchmark, name, value, f"{relation} {bound:,g}", verdict
+async def _run_one(name: str, options: Options, pool: PeerPool) -> list[Figure]:
+    if name in table.ROWS:
+        return await table.ROWS[name].run(options, pool)
+    await pool.aclose()
+    return await BENCHMARKS[name](options)
 
 
 if __name__ == "__main__":

@@ -6,8 +6,8 @@ import random
 from collections.abc import AsyncIterator
 from typing import Protocol
 
-from benchmarks import mqttload, site
-from benchmarks.mqttload import LoadSpec, Result
+from benchmarks import eventload, site
+from benchmarks.eventload import LoadSpec, Result
 from benchmarks.results import BenchmarkFailed
 from meshmq_node.tools.local import LocalSite
 
@@ -16,7 +16,7 @@ class Broker(Protocol):
     name: str
 
     async def measure(self, spec: LoadSpec, seconds: int) -> Result:
-        """Run one round. In a cluster, the subscriber is on the leader and the publisher is not."""
+        """Run one round. In a cluster, subscribers are on the leader and publishers are not."""
 
     async def lose_leader(self, spec: LoadSpec, seconds: int) -> Result:
         """Run one round that kills the leader and restarts it. The clients use the followers."""
@@ -29,7 +29,7 @@ async def settle() -> None:
 
 async def measure(nodes: LocalSite, spec: LoadSpec, seconds: int) -> Result:
     ordered = await site.leader_first(nodes)
-    return await mqttload.run(spec, ordered[-1].mqtt_port, ordered[0].mqtt_port, seconds)
+    return await eventload.run(spec, ordered[-1].mqtt_port, ordered[0].mqtt_port, seconds)
 
 
 class MeshMQ:
@@ -43,7 +43,7 @@ class MeshMQ:
 
     async def lose_leader(self, spec: LoadSpec, seconds: int) -> Result:
         leader, one, other = await site.leader_first(self.nodes)
-        async with mqttload.started(spec, one.mqtt_port, other.mqtt_port, seconds) as load:
+        async with eventload.started(spec, one.mqtt_port, other.mqtt_port, seconds) as load:
             await settle()
             if await self.nodes.leader() is not leader:
                 raise BenchmarkFailed("The leader changed with no fault.")

@@ -1,125 +1,77 @@
-"""Benchmarks of what `table` leaves out: other protocols, large bodies, many queues and topics.
+"""Business events with large bodies, and with many queues.
 
-Sites have three nodes, with the publisher on a follower and the consumer on the leader.
+Sites have three nodes, with the publishers on a follower and the subscribers on the leader.
 """
 
-import json
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import replace
 from functools import partial
 
-from benchmarks import amqp, brokers, rest, site, traffic
-from benchmarks.mqttload import LoadSpec
-from benchmarks.results import Figure, Options, median_of, run_alternating
-from benchmarks.subprocesses import WAIT_S_MAX, output_of
-from meshmq_node.tools.local import LocalNode, LocalSite
+from benchmarks import brokers, eventload, site
+from benchmarks.eventload import LoadSpec, Result
+from benchmarks.results import Figure, Options, median_of, run_alternating, share_of
 
-# Takes its length in seconds, and returns messages a second.
-Round = Callable[[int], Awaitable[float]]
-Generator = Callable[[LocalNode, LocalNode, int], Awaitable[float]]
+Round = Callable[[int], Awaitable[Result]]  # It takes its length in seconds.
 
-_ROUNDS_MAX = 3
+KINDS = {"persistent": LoadSpec(persistent=True), "direct": LoadSpec(persistent=False)}
+
 # A case misses its target if its rate is under this share of its baseline's.
 _BASELINE_SHARE_MIN = 0.25
-_KINDS = {"persistent": True, "direct": False}
-_SIZES = {"1 KB": 1000, "64 KB": 64_000, "1 MB": 1_000_000}
+_SIZES = {"1 KB": 1000, "64 KB": 64_000, "1 MB": 1_000_000}  # The mean of each case's bodies.
 # The most bytes in flight. MQTT drops direct messages for a subscriber that is 8 MiB behind.
 _PERSISTENT_BYTES, _DIRECT_BYTES = 16_000_000, 4_000_000
-_QUEUES = 100
-_TOPICS = 10_000, 100_000  # The first count fits in a node's caches, and the second does not.
-
-
-async def protocols(options: Options) -> list[Figure]:
-    async with site.three_nodes() as nodes:
-        rounds = {
-            "MQTT": partial(_mqtt, nodes, LoadSpec(persistent=True)),
-            "native client": partial(_native, nodes, 1),
-            "AMQP": partial(_through_queue, nodes, amqp.rate),
-            f"REST, {rest.CONNECTIONS} connections": partial(_through_queue, nodes, rest.rate),
-        }
-        figures = await _rates(rounds, options)
-    return [*figures, _ratio("native client to MQTT", figures[1], figures[0], 0.5)]
+_QUEUES = 10, 100, 1000
 
 
 async def sizes(options: Options) -> list[Figure]:
     figures = []
     async with site.running(3) as nodes:
-        for kind, persistent in _KINDS.items():
-            in_flight = _PERSISTENT_BYTES if persistent else _DIRECT_BYTES
+        for kind, spec in KINDS.items():
             rounds = {
-                f"{kind}, {name}": partial(
-                    _mqtt, nodes, LoadSpec(persistent, size, min(traffic.WINDOW, in_flight // size))
-                )
+                f"{kind}, {name}": partial(brokers.measure, nodes, _sized(spec, size))
                 for name, size in _SIZES.items()
             }
-            rates = await _rates(rounds, options)
+            found = await rates(rounds, options)
             volumes = [
                 median_of(rate.name, [each * size / 1e6 for each in rate.samples], "MB/s")
-                for rate, size in zip(rates, _SIZES.values(), strict=True)
+                for rate, size in zip(found, _SIZES.values(), strict=True)
             ]
             worst = min(volumes[1:], key=lambda figure: figure.value)
-            figures += [*rates, *volumes, _ratio(f"{worst.name} to 1 KB", worst, volumes[0])]
+            share = share_of(f"{worst.name} to 1 KB", worst, volumes[0], _BASELINE_SHARE_MIN)
+            figures += [*found, *volumes, share]
     return figures
 
 
 async def queues(options: Options) -> list[Figure]:
     async with site.running(3) as nodes:
         rounds = {
-            "one publisher and queue": partial(_native, nodes, 1),
-            f"{_QUEUES} publishers and queues": partial(_native, nodes, _QUEUES),
+            f"{count:,} queues": partial(brokers.measure, nodes, LoadSpec(True, subscribers=count))
+            for count in _QUEUES
         }
-        one, many = await _rates(rounds, options)
-    return [one, many, _ratio(f"{_QUEUES} to one", many, one)]
+        return with_shares(await rates(rounds, options), _BASELINE_SHARE_MIN)
 
 
-async def topics(options: Options) -> list[Figure]:
-    figures = []
-    async with site.running(3) as nodes:
-        for kind, persistent in _KINDS.items():
-            specs = {f"{kind}, one topic, 100 bytes": LoadSpec(persistent)}
-            for count in _TOPICS:
-                varied = LoadSpec(persistent, size=20, flags=f"--size-max 180 --topics {count}")
-                specs[f"{kind}, {count:,} topics, 20 to 180 bytes"] = varied
-            rounds = {name: partial(_mqtt, nodes, spec) for name, spec in specs.items()}
-            one, *others = await _rates(rounds, options)
-            figures += [
-                one,
-                *others,
-                *(_ratio(f"{each.name}, to one", each, one) for each in others),
-            ]
-    return figures
-
-
-def fewer_rounds(options: Options) -> Options:
-    return replace(options, rounds=min(options.rounds, _ROUNDS_MAX))
-
-
-async def _rates(rounds: Mapping[str, Round], options: Options) -> list[Figure]:
-    rates = await run_alternating(rounds, fewer_rounds(options))
-    return [median_of(name, each, "msg/s") for name, each in rates.items()]
-
-
-def _ratio(name: str, case: Figure, plain: Figure, least: float = _BASELINE_SHARE_MIN) -> Figure:
-    return Figure(name, case.value / plain.value, "x", (">=", least))
-
-
-async def _mqtt(nodes: LocalSite, spec: LoadSpec, seconds: int) -> float:
-    return (await brokers.measure(nodes, spec, seconds))["msgs_per_s"]
-
-
-async def _native(nodes: LocalSite, publishers: int, seconds: int) -> float:
-    """Use the tested program's `meshmq bench`, so that compiled nodes get a compiled client."""
-    leader, _, follower = await site.leader_first(nodes)
-    arguments = (
-        f"bench --json --url {follower.url} --consume-url {leader.url} "
-        f"--publishers {publishers} --seconds {seconds}"
+async def rates(rounds: Mapping[str, Round], options: Options) -> list[Figure]:
+    """Alternate the rounds, and return the median rate of each."""
+    results = await run_alternating(
+        rounds, options.with_fewer_rounds(), lambda each: f"{each['msgs_per_s']:,.0f} a second"
     )
-    output = await output_of(*site.PROGRAM.get(), *arguments.split(), timeout=seconds + WAIT_S_MAX)
-    return float(json.loads(output)["messages_per_second"])
+    return [
+        replace(
+            median_of(name, [result["msgs_per_s"] for result in each], "msg/s"),
+            note=eventload.limit_note(each),
+        )
+        for name, each in results.items()
+    ]
 
 
-async def _through_queue(nodes: LocalSite, generator: Generator, seconds: int) -> float:
-    leader, _, follower = await site.leader_first(nodes)
-    rate = await generator(follower, leader, seconds)
-    await site.expect_depth(nodes, 0)
-    return rate
+def with_shares(figures: list[Figure], least: float) -> list[Figure]:
+    """Add each later figure's share of the first, which is the baseline."""
+    plain, *others = figures
+    return [*figures, *(share_of(f"{each.name}: share", each, plain, least) for each in others)]
+
+
+def _sized(spec: LoadSpec, size: int) -> LoadSpec:
+    window = min(spec.window, (_PERSISTENT_BYTES if spec.persistent else _DIRECT_BYTES) // size)
+    publishers = min(spec.publishers, window)
+    return replace(spec, sizes=(size // 2, size * 3 // 2), window=window, publishers=publishers)

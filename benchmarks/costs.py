@@ -1,14 +1,14 @@
 """Measures the CPU time that a message costs each node, for sizing a larger mesh.
 
-The load is MQTT at full speed, so batches are large. Under a light load, each message costs more.
+The load is `eventload`'s business events at full speed, and the time includes connecting its
+clients. Under a light load, each message costs more.
 """
 
 from collections.abc import Mapping
 from functools import partial
 
-from benchmarks import mqttload, site
-from benchmarks.cases import fewer_rounds
-from benchmarks.mqttload import LoadSpec
+from benchmarks import eventload, links, site
+from benchmarks.eventload import LoadSpec
 from benchmarks.results import BenchmarkFailed, Figure, Options, median_of, run_alternating
 from meshmq_node.tools.local import LocalNode, LocalSite
 
@@ -22,16 +22,13 @@ async def run(options: Options) -> list[Figure]:
             "persistent, clients on a follower": partial(_on_follower, nodes),
             "direct, clients on the leader": partial(_on_leader, nodes, False),
         }
-        results = await run_alternating(rounds, fewer_rounds(options), _describe)
-    async with site.empty_mesh() as mesh:
-        near = mesh.add_site("near", nodes=3)
-        far = mesh.add_site("far", nodes=3, link_to=near)
-        await mesh.start()
+        results = await run_alternating(rounds, options.with_fewer_rounds(), _describe)
+    async with links.two_sites(3) as (near, far):
         rounds = {
             "persistent, to another site": partial(_forwarded, near, far, True),
             "direct, to another site": partial(_forwarded, near, far, False),
         }
-        results |= await run_alternating(rounds, fewer_rounds(options), _describe)
+        results |= await run_alternating(rounds, options.with_fewer_rounds(), _describe)
     return [
         median_of(f"{case}: {part}", [costs[part] for costs in samples], "µs")
         for case, samples in results.items()
@@ -78,6 +75,6 @@ async def _measure(
         return {part: sum(map(site.cpu_seconds, each)) / len(each) for part, each in parts.items()}
 
     before, ports = used(), (publish_on.mqtt_port, consume_on.mqtt_port)
-    if not (sent := (await mqttload.run(LoadSpec(persistent), *ports, seconds))["sent"]):
+    if not (sent := (await eventload.run(LoadSpec(persistent), *ports, seconds))["sent"]):
         raise BenchmarkFailed("No message was sent.")
     return {part: (total - before[part]) * 1e6 / sent for part, total in used().items()}

@@ -1,13 +1,29 @@
-"""Sets the latency of a benchmark's links, and waits for the routes over them."""
+"""Links a benchmark's sites, sets the links' latency, and waits for the routes over them."""
 
+import contextlib
+from collections.abc import AsyncIterator
+
+from benchmarks import site
 from meshmq_node.tools.local import LocalMesh, LocalSite, wait_for
 
 ROUND_TRIP_S = 0.1
 
 
+@contextlib.asynccontextmanager
+async def two_sites(nodes: int) -> AsyncIterator[tuple[LocalSite, LocalSite]]:
+    """Run two sites whose link has no relay, since one would compete with them for the cores."""
+    async with site.empty_mesh() as mesh:
+        near, far = mesh.add_site("near", nodes), mesh.add_site("far", nodes)
+        for node in far.nodes:
+            node.links.append(",".join(str(each.peer_address) for each in near.nodes))
+        await mesh.start()
+        await wait_for_hops(near, far, 1)
+        yield near, far
+
+
 def set_round_trip(mesh: LocalMesh, seconds: float) -> None:
-    for site in mesh.sites:
-        for relays in site.relays.values():
+    for each in mesh.sites:
+        for relays in each.relays.values():
             for relay in relays:
                 relay.delay_s = seconds / 2
 

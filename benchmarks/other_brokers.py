@@ -12,12 +12,13 @@ import shutil
 import signal
 import socket
 import tempfile
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
-from benchmarks import brokers, mqttload
-from benchmarks.mqttload import LoadSpec, Result
+from benchmarks import brokers, eventload
+from benchmarks.eventload import ONE_TOPIC, LoadSpec, Result
 from benchmarks.results import BenchmarkFailed, progress
 from benchmarks.subprocesses import WAIT_S_MAX, output_of
 from meshmq_node.tools.local import LaunchError, wait_for
@@ -34,6 +35,7 @@ class OtherBroker:
     remedy: ClassVar[str]
     first_port: ClassVar[int]
     flags: ClassVar[str] = ""
+    caveat: ClassVar[str] = ""  # It follows the broker's name in the results.
 
     def __init__(self, folder: Path, nodes: int) -> None:
         self.name = self.title
@@ -59,7 +61,7 @@ class OtherBroker:
                 await asyncio.gather(*map(peer._kill, list(peer._processes)))
 
     async def measure(self, spec: LoadSpec, seconds: int) -> Result:
-        return await mqttload.run(spec, *self._client_ports(), seconds, self.flags)
+        return await eventload.run(spec, *self._client_ports(), seconds, self.flags)
 
     async def lose_leader(self, spec: LoadSpec, seconds: int) -> Result:
         raise BenchmarkFailed(f"There is no way here to find the leader of {self.title}.")
@@ -73,7 +75,7 @@ class OtherBroker:
         said = await self._run("sh", "-c", '"$@" 2>&1 || true', "-", *self.version_command)
         if not (version := re.search(r"\d+\.\d+\.\d+", said)):
             raise BenchmarkFailed(f"{self.title} does not say its version: {said}")
-        self.name = f"{self.title} {version[0]}"
+        self.name = f"{self.title} {version[0]}{self.caveat}"
         for node in self._nodes:
             await self._spawn(self.first_port + node, self.kind, str(node))
         for node in self._nodes:
@@ -122,6 +124,28 @@ class OtherBroker:
         return await output_of(*command, environment=self._environment)
 
 
+class PeerPool:
+    """Keeps a broker running while one row after another needs it, as RabbitMQ is slow to start."""
+
+    def __init__(self) -> None:
+        self._running: dict[tuple[type[OtherBroker], int], OtherBroker] = {}
+        self._stacks: dict[OtherBroker, contextlib.AsyncExitStack] = {}
+
+    async def run_only(self, kinds: Sequence[type[OtherBroker]], nodes: int) -> list[OtherBroker]:
+        wanted = [(kind, nodes) for kind in kinds]
+        for key in self._running.keys() - wanted:
+            await self._stacks.pop(self._running.pop(key)).aclose()
+        for kind in kinds:
+            if (kind, nodes) not in self._running:
+                stack = contextlib.AsyncExitStack()
+                peer = await stack.enter_async_context(kind.running(nodes))
+                self._running[kind, nodes], self._stacks[peer] = peer, stack
+        return [self._running[key] for key in wanted]
+
+    async def aclose(self) -> None:
+        await self.run_only([], 0)
+
+
 class Mosquitto(OtherBroker):
     title, kind, first_port = "Mosquitto", "mosquitto", 22010
     version_command = "mosquitto", "-h"
@@ -129,12 +153,12 @@ class Mosquitto(OtherBroker):
 
 
 class Nats(OtherBroker):
-    """NATS, over MQTT."""
+    """Core NATS, over its own protocol."""
 
-    title, kind, first_port = "NATS", "nats", 22110
+    title, kind, first_port = "NATS", "nats", 22100
     version_command = "nats-server", "-v"
     remedy = "Install it with `apt install nats-server`."
-    _NATIVE_PORT = 22100
+    flags = "--nats"
 
     async def _start(self) -> None:
         """NATS needs JetStream for MQTT, and in a cluster JetStream must first elect a leader."""
@@ -149,7 +173,7 @@ class Nats(OtherBroker):
 
     async def _ask(self, subject: str, timeout: float = WAIT_S_MAX) -> dict[str, Any]:
         """Call JetStream's API. Raises OSError."""
-        port = self._NATIVE_PORT + self._nodes[0]
+        port = Nats.first_port + self._nodes[0]
         reader, writer = await asyncio.open_connection("127.0.0.1", port)
         with contextlib.closing(writer):
             writer.write(f"CONNECT {{}}\r\nSUB answer 1\r\nPUB $JS.API.{subject} answer 0".encode())
@@ -161,17 +185,23 @@ class Nats(OtherBroker):
         raise ConnectionError("NATS hung up.")
 
 
-class JetStream(Nats):
-    """A work queue with three replicas, over NATS's own protocol."""
+class NatsOverMqtt(Nats):
+    first_port, flags, caveat = 22110, "", " over MQTT"
 
-    title, flags = "JetStream", "--nats --replicas 3"
+
+class JetStream(Nats):
+    """A work queue with a replica on each node, over NATS's own protocol."""
+
+    title = "JetStream"
     _ATTEMPTS_MAX = 30
 
     async def measure(self, spec: LoadSpec, seconds: int) -> Result:
-        """A stream's leader cannot be chosen, so retry until it is on the subscriber's node."""
-        ports = self._NATIVE_PORT + _PUBLISHER, self._NATIVE_PORT + _SUBSCRIBER
+        """A stream's leader cannot be chosen, so retry until it is on the subscribers' node."""
+        if len(self._nodes) == 1:
+            return await super().measure(spec, seconds)
+        ports, flags = self._client_ports(), f"{self.flags} --replicas {len(self._nodes)}"
         for _ in range(self._ATTEMPTS_MAX):
-            async with mqttload.started(spec, *ports, seconds, self.flags) as load:
+            async with eventload.started(spec, *ports, seconds, flags) as load:
                 stream = await wait_for(self._led_stream, "JetStream to make the load's stream")
                 if stream["cluster"]["leader"] == f"n{_SUBSCRIBER}":
                     return await load.result()
@@ -181,7 +211,7 @@ class JetStream(Nats):
     async def _led_stream(self) -> dict[str, Any] | None:
         with contextlib.suppress(TimeoutError):  # A stream with no leader does not answer.
             for name in (await self._ask("STREAM.NAMES", timeout=1)).get("streams") or []:
-                if name.startswith("load"):
+                if not name.startswith("$MQTT"):
                     stream = await self._ask(f"STREAM.INFO.{name}", timeout=0.2)
                     return stream if stream.get("cluster", {}).get("leader") else None
         return None
@@ -207,7 +237,7 @@ class RabbitMQ(OtherBroker):
     async def lose_leader(self, spec: LoadSpec, seconds: int) -> Result:
         """No RabbitMQ command moves a leader to a chosen node, so this calls an Erlang function."""
         victim, port = f"r{_THIRD}@localhost", self.first_port + _THIRD
-        async with mqttload.started(spec, *self._client_ports(), seconds, self.flags) as load:
+        async with eventload.started(spec, *self._client_ports(), seconds, self.flags) as load:
             await self._expect(
                 f"rabbit_quorum_queue:transfer_leadership(Queue, {victim})",
                 f"{{migrated,{victim}}}",
@@ -241,8 +271,8 @@ class RabbitMQ(OtherBroker):
 
         This takes a separate round, because `rabbitmqctl` would slow a measured one.
         """
-        spec = LoadSpec(persistent=True, window=1, flags="--await-signal")
-        async with mqttload.started(spec, *self._client_ports(), 1, self.flags) as load:
+        spec = replace(ONE_TOPIC, persistent=True, window=1, flags=("--await-signal",))
+        async with eventload.started(spec, *self._client_ports(), 1, self.flags) as load:
             await self._expect(
                 "{amqqueue:get_type(Queue), element(2, amqqueue:get_pid(Queue)), "
                 "length(rabbit_amqqueue:get_quorum_nodes(Queue))}",

@@ -1,5 +1,6 @@
 """`python -m benchmarks.plot`: draws the ratios to other brokers as an SVG picture."""
 
+import itertools
 import json
 import math
 from collections.abc import Mapping, Sequence
@@ -8,7 +9,7 @@ from xml.sax.saxutils import escape
 
 import click
 
-_WIDTH, _LEFT, _RIGHT, _TOP, _ROW = 860, 270, 700, 84, 42
+_WIDTH, _LEFT, _RIGHT, _TOP, _ROW = 940, 350, 780, 84, 42
 _INK, _FAINT, _GRID = "#1f2328", "#59636e", "#e1e4e8"
 _MET, _MISSED, _UNJUDGED = "#1f6fb2", "#d1691b", "#8c959f"
 
@@ -19,7 +20,10 @@ def draw(figures: Sequence[Mapping[str, Any]], version: str) -> str:
     values += [each["target"][1] for each in figures if each["target"]]
     low = math.floor(math.log2(min(0.5, *values)))
     high = math.ceil(math.log2(max(2, *values)))
-    bottom = _TOP + _ROW * len(figures)
+    rows: list[str | Mapping[str, Any]] = []
+    for heading, group in itertools.groupby(figures, lambda each: str(each["heading"])):
+        rows += [heading, *group]
+    bottom = _TOP + _ROW * len(rows)
 
     def x_of(ratio: float) -> float:
         return round(_LEFT + (math.log2(ratio) - low) / (high - low) * (_RIGHT - _LEFT), 1)
@@ -39,8 +43,12 @@ def draw(figures: Sequence[Mapping[str, Any]], version: str) -> str:
         x = x_of(2.0**power)
         shapes.append(_line(x, _TOP - 4, bottom, _GRID))
         shapes.append(_text(x, _TOP - 10, _times(2.0**power), colour=_FAINT, anchor="middle"))
-    for number, figure in enumerate(figures):
-        y, (start, end) = _TOP + _ROW * number + _ROW // 2, sorted((1, figure["value"]))
+    for number, figure in enumerate(rows):
+        y = _TOP + _ROW * number + _ROW // 2
+        if isinstance(figure, str):
+            shapes.append(_text(16, y + 8, figure, size=15, weight="bold"))
+            continue
+        start, end = sorted((1, figure["value"]))
         colour = {True: _MET, False: _MISSED, None: _UNJUDGED}[figure["met"]]
         shapes += [
             _text(16, y - 2, figure["name"]),
@@ -93,14 +101,14 @@ def _text(
 @click.option("--output", type=click.File("w", encoding="utf-8"), default="-", metavar="FILE")
 def main(results: tuple[TextIO, ...], output: TextIO) -> None:
     """Draw what `python -m benchmarks --json` printed. A later file's row replaces an earlier's."""
-    figures: dict[tuple[str, str], Mapping[str, Any]] = {}
+    figures: dict[tuple[str, ...], Mapping[str, Any]] = {}
     version = ""
     for file in results:
         try:
             # `make` prints its commands first.
             report = json.loads(file.read().strip().rpartition("\n")[2])
             ratios = [each for each in report["figures"] if each["against"]]
-            figures |= {(each["name"], each["against"]): each for each in ratios}
+            figures |= {(each["heading"], each["name"], each["against"]): each for each in ratios}
             version = report["version"]
         except (ValueError, KeyError, TypeError):
             raise click.ClickException(f"{file.name} is not the output of --json.") from None

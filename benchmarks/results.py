@@ -4,7 +4,7 @@ import operator
 import sys
 import time
 from collections.abc import Awaitable, Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from statistics import median
 from typing import Literal, TypeVar
 
@@ -13,6 +13,7 @@ Key = TypeVar("Key")
 Sample = TypeVar("Sample")
 
 _RELATIONS = {"<": operator.lt, "<=": operator.le, ">=": operator.ge, "==": operator.eq}
+_FEWER_ROUNDS = 3
 _STARTED_AT = time.monotonic()
 
 
@@ -35,6 +36,12 @@ class Options:
     connections: int = 10_000
     with_peer: bool = True
 
+    def with_fewer_rounds(self) -> "Options":
+        return replace(self, rounds=min(self.rounds, _FEWER_ROUNDS))
+
+    def with_shorter_rounds(self) -> "Options":
+        return replace(self, round_seconds=max(1, self.round_seconds * 2 // 3))
+
 
 @dataclass(frozen=True, slots=True)
 class Figure:
@@ -44,6 +51,8 @@ class Figure:
     target: tuple[Relation, float] | None = None
     samples: tuple[float, ...] = ()  # The samples from which the value was computed.
     against: str = ""  # For a ratio to another broker: its name. Above 1, MeshMQ is better.
+    sides: tuple["Figure", ...] = ()  # For such a ratio: our own figure, and the other broker's.
+    note: str = ""
 
     @property
     def is_missed(self) -> bool:
@@ -59,6 +68,10 @@ def median_of(
     return Figure(name, median(samples), unit, target, tuple(samples))
 
 
+def share_of(name: str, case: Figure, plain: Figure, least: float) -> Figure:
+    return Figure(name, case.value / plain.value, "x", (">=", least))
+
+
 async def run_alternating(
     rounds: Mapping[Key, Callable[[int], Awaitable[Sample]]],
     options: Options,
@@ -69,6 +82,7 @@ async def run_alternating(
     A round is given its length in seconds.
     """
     samples: dict[Key, list[Sample]] = {key: [] for key in rounds}
+    progress("warming up")
     for one_round in rounds.values():
         await one_round(1)
     for number in range(1, options.rounds + 1):

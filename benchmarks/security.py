@@ -1,60 +1,58 @@
-"""Measures the cost of TLS and access rules, and a site under a flood of bad logins."""
+"""Measures a site with TLS and access rules under a flood of bad logins."""
 
 import asyncio
+import contextlib
 import itertools
 import os
 import sys
 from collections import Counter
+from collections.abc import AsyncIterator
 from dataclasses import replace
-from statistics import median
 
 import aiohttp
 
 import meshmq
 from benchmarks import site
-from benchmarks.results import BenchmarkFailed, Figure, Options, median_of, progress
+from benchmarks.results import BenchmarkFailed, Figure, Options, progress
 from benchmarks.traffic import WINDOW, Workload
 from meshmq import tls
 from meshmq.addresses import parse_url
 from meshmq_node.tools.local import LocalNode, LocalSite
 
-_ROUNDS_MAX = 5
+USER = "service"
+
 _FLOOD_S_MAX = 20
 # Guessers for each second of the flood, so that a short run is a light one too.
 _GUESSERS_PER_S = 10
-_USER = "service"
+_OTHERS = [f"team{number}/*/>" for number in range(50)]
 _RIGHTS = {
-    # The pattern that allows the measured topic comes last, after 50 others and an exception.
-    "publish": [*(f"team{number}/*/>" for number in range(50)), "!bench/private/>", "bench/>"],
-    "subscribe": ["replies/$client-username/>"],
+    # The pattern that allows the measured topics comes last, after 50 others and an exception.
+    "publish": [*_OTHERS, "!bench/private/>", "bench/>"],
+    "subscribe": ["replies/$client-username/>", "bench/Sales/>"],
     "queues": [site.QUEUE],
 }
 
 
 async def run(options: Options) -> list[Figure]:
+    async with secure_site() as (nodes, password):
+        await site.put_queue(nodes)
+        return [
+            Figure("messages before the flood", await _rate(nodes, password, 1), "msg/s"),
+            *await _flood(nodes, password, min(options.load_seconds, _FLOOD_S_MAX)),
+        ]
+
+
+@contextlib.asynccontextmanager
+async def secure_site() -> AsyncIterator[tuple[LocalSite, str]]:
+    """Yield three nodes with TLS everywhere, and the password of USER, who may use `bench/`."""
     password = os.urandom(16).hex()
     secrets = {name: os.urandom(16).hex() for name in ("MESHMQ_SECRET", "MESHMQ_ADMIN_PASSWORD")}
-    async with site.three_nodes() as plain, site.empty_mesh() as mesh:
-        secure = mesh.add_site("bench", nodes=3, tls=True, environment=secrets)
+    async with site.empty_mesh() as mesh:
+        nodes = mesh.add_site("bench", nodes=3, tls=True, environment=secrets)
         await mesh.start()
-        await site.put_queue(secure)
-        await site.ask(secure.nodes[0], "PUT", f"users/{_USER}", _RIGHTS | {"password": password})
-        await _check_rules(_url(await secure.leader(), _USER, password))
-        progress("warming up")
-        await _rate(plain, "", 1)
-        await _rate(secure, password, 1)
-        bases, rates = [], []
-        for _ in range(min(options.rounds, _ROUNDS_MAX)):
-            bases.append(await _rate(plain, "", options.round_seconds))
-            rates.append(await _rate(secure, password, options.round_seconds))
-            progress(f"{rates[-1]:,.0f} a second, against {bases[-1]:,.0f}")
-        ratios = tuple(rate / base for rate, base in zip(rates, bases, strict=True))
-        return [
-            median_of("plain", bases, "msg/s"),
-            median_of("TLS and access rules", rates, "msg/s"),
-            Figure("ratio", median(ratios), "x", (">=", 0.7), ratios),
-            *await _flood(secure, password, min(options.load_seconds, _FLOOD_S_MAX)),
-        ]
+        await site.ask(nodes.nodes[0], "PUT", f"users/{USER}", _RIGHTS | {"password": password})
+        await _check_rules(_url(await nodes.leader(), USER, password))
+        yield nodes, password
 
 
 def _url(node: LocalNode, user: str, password: str) -> str:
@@ -72,12 +70,11 @@ async def _check_rules(url: str) -> None:
 
 
 async def _rate(nodes: LocalSite, password: str, seconds: int) -> float:
-    """As in `throughput`, the consumer is on the leader, and the publisher on a follower."""
-    user = _USER if password else ""
+    """The consumer is on the leader, and the publisher on a follower."""
     leader, follower, _ = await site.leader_first(nodes)
     async with (
-        meshmq.connect(_url(follower, user, password)) as publisher,
-        meshmq.connect(_url(leader, user, password)) as client,
+        meshmq.connect(_url(follower, USER, password)) as publisher,
+        meshmq.connect(_url(leader, USER, password)) as client,
         client.consume(site.QUEUE, credit=WINDOW) as consumer,
     ):
         rate = await Workload(publisher, consumer).run(seconds=seconds)
@@ -128,7 +125,7 @@ async def _guess(node: LocalNode, number: int, outcomes: Counter[str]) -> None:
     async with aiohttp.ClientSession(connector=connector) as session:
         for turn in itertools.count(number):
             guess = os.urandom(8).hex()
-            user = (f"nobody{guess}", _USER, "admin")[turn % 3]
+            user = (f"nobody{guess}", USER, "admin")[turn % 3]
             try:
                 if number % 5:
                     headers = {"Authorization": aiohttp.encode_basic_auth(user, guess)}

@@ -10,19 +10,19 @@ from statistics import mean, median
 import meshmq
 from benchmarks import site, traffic
 from benchmarks.results import Figure, Options, median_of, progress
-from meshmq import cache, wire
+from meshmq import wire
 from meshmq_node.tools.bench.workload import Stream
 from meshmq_node.tools.local import LocalSite, wait_for
 
 _FEW = 10
 _ROUNDS_MAX = 3
-_WINDOW = 5000  # A round sends at least this many messages, so each overflows the match cache.
+_WINDOW = 5000
 _ADDITIONS_PER_ROUND = 5
 _ADDITION_S = 0.1  # Bytes are counted for this long after the subscription is made.
 _PER_STREAM = wire.PATTERNS_PER_FRAME_MAX
 _PER_QUEUE = 4000
 _SHAPES = "bench/{}/{}/{}", "bench/*/{1}/{2}", "bench/{}/{}/{}*", "bench/{}/{}/{}/>"
-_TOPICS = [f"bench/{number % 100}/{number}/made" for number in range(2 * cache.TOPICS_MAX)]
+_TOPICS = [f"bench/{number % 100}/{number}/made" for number in range(32_768)]
 
 
 @dataclass(slots=True)

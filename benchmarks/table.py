@@ -1,26 +1,34 @@
-"""Compares MeshMQ with other brokers, using `mqttload` as the load for all of them."""
+"""Compares MeshMQ with other brokers, using `eventload` as the load for all of them."""
 
 import contextlib
 from collections.abc import Awaitable, Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
-from statistics import median
 from typing import NamedTuple
 
-from benchmarks import brokers, site
+from benchmarks import brokers, eventload, site
 from benchmarks.brokers import Broker, MeshMQ
-from benchmarks.mqttload import LoadSpec, Result
-from benchmarks.other_brokers import JetStream, Mosquitto, Nats, OtherBroker, RabbitMQ
+from benchmarks.eventload import ONE_TOPIC, LoadSpec, Result
+from benchmarks.other_brokers import (
+    JetStream,
+    Mosquitto,
+    Nats,
+    NatsOverMqtt,
+    OtherBroker,
+    PeerPool,
+    RabbitMQ,
+)
 from benchmarks.results import Figure, Options, median_of, progress, run_alternating
 
 _AFTER_KILL_S = 2
 
 
 class Metric(NamedTuple):
-    field: str  # The key in mqttload's result.
+    field: str  # The key in eventload's result.
     unit: str
     label: str = ""
     scale: float = 1
+    is_judged: bool = True
 
     def of(self, result: Result) -> float:
         return result[self.field] * self.scale
@@ -44,16 +52,16 @@ class Row:
     metrics: tuple[Metric, ...] = _RATE
     kills_leader: bool = False
 
-    async def run(self, options: Options) -> list[Figure]:
+    async def run(self, options: Options, pool: PeerPool) -> list[Figure]:
+        if self.spec.is_one_topic:
+            options = options.with_shorter_rounds()
+        targets = [each for each in self.targets if options.with_peer and each.peer.is_installed()]
+        running = await pool.run_only([each.peer for each in targets], self.nodes)
+        peers: dict[Target, Broker] = dict(zip(targets, running, strict=True))
         async with contextlib.AsyncExitStack() as stack:
             ours = [await stack.enter_async_context(brokers.meshmq(self.nodes))]
             if ours[0].form != "pure" and any(each.form == "pure" for each in self.targets):
                 ours += await self._pure_too(stack)
-            peers: dict[Target, Broker] = {
-                each: await stack.enter_async_context(each.peer.running(self.nodes))
-                for each in self.targets
-                if options.with_peer and each.peer.is_installed()
-            }
             rounds = {each.name: self._round_of(each) for each in (*ours, *peers.values())}
             results = await run_alternating(rounds, options, self._describe)
         return [
@@ -83,7 +91,7 @@ class Row:
             if is_warm:
                 return await broker.lose_leader(self.spec, _AFTER_KILL_S)
             is_warm = True  # Warming up needs no kill, which would cost a restart.
-            return await broker.measure(LoadSpec(persistent=True), seconds)
+            return await broker.measure(replace(self.spec, flags=()), seconds)
 
         return one_round
 
@@ -99,78 +107,104 @@ class Row:
         ours: list[MeshMQ],
         peers: Mapping[Target, Broker],
     ) -> list[Figure]:
+        """Return a ratio for each peer, and the plain figure of a form that met no peer."""
         title = f"{self.title}, {metric.label}" if metric.label else self.title
-        samples = {name: list(map(metric.of, each)) for name, each in results.items()}
-        figures = [
-            median_of(f"{title}: {name}", each, metric.unit) for name, each in samples.items()
-        ]
+
+        def side(broker: Broker) -> Figure:
+            rounds = results[broker.name]
+            figure = median_of(broker.name, list(map(metric.of, rounds)), metric.unit)
+            return replace(figure, note=eventload.limit_note(rounds))
+
+        figures, unmatched = [], list(ours)
         for target, peer in peers.items():
             broker = next((each for each in ours if each.form == target.form), ours[0])
-            ratio = median(samples[broker.name]) / median(samples[peer.name])
+            unmatched = [each for each in unmatched if each is not broker]
+            mine, theirs = side(broker), side(peer)
+            ratio = mine.value / theirs.value
+            is_judged = metric.is_judged and target.form in (None, broker.form)
             figures.append(
                 Figure(
                     f"{title}, {broker.form}" if target.form else title,
                     1 / ratio if metric.unit == "ms" else ratio,
                     "x",
-                    (">=", target.ratio)
-                    if target.ratio and target.form in (None, broker.form)
-                    else None,
+                    (">=", target.ratio) if target.ratio and is_judged else None,
                     against=peer.name,
+                    sides=(mine, theirs),
                 )
             )
-        return figures
+        return figures + [replace(side(each), name=f"{title}, {each.form}") for each in unmatched]
 
 
 _DIRECT, _PERSISTENT = LoadSpec(persistent=False), LoadSpec(persistent=True)
-ROWS = {
-    "direct": Row(
+_P50, _P99 = Metric("p50_us", "ms", "p50", 1e-3), Metric("p99_us", "ms", "p99", 1e-3)
+EVENTS = {
+    "direct": Row("Direct", 1, _DIRECT, (Target(Nats, 1.5),)),
+    "two-nodes": Row("Direct, between two nodes", 3, _DIRECT, (Target(Nats, 1.2),)),
+    "many-clients": Row(
+        "Direct, 1,000 publishers and 100 subscribers",
+        1,
+        replace(_DIRECT, publishers=1000, subscribers=100),
+        (Target(Nats, 1),),
+    ),
+    "one-node": Row("Persistent, one node", 1, _PERSISTENT, (Target(JetStream, 2),)),
+    "three-nodes": Row(
+        "Persistent, three nodes", 3, _PERSISTENT, (Target(JetStream, 3), Target(RabbitMQ, 9))
+    ),
+    "latency": Row(
+        "The same at 1,000 a second",
+        3,
+        replace(_PERSISTENT, flags=("--rate=1000",)),
+        (Target(RabbitMQ, 2), Target(JetStream, None)),
+        (_P50, _P99._replace(is_judged=False)),
+    ),
+}
+
+_STORED = replace(ONE_TOPIC, persistent=True)
+BEST_CASE = {
+    "best-direct": Row(
         "Direct, one to one",
         1,
-        _DIRECT,
-        (Target(Nats, 1, "compiled"), Target(Mosquitto, 2, "pure")),
+        ONE_TOPIC,
+        (Target(NatsOverMqtt, 1, "compiled"), Target(Mosquitto, 2, "pure")),
     ),
-    "fan-out": Row(
+    "best-fan-out": Row(
         "Direct, one to ten",
         1,
-        LoadSpec(persistent=False, flags="--subscribers 10"),
-        (Target(Nats, 1),),
+        replace(ONE_TOPIC, subscribers=10),
+        (Target(NatsOverMqtt, 1),),
         (Metric("deliveries_per_s", "deliveries/s"),),
     ),
     # NATS takes MQTT clients in a cluster only if it has three nodes, so both have three.
-    "two-nodes": Row("Direct, between two nodes", 3, _DIRECT, (Target(Nats, 1),)),
-    "varied": Row(
-        "Direct, 10,000 topics",
-        1,
-        LoadSpec(persistent=False, size=20, flags="--size-max 180 --topics 10000"),
-        (Target(Nats, None),),
+    "best-two-nodes": Row("Direct, between two nodes", 3, ONE_TOPIC, (Target(NatsOverMqtt, 1),)),
+    "best-one-node": Row("Persistent, one node", 1, _STORED, (Target(Mosquitto, 2),)),
+    "best-three-nodes": Row(
+        "Persistent, three nodes", 3, _STORED, (Target(JetStream, 1.5), Target(RabbitMQ, 3))
     ),
-    "one-node": Row("Persistent, one node", 1, _PERSISTENT, (Target(Mosquitto, 2),)),
-    "quorum": Row("Persistent, three nodes", 3, _PERSISTENT, (Target(RabbitMQ, 3),)),
-    "jetstream": Row("Persistent, three nodes", 3, _PERSISTENT, (Target(JetStream, 1.5),)),
-    "latency": Row(
+    "best-latency": Row(
         "One at a time",
         3,
-        LoadSpec(persistent=True, flags="--latency"),
+        replace(_STORED, window=1, flags=("--latency",)),
         (Target(RabbitMQ, 1),),
-        (Metric("p50_us", "ms", "p50", 1e-3), Metric("p99_us", "ms", "p99", 1e-3)),
+        (_P50, _P99),
     ),
     "pause": Row(
         "Pause after the leader is killed",
         3,
         # QoS 1 lets a broker deliver again what was unacknowledged when its leader died.
-        LoadSpec(persistent=True, flags="--await-signal --allow-duplicates"),
+        replace(_STORED, flags=("--await-signal", "--allow-repeats")),
         (Target(RabbitMQ, 1),),
         (Metric("max_ack_gap_ms", "ms"),),
         kills_leader=True,
     ),
 }
+ROWS = EVENTS | BEST_CASE
 
 
 def missing_peers(names: list[str]) -> list[str]:
     """Return installation advice for each broker that these rows need and that is missing."""
     peers = (target.peer for name in names if name in ROWS for target in ROWS[name].targets)
+    remedies = {peer.title: peer.remedy for peer in peers if not peer.is_installed()}
     return [
-        f"{peer.title} is not installed, so MeshMQ is measured without it. {peer.remedy}"
-        for peer in dict.fromkeys(peers)
-        if not peer.is_installed()
+        f"{title} is not installed, so MeshMQ is measured without it. {remedy}"
+        for title, remedy in remedies.items()
     ]

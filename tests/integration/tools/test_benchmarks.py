@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -9,8 +10,8 @@ from pathlib import Path
 import pytest
 
 from benchmarks.__main__ import BENCHMARKS
+from benchmarks.conditions import PARTS
 from benchmarks.overload import LOADS
-from benchmarks.table import ROWS
 from tests.support.paths import ROOT
 
 pytestmark = pytest.mark.pure
@@ -20,12 +21,11 @@ TINY = (
     "--site-nodes=1 --subscriptions=500 --load-seconds=1 --connections=50 --load-percent=1"
 )
 # These compile the load generator. The other rows of the table differ only in their settings.
-NEED_CC = "latency", "throughput", "sizes", "topics", "costs"
-SYSTEM = *NEED_CC, "queues", "mqtt", *LOADS
+ROWS = "latency", "best-fan-out"
+SYSTEM = *ROWS, *PARTS, "sizes", "queues", "costs", "mqtt", *LOADS
 NAMES = [
     pytest.param(name, marks=[pytest.mark.system] * (name in SYSTEM))
-    for name in BENCHMARKS
-    if name in NEED_CC or name not in ROWS
+    for name in (*ROWS, *BENCHMARKS)
 ]
 
 
@@ -45,6 +45,8 @@ def test_a_benchmark_runs_and_its_status_follows_its_targets(tmp_path: Path, nam
     result = benchmarks(tmp_path, name, "--no-peer", "--json", *TINY.split())
     report = json.loads(result.stdout)
     assert report["errors"] == {}
+    if report["missing"]:
+        pytest.skip(report["missing"][0])
     assert any(figure["value"] > 0 for figure in report["figures"])
     assert result.returncode == any(figure["met"] is False for figure in report["figures"])
     assert not list(tmp_path.iterdir())
@@ -57,3 +59,17 @@ def test_without_rabbitmq_it_says_how_to_install_it_and_goes_on(tmp_path: Path) 
     assert report["passed"]
     assert "conda-forge" in report["missing"][0]
     assert [figure["unit"] for figure in report["figures"]] == ["ms"]
+
+
+@pytest.mark.system
+def test_without_openssl_it_says_so_and_leaves_tls_out(tmp_path: Path, monkeypatch) -> None:
+    compiler = tmp_path / "cc"
+    compiler.write_text(
+        f'#!/bin/sh\ncase "$*" in *-lssl*) exit 1;; esac\nexec {shutil.which("cc")} "$@"\n'
+    )
+    compiler.chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path), prepend=os.pathsep)
+    report = json.loads(benchmarks(tmp_path, "tls", "--json", *TINY.split()).stdout)
+    assert report["passed"]
+    assert report["figures"] == []
+    assert "libssl-dev" in report["missing"][0]
