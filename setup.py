@@ -26,6 +26,7 @@ HOT_MODULES = [
     "mesh/meshmq_mesh/fan_out_set.py",
     "mesh/meshmq_mesh/interest.py",
     "mesh/meshmq_mesh/router.py",
+    "mesh/meshmq_mesh/tls_state.py",
     "meshmq/client/producer.py",
     "meshmq/envelope_bytes.py",
     "meshmq/framing.py",

@@ -17,7 +17,8 @@ import structlog
 from meshmq import tls
 from meshmq.addresses import Address
 from meshmq.errors import MeshMQError, Problem
-from meshmq_mesh.tls_stream import TlsState, TlsStream
+from meshmq_mesh.tls_state import TlsState
+from meshmq_mesh.tls_stream import TlsStream
 
 log = structlog.get_logger()
 

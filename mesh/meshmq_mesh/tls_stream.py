@@ -11,32 +11,7 @@ import ssl
 from typing import Any, cast
 
 from meshmq_mesh.large_reads import LargeReads
-
-# OpenSSL's buffers never shrink, so they are given no more than one record at a time.
-_RECORD_BYTES = 2**14
-
-
-class TlsState:
-    """The state of one TLS connection. No I/O."""
-
-    def __init__(self, context: ssl.SSLContext, server_name: str | None) -> None:
-        """With a `server_name` this is the client's end, and otherwise the server's."""
-        self.incoming, self.outgoing = ssl.MemoryBIO(), ssl.MemoryBIO()
-        self.tls = context.wrap_bio(self.incoming, self.outgoing, not server_name, server_name)
-        self.certificate: dict[str, Any] | None = None  # The other end's, if it was verified.
-
-    def advance_handshake(self) -> bool | ssl.SSLError:
-        """Take the handshake as far as the input allows, and say whether it is done."""
-        try:
-            self.tls.do_handshake()
-            self.certificate = self.tls.getpeercert()
-        except ssl.SSLWantReadError:
-            return False
-        except ssl.SSLError as error:
-            return error
-        except ValueError:  # A name in the certificate is not valid text.
-            return ssl.SSLError()
-        return True
+from meshmq_mesh.tls_state import TlsState
 
 
 class TlsStream(asyncio.Transport, LargeReads):
@@ -48,31 +23,16 @@ class TlsStream(asyncio.Transport, LargeReads):
         self._state = state
         self._above = above
         self._has_ended = False
-        self._error: ssl.SSLError | None = None
 
     def data_received(self, data: bytes) -> None:
         if self._has_ended:
             return
-        incoming, read, view = self._state.incoming, self._state.tls.read, memoryview(data)
-        pieces: list[bytes] = []
-        is_over = False
-        for start in range(0, len(data) or 1, _RECORD_BYTES):
-            incoming.write(view[start : start + _RECORD_BYTES])
-            try:
-                while incoming.pending and not is_over:
-                    pieces.append(read(_RECORD_BYTES))
-                    is_over = not pieces[-1]
-            except ssl.SSLWantReadError:
-                continue
-            except ssl.SSLError as error:
-                self._error, is_over = error, True
-            if is_over:
-                break
-        if plain := b"".join(pieces):
+        state = self._state
+        if plain := state.decrypt(data):
             self._above.data_received(plain)
-        if self._error is not None:
+        if state.error is not None:
             self.abort()
-        elif is_over and not self.eof_received():
+        elif state.has_input_ended and not self.eof_received():
             self.close()
 
     def eof_received(self) -> bool | None:
@@ -80,7 +40,7 @@ class TlsStream(asyncio.Transport, LargeReads):
 
     def connection_lost(self, exc: Exception | None) -> None:
         self._has_ended = True
-        self._above.connection_lost(self._error or exc)
+        self._above.connection_lost(self._state.error or exc)
         self._above = asyncio.Protocol()  # So that no cycle keeps OpenSSL's memory.
 
     def pause_writing(self) -> None:
@@ -92,16 +52,13 @@ class TlsStream(asyncio.Transport, LargeReads):
     def write(self, data: "bytes | bytearray | memoryview[Any]") -> None:
         if self._has_ended or not data:
             return
-        state, view, records = self._state, memoryview(data).cast("B"), []
         try:
-            for start in range(0, len(view), _RECORD_BYTES):
-                state.tls.write(view[start : start + _RECORD_BYTES])
-                records.append(state.outgoing.read())
+            records = self._state.encrypt(data)
         except ssl.SSLError as error:
-            self._error = self._error or error
+            self._state.error = self._state.error or error
             self.abort()
         else:
-            self._socket.write(b"".join(records))
+            self._socket.write(records)
 
     def can_write_eof(self) -> bool:
         return True

@@ -254,7 +254,7 @@ class Connection:
 
     def _flush(self) -> None:
         self._is_flush_due = False
-        if self._transport.is_closing():
+        if self._throttle.is_closing():
             self._output.clear()
             return
         if not self._is_closed:

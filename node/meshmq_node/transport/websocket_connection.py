@@ -1,12 +1,14 @@
 """One client's WebSocket after its handshake: a connection whose bytes travel in frames."""
 
+from typing import Final
+
 from meshmq_node.transport import websocket_frames as frames
 from meshmq_node.transport.connection import Connection
 from meshmq_node.transport.sockets import HandlerFactory, Sockets
 
 # Clients close on a message that is over their own limit, and some limits are as low as this.
-_FRAME_BYTES_MAX = 65_535
-_PONG_BACKLOG_BYTES_MAX = 2**19
+_FRAME_BYTES_MAX: Final = 65_535
+_PONG_BACKLOG_BYTES_MAX: Final = 2**19
 
 
 class WebSocketConnection(Connection):

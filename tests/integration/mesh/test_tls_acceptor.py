@@ -12,7 +12,7 @@ from structlog.testing import capture_logs
 from meshmq import tls
 from meshmq_mesh import tls_acceptor
 from meshmq_mesh.tls_acceptor import TlsAcceptor
-from meshmq_mesh.tls_stream import TlsState
+from meshmq_mesh.tls_state import TlsState
 from meshmq_node.base.settings import Settings
 from meshmq_node.transport.tls import contexts
 from meshmq_node.transport.tls.authority import Authority

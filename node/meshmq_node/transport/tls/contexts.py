@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from meshmq import tls
-from meshmq_mesh.tls_stream import TlsState
+from meshmq_mesh.tls_state import TlsState
 from meshmq_node.base.settings import Settings
 
 
