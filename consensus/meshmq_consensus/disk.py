@@ -6,7 +6,7 @@ import logging
 import os
 import sys
 import tempfile
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import IO, Protocol, TypeVar
 
@@ -99,14 +99,10 @@ def _sync(descriptor: int) -> None:
         os.fsync(descriptor)
 
 
-@contextlib.contextmanager
-def _noticing_full_disk() -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        if error.errno in (errno.ENOSPC, errno.EDQUOT):
-            raise DiskFull(error.errno, error.strerror) from None
-        raise
+def _as_disk_full(error: OSError) -> OSError:
+    """Turn a lack of space into DiskFull, and leave any other error as it is."""
+    is_full = error.errno in (errno.ENOSPC, errno.EDQUOT)
+    return DiskFull(error.errno, error.strerror) if is_full else error
 
 
 class FileDisk:
@@ -204,16 +200,20 @@ class FileDisk:
     def write(self, name: str, offset: int, data: bytes) -> None:
         descriptor = self._open_files.pop(name, None)
         if descriptor is None:
-            with _noticing_full_disk():
+            try:
                 descriptor = os.open(self.path(name), os.O_WRONLY | os.O_CREAT, 0o600)
+            except OSError as error:
+                raise _as_disk_full(error) from None
             self.sync_names()
             if len(self._open_files) >= self._OPEN_FILES_MAX:
                 os.close(self._open_files.pop(next(iter(self._open_files))))
         self._open_files[name] = descriptor
-        rest = memoryview(data)
-        with _noticing_full_disk():
-            while rest:
-                rest = rest[os.pwrite(descriptor, rest, offset + len(data) - len(rest)) :]
+        written = 0
+        try:
+            while written < len(data):
+                written += os.pwrite(descriptor, data[written:], offset + written)
+        except OSError as error:
+            raise _as_disk_full(error) from None
         _sync(descriptor)
 
     def sync(self, name: str) -> None:
@@ -227,16 +227,16 @@ class FileDisk:
 
     def create(self, name: str, parts: Iterable[Bytes]) -> None:
         try:
-            with _noticing_full_disk():
-                descriptor = os.open(self.path(name), os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600)
-                with open(descriptor, "wb", buffering=2**20) as file:
-                    file.writelines(parts)
-                    file.flush()
-                    _sync(descriptor)
-        except DiskFull:
-            with contextlib.suppress(FileNotFoundError):
-                self.delete(name)
-            raise
+            descriptor = os.open(self.path(name), os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600)
+            with open(descriptor, "wb", buffering=2**20) as file:
+                file.writelines(parts)
+                file.flush()
+                _sync(descriptor)
+        except OSError as error:
+            if isinstance(failure := _as_disk_full(error), DiskFull):
+                with contextlib.suppress(FileNotFoundError):
+                    self.delete(name)
+            raise failure from None
 
     def rename(self, name: str, new_name: str) -> None:
         os.replace(self.path(name), self.path(new_name))

@@ -1,10 +1,11 @@
 """Keeps room on the disk for acknowledgements and compaction, so that a full node can recover."""
 
 from math import inf
+from typing import Final
 
 from meshmq_consensus.store import Store
 
-_CHECK_INTERVAL_S = 0.05
+_CHECK_INTERVAL_S: Final = 0.05
 
 
 class DiskSpace:

@@ -33,7 +33,7 @@ class _Outbox(Transport):  # type: ignore[misc]
         self.sent: list[tuple[str, dict[str, Any]]] = []
 
     def send(self, node: _Peer, message: dict[str, Any]) -> bool:
-        self.sent.append((node.id, message))
+        self.sent.append((str(node), message))
         return True
 
 
@@ -80,18 +80,26 @@ class _Stripped(SyncObj):  # type: ignore[misc]
     def _SyncObj__connectedToAnyone(self) -> bool:
         return True
 
+    def _SyncObj__getCurrentLogIndex(self) -> int:
+        return self.log.last_index
+
     def _SyncObj__getEntries(self, index: int, count: int = 2) -> list[tuple[bytes, int, int]]:
         # A leader counts its own copy of any entry that it finds, so it finds only synced ones.
-        if self._isLeader() and index > self.log.synced_index:
+        log = self.log
+        if (index > log.synced_index and self._isLeader()) or (term := log.term_at(index)) is None:
             return []
         # The stock method copies the log's whole tail, only to learn if it has more than one entry.
-        terms = ((at, self.log.term_at(at)) for at in range(index, index + count))
-        found = [(b"", at, term) for at, term in terms if term is not None]
-        return found if found and found[0][1] == index else []
+        if count == 1 or (next_term := log.term_at(index + 1)) is None:
+            return [(b"", index, term)]
+        return [(b"", index, term), (b"", index + 1, next_term)]
 
 
 class Engine:
     def __init__(self, node_id: str, log: Log, commit_index: int) -> None:
+        # These three are read many times in each step, so they are copied out of the engine.
+        self.is_leader = False
+        self.leader: str | None = None
+        self.commit_index = commit_index
         self._log = log
         self._outbox = _Outbox()
         settings = SyncObjConf(autoTick=False, leaderFallbackTimeout=inf)
@@ -103,28 +111,15 @@ class Engine:
         core._SyncObj__votedForNodeId = log.vote
         core._SyncObj__raftCommitIndex = commit_index
 
-    @property
-    def is_leader(self) -> bool:
-        return bool(self._core._isLeader())
-
-    @property
-    def leader(self) -> str | None:
-        leader = self._core._getLeader()
-        return None if leader is None else str(leader)
-
-    @property
-    def commit_index(self) -> int:
-        return int(self._core.raftCommitIndex)
-
     def commit_snapshot(self, index: int) -> None:
-        self._core._SyncObj__raftCommitIndex = index
+        self._core._SyncObj__raftCommitIndex = self.commit_index = index
 
     def set_other_voters(self, voters: Iterable[str]) -> None:
         self._core._SyncObj__otherNodes = {_Peer(voter) for voter in voters}
 
     def campaign(self) -> list[tuple[str, Message]]:
         self._core._SyncObj__raftElectionDeadline = -inf
-        self._core.doTick()
+        self._tick()
         # The engine iterates over a set, so sort its output to keep runs deterministic.
         return sorted(self._take_sent(), key=lambda sent: sent[0])
 
@@ -133,6 +128,7 @@ class Engine:
             self._core._SyncObj__setCurrentTerm(term, None)
         self._core._SyncObj__setState(_RAFT_STATE.FOLLOWER)
         self._core._SyncObj__raftLeader = None
+        self._copy_state()
 
     def append(self, data: bytes) -> None:
         self._log.append((self._log.last_index + 1, self._log.term, data))
@@ -141,11 +137,12 @@ class Engine:
         """As leader, commit what most voters hold."""
         self._core._SyncObj__raftMatchIndex = matches
         self._core._SyncObj__lastResponseTime = dict.fromkeys(matches, 0.0)
-        self._core.doTick()
+        self._tick()
 
     def follow(self, leader: str, term: int, commit_index: int) -> None:
         """Accept a leader, and its commit index, without touching the log."""
-        self._deliver(leader, type="append_entries", term=term, commit_index=commit_index)
+        if leader != self.leader or term != self._log.term or commit_index > self.commit_index:
+            self._deliver(leader, type="append_entries", term=term, commit_index=commit_index)
 
     def receive_append(self, leader: str, append: Append) -> Message:
         term, index = append.previous
@@ -175,7 +172,20 @@ class Engine:
         self._deliver(peer, type="response_vote", term=vote.term)
 
     def _deliver(self, peer: str, **message: object) -> None:
-        self._outbox._onMessageReceived(_Peer(peer), message)
+        self._core._SyncObj__onMessageReceived(_Peer(peer), message)
+        self._copy_state()
+
+    def _tick(self) -> None:
+        self._core._onTick()
+        self._copy_state()
+
+    def _copy_state(self) -> None:
+        """Call after anything that may have changed the engine's role, leader or commit index."""
+        core = self._core
+        leader = core._SyncObj__raftLeader
+        self.is_leader = core._SyncObj__raftState == _RAFT_STATE.LEADER
+        self.leader = None if leader is None else str(leader)
+        self.commit_index = core._SyncObj__raftCommitIndex
 
     def _take_sent(self) -> list[tuple[str, Message]]:
         sent, self._outbox.sent = self._outbox.sent, []

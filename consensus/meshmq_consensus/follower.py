@@ -61,7 +61,7 @@ class Follower:
 
         The engine would commit whatever it holds, even entries that the leader never confirmed.
         """
-        return message.commit_index if isinstance(message, Heartbeat | Committed) else 0
+        return message.commit_index if isinstance(message, (Heartbeat, Committed)) else 0
 
     def _append(self, leader: str, append: Append) -> Message:
         commit_index = self._engine.commit_index

@@ -18,6 +18,7 @@ from meshmq_consensus.records import Damaged
 
 NAME = "mark"
 _KIND = b"MMQ-MARK"
+_PREAMBLE = records.preamble(_KIND)
 _PAGE_BYTES = 4096
 _COPY_BYTES = 512
 
@@ -34,7 +35,8 @@ class HardState(Struct, frozen=True, array_like=True):
 
 
 def _page(state: HardState) -> bytes:
-    copy = records.preamble(_KIND) + records.record(msgspec.msgpack.encode(state))
+    packed = msgspec.msgpack.encode(state)
+    copy = _PREAMBLE + records.record_header(packed) + packed
     return copy.ljust(_COPY_BYTES, b"\0") * 2
 
 

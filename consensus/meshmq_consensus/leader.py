@@ -84,7 +84,10 @@ class Leader:
     def has_quorum(self, now: float) -> bool:
         voters = self._log.membership.voters
         since = now - self._timing.quorum_silence
-        heard = sum(voter == self._id or self.followers[voter].heard_at > since for voter in voters)
+        heard = 0
+        for voter in voters:
+            if voter == self._id or self.followers[voter].heard_at > since:
+                heard += 1
         return heard * 2 > len(voters)
 
     def discount_stall(self, stall_s: float, now: float) -> None:
@@ -191,10 +194,12 @@ class Leader:
     def commit(self) -> None:
         if self._log.synced_index <= (commit_index := self._engine.commit_index):
             return
-        matches = {peer: progress.match_index for peer, progress in self.followers.items()}
-        is_alone = len(self._log.membership.voters) == 1
-        if is_alone or max(matches.values()) > commit_index:  # Asking the engine is slow.
-            self._engine.advance_commit(matches)
+        followers = self.followers
+        is_held = any(progress.match_index > commit_index for progress in followers.values())
+        if is_held or len(self._log.membership.voters) == 1:  # Asking the engine is slow.
+            self._engine.advance_commit(
+                {peer: each.match_index for peer, each in followers.items()}
+            )
 
     def feed(self, connected: set[str], now: float) -> None:
         """Send each connected follower the entries, heartbeat and commit index that are due."""

@@ -9,6 +9,7 @@ from collections import OrderedDict
 from collections.abc import Callable
 from dataclasses import dataclass
 from operator import itemgetter
+from typing import Final
 
 import msgspec
 
@@ -18,8 +19,10 @@ from meshmq_consensus.hard_state import HardState
 from meshmq_consensus.membership import Membership
 from meshmq_consensus.segment import MEMBERSHIP, Entry, Segment
 
-_CACHED_ENTRY_OVERHEAD = 200
+_CACHED_ENTRY_OVERHEAD: Final = 200
 _first = itemgetter(0)
+
+_Unwritten = tuple[Segment, int, list[bytes]]  # Where in a segment the pieces belong.
 
 
 @dataclass(frozen=True, slots=True)
@@ -52,6 +55,28 @@ class Sizes:
         )
 
 
+class _Sync:
+    """What one sync makes durable: new bytes of segments, and then the hard state."""
+
+    def __init__(
+        self, disk: Disk, unwritten: list[_Unwritten], state: HardState, version: int
+    ) -> None:
+        self.state = state
+        self.version = version
+        self._disk = disk
+        self._unwritten = unwritten
+
+    def write(self) -> bool:
+        """Runs on the log's worker. Returns whether there was room."""
+        try:
+            for segment, offset, pieces in self._unwritten:
+                self._disk.write(segment.name, offset, b"".join(pieces))
+            hard_state.write(self._disk, self.state)
+        except DiskFull:
+            return False
+        return True
+
+
 class Log:
     def __init__(
         self,
@@ -76,7 +101,7 @@ class Log:
         self.cancelled: list[Segment] = []
         self.hard_state = stored  # As last synced.
         self.hit_full_disk = False
-        self._retry: Callable[[], None] | None = None
+        self._retry: _Sync | None = None
         self._disk = disk
         self._worker = worker
         self._sizes = sizes
@@ -86,7 +111,7 @@ class Log:
         self._cache: OrderedDict[int, Entry] = OrderedDict()
         self._cache_bytes = 0
         self._appending: Segment | None = None
-        self._unwritten: list[tuple[Segment, int, list[bytes]]] = []
+        self._unwritten: list[_Unwritten] = []
         self._syncing_index: int | None = None  # The last index that the running sync covers.
 
     @property
@@ -111,11 +136,15 @@ class Log:
         return self._syncing_index is not None
 
     def membership_at(self, index: int) -> Membership:
+        if index >= self.membership_index:
+            return self.membership
         return self._memberships[max(bisect_right(self._memberships, index, key=_first) - 1, 0)][1]
 
     def term_at(self, index: int) -> int | None:
         if not self.base_index <= index <= self.last_index:
             return None
+        if index >= self._terms[-1][0]:
+            return self.last_term
         return self._terms[bisect_right(self._terms, index, key=_first) - 1][1]
 
     def entry(self, index: int) -> Entry:
@@ -148,7 +177,7 @@ class Log:
         segment = self.segments[-1]
         if not self._unwritten:
             self._unwritten.append((segment, segment.size, []))
-        self._unwritten[-1][2].append(segment.add(entry))
+        self._unwritten[-1][2].extend(segment.add(entry))
         self.note(entry)
         self._cache[entry[0]] = entry
         self._cache_bytes += len(entry[2]) + _CACHED_ENTRY_OVERHEAD
@@ -196,7 +225,7 @@ class Log:
         self.last_index = index
         if term != self._terms[-1][1]:
             self._terms.append((index, term))
-        if data[:1] == MEMBERSHIP and index > self._memberships[0][0]:
+        if data.startswith(MEMBERSHIP) and index > self._memberships[0][0]:
             self._memberships.append((index, msgspec.msgpack.decode(data[1:], type=Membership)))
 
     def forget_from(self, index: int) -> None:
@@ -219,7 +248,7 @@ class Log:
         if self.is_syncing or self.version == self.durable_version:
             return
         unwritten, self._unwritten = self._unwritten, []
-        old, version, disk = self.hard_state, self.version, self._disk
+        old = self.hard_state
         segment, offset = old.segment, old.offset
         if unwritten:
             segment, offset = unwritten[-1][0].serial, unwritten[-1][0].size
@@ -237,31 +266,22 @@ class Log:
             self.floor,
         )
         self._syncing_index = self.last_index
+        self._submit(_Sync(self._disk, unwritten, new, self.version))
 
-        def write() -> bool:
-            try:
-                for target, start, pieces in unwritten:
-                    disk.write(target.name, start, b"".join(pieces))
-                hard_state.write(disk, new)
-            except DiskFull:
-                return False
-            return True
+    def _submit(self, job: _Sync) -> None:
+        self._worker.submit(job.write, lambda found_room: self._written(job, found_room))
 
-        def written(found_room: bool) -> None:
-            if found_room:
-                unwritten.clear()  # These closures form a cycle, which would keep the bytes alive.
-                self._synced(new, version)
-            else:
-                self.hit_full_disk = True
-                self._retry = lambda: self._worker.submit(write, written)
-
-        self._worker.submit(write, written)
+    def _written(self, job: _Sync, found_room: bool) -> None:
+        if found_room:
+            self._synced(job.state, job.version)
+        else:
+            self.hit_full_disk, self._retry = True, job
 
     def retry_sync(self) -> None:
         """If the running sync found no room, write the same bytes to the same places again."""
         retry, self._retry = self._retry, None
         if retry is not None:
-            retry()
+            self._submit(retry)
 
     def _synced(self, new: HardState, version: int) -> None:
         self.hard_state, self.durable_version = new, version

@@ -1,5 +1,7 @@
 """What the replicas of a site say to each other. Every message carries its sender's term."""
 
+from typing import get_args
+
 import msgspec
 from msgspec import Struct
 
@@ -105,7 +107,5 @@ Message = (
 
 decoder: msgspec.msgpack.Decoder[Message] = msgspec.msgpack.Decoder(Message)
 
-
-def is_urgent(message: Message) -> bool:
-    """Whether a message belongs on the connection that never waits behind data."""
-    return isinstance(message, Election | Heartbeat | Alive)
+# The kinds of message that belong on the connection that never waits behind data.
+URGENT = frozenset({*get_args(Election), Heartbeat, Alive})

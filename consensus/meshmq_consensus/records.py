@@ -79,8 +79,10 @@ def check_preamble(data: bytes, kind: bytes, path: str) -> None:
         raise NewerFormat(path, version)
 
 
-def record_header(payload: Bytes) -> bytes:
-    return _RECORD.pack(zlib.crc32(payload, zlib.crc32(_LENGTH.pack(len(payload)))), len(payload))
+def record_header(payload: Bytes, prefix: bytes = b"") -> bytes:
+    """Return what comes before `payload` in a record of `prefix` and `payload`."""
+    size = len(prefix) + len(payload)
+    return _RECORD.pack(zlib.crc32(payload, zlib.crc32(_LENGTH.pack(size) + prefix)), size) + prefix
 
 
 def record(payload: bytes) -> bytes:

@@ -7,6 +7,7 @@ Messages come out of `step`, each held back until the sync that it depends on ha
 from collections import deque
 from collections.abc import Callable, Iterator
 from random import Random
+from typing import Final
 
 import msgspec
 
@@ -32,11 +33,11 @@ from meshmq_consensus.snapshot import Snapshot
 from meshmq_consensus.store import Capture, Store, Tail
 
 SLICE_BYTES = 2**18  # About 10 ms of applying.
-_ENTRY_COST_BYTES = 1024  # A small entry takes as long to apply as this much of a large one.
-_IDLE_SNAPSHOT_S = 30.0
-_FULL_SNAPSHOT_S = 0.5
-_FULL_SNAPSHOT_BYTES_PER_S = 16 * 2**20
-_HELD_MESSAGES_MAX = 4096
+_ENTRY_COST_BYTES: Final = 1024  # A small entry takes as long to apply as this much of a large one.
+_IDLE_SNAPSHOT_S: Final = 30.0
+_FULL_SNAPSHOT_S: Final = 0.5
+_FULL_SNAPSHOT_BYTES_PER_S: Final = 16 * 2**20
+_HELD_MESSAGES_MAX: Final = 4096
 
 
 class Replica:
@@ -124,7 +125,7 @@ class Replica:
             if not isinstance(message, Alive):
                 self._send(peer, Alive(self.log.term))
             return
-        if message.term > self.log.term and not isinstance(message, PreVote | PreVoteGranted):
+        if message.term > self.log.term and not isinstance(message, (PreVote, PreVoteGranted)):
             self._engine.step_down(message.term)
             self._update_role()
         if isinstance(message, Election):
@@ -197,7 +198,7 @@ class Replica:
             self.applied_index = index
             budget -= len(data) + _ENTRY_COST_BYTES
             self._work_since_snapshot += len(data) + _ENTRY_COST_BYTES
-            if data[:1] == COMMAND:
+            if data.startswith(COMMAND):
                 yield index, data[1:]
 
     def read(self, index: int) -> bytes | None:
@@ -283,7 +284,8 @@ class Replica:
             self.log.sync()
         released = []
         while self._held and self._held[0][0] <= self.log.durable_version:
-            released.append(self._held.popleft()[1:])
+            _, peer, message = self._held.popleft()
+            released.append((peer, message))
         ready, self._ready = self._ready, []
         return released + ready
 
@@ -291,7 +293,7 @@ class Replica:
         if peer not in self._connected:
             return
         version = self._version_to_sync(message)
-        if version <= self.log.durable_version and not isinstance(message, Appended | Rejected):
+        if version <= self.log.durable_version and not isinstance(message, (Appended, Rejected)):
             self._ready.append((peer, message))
         else:
             self._held.append((version, peer, message))
@@ -301,7 +303,7 @@ class Replica:
 
         A leader's appends need not wait for its own sync, because it counts only synced entries.
         """
-        depends_on_log = isinstance(message, Appended | VoteRequest | Vote)
+        depends_on_log = isinstance(message, (Appended, VoteRequest, Vote))
         return self.log.version if depends_on_log else self.log.vote_version
 
     def _update_role(self) -> None:

@@ -51,11 +51,8 @@ class Segment:
             msgspec.msgpack.encode(SegmentHeader(after))
         )
         self.indexes = array("Q")
-        self._bounds = array("I", [len(self.opening)])  # Entry n spans bounds n to n + 1.
-
-    @property
-    def size(self) -> int:
-        return self._bounds[-1]
+        self.size = len(self.opening)
+        self._bounds = array("I", [self.size])  # Entry n spans bounds n to n + 1.
 
     @staticmethod
     def read_after(disk: Disk, serial: int) -> tuple[int, int] | None:
@@ -76,21 +73,24 @@ class Segment:
             index, term = _ENTRY.unpack_from(payload)
             visit((index, term, payload[_ENTRY.size :]))
             segment.indexes.append(index)
-            segment._bounds.append(offset + records.RECORD_HEADER_BYTES + len(payload))
+            segment.size = offset + records.RECORD_HEADER_BYTES + len(payload)
+            segment._bounds.append(segment.size)
         return segment
 
-    def add(self, entry: Entry) -> bytes:
-        """Index an entry, and return the bytes that belong at the end of the file."""
+    def add(self, entry: Entry) -> tuple[bytes, bytes]:
+        """Index an entry, and return the pieces that belong at the end of the file."""
         index, term, data = entry
-        packed = records.record(_ENTRY.pack(index, term) + data)
+        header = records.record_header(data, _ENTRY.pack(index, term))
         self.indexes.append(index)
-        self._bounds.append(self.size + len(packed))
-        return packed
+        self.size += len(header) + len(data)
+        self._bounds.append(self.size)
+        return header, data
 
     def fill(self, entries: Iterable[Entry]) -> Iterator[bytes]:
         """Yield a whole file's contents, indexing the entries on the way."""
         yield self.opening
-        yield from map(self.add, entries)
+        for entry in entries:
+            yield from self.add(entry)
 
     def find(self, index: int) -> int | None:
         """Return the slot that holds an entry."""

@@ -6,11 +6,11 @@ import struct
 import time
 import zlib
 from collections import Counter
-from typing import Protocol, cast
+from typing import Final, Protocol, cast
 
 from meshmq.addresses import is_loopback
 from meshmq.errors import MeshMQError, Problem, invalid
-from meshmq.framing import LENGTH, frame
+from meshmq.framing import frame
 from meshmq_mesh import tls_acceptor
 from meshmq_mesh.handshake import DIGEST_BYTES, Handshake, Hello, new_reader, refusal_frame
 from meshmq_mesh.keyring import Keyring
@@ -18,17 +18,19 @@ from meshmq_mesh.large_reads import LargeReads
 from meshmq_mesh.network import Plane
 
 FRAME_BYTES_MAX = 128 * 2**20
-_WAITING_BYTES_MAX = 256 * 2**20
-_COMPRESSED = 0x80  # Added to the plane.
-_COMPRESSED_BYTES = range(200, 2**20)  # Smaller gains nothing, and larger stalls the loop.
-_PING = struct.Struct("!?d")  # Whether it is the answer, and the asker's time.
+_WAITING_BYTES_MAX: Final = 256 * 2**20
+_COMPRESSED: Final = 0x80  # Added to the plane.
+_COMPRESSED_BYTES: Final = range(200, 2**20)  # Smaller gains nothing, and larger stalls the loop.
+_KEEP_ALIVE: Final = Plane.KEEP_ALIVE.value
+_pack_header: Final = struct.Struct("!IB").pack  # A frame's length, and its plane.
+_PING: Final = struct.Struct("!?d")  # Whether it is the answer, and the asker's time.
 
-_NOT_ENCRYPTED = Problem(
+_NOT_ENCRYPTED: Final = Problem(
     "tls-required",
     "The connection between the two nodes is not on loopback, and has no TLS.",
     "Give both --tls-cert and --tls-ca (see `meshmq certs`), or both --allow-plain-links.",
 )
-_NOT_A_NODE = Problem(
+_NOT_A_NODE: Final = Problem(
     "tls-failed",
     "The certificate of the dialling node names no host, so it is a client's.",
     "Give it one from `meshmq certs node`.",
@@ -57,7 +59,8 @@ class Channel(LargeReads):
         self.unproven_s: float | None = None  # Since the two ends last had a secret in common.
         self.remote = ""
         self.round_trip_s: float | None = None
-        self.counters: Counter[str] = Counter()  # The owner may put a longer-lived one here.
+        self.counters: Counter[str] | None = None  # If the owner sets this, bytes are counted.
+        self.peer_id: str | None = None  # Set once the handshake is done.
         self._owner = owner
         self._allows_plain = allows_plain
         self._proof = b""  # The last proof sent since the handshake.
@@ -65,11 +68,6 @@ class Channel(LargeReads):
         self._transport: asyncio.Transport | None = None
         self._pieces: list[bytes] = []
         self._piece_bytes = 0
-
-    @property
-    def peer_id(self) -> str | None:
-        other = self.handshake.other
-        return other.node if other is not None and self.handshake.is_done else None
 
     @property
     def waiting_bytes(self) -> int:
@@ -81,16 +79,17 @@ class Channel(LargeReads):
             packed = zlib.compress(payload, 1)
             if len(packed) < len(payload):
                 plane, payload = plane | _COMPRESSED, packed
-        self._pieces += LENGTH.pack(len(payload) + 1) + bytes((plane,)), payload
+        self._pieces.append(_pack_header(len(payload) + 1, plane))
+        self._pieces.append(payload)
         self._piece_bytes += len(payload)
-        if plane != Plane.KEEP_ALIVE:
+        if self.counters is not None and plane != _KEEP_ALIVE:
             self.counters["bytes_sent"] += len(payload)
 
     def keep_alive(self) -> None:
         """Send a keep-alive. On a link's urgent connection, it also measures the round trip."""
         own = self.handshake.own
         is_timed = own.is_link and own.urgent
-        self.send(Plane.KEEP_ALIVE, _PING.pack(False, time.monotonic()) if is_timed else b"")
+        self.send(_KEEP_ALIVE, _PING.pack(False, time.monotonic()) if is_timed else b"")
         self.flush()
 
     def rekey(self, keyring: Keyring) -> None:
@@ -102,7 +101,7 @@ class Channel(LargeReads):
     def _prove_again(self) -> None:
         if (proof := self.handshake.proof()) and proof != self._proof:
             self._proof = proof
-            self.send(Plane.KEEP_ALIVE, proof)
+            self.send(_KEEP_ALIVE, proof)
             self.flush()
         self.unproven_s = None if self.handshake.shared_keys() else self.unproven_s or 0.0
 
@@ -166,15 +165,16 @@ class Channel(LargeReads):
             self.close(error.problem)
 
     def _receive(self, plane: int, payload: memoryview) -> None:
-        if plane != Plane.KEEP_ALIVE:
-            self.counters["bytes_received"] += len(payload)
+        if plane != _KEEP_ALIVE:
+            if self.counters is not None:
+                self.counters["bytes_received"] += len(payload)
             if plane & _COMPRESSED:
                 payload = memoryview(_decompress(payload))
             self._owner.channel_frame(self, plane & ~_COMPRESSED, payload)
         elif len(payload) == _PING.size:
             is_answer, asked_at = _PING.unpack(payload)
             if not is_answer:
-                self.send(Plane.KEEP_ALIVE, _PING.pack(True, asked_at))
+                self.send(_KEEP_ALIVE, _PING.pack(True, asked_at))
                 self.flush()
             elif 0 <= (seconds := time.monotonic() - asked_at) < 3600:
                 self.round_trip_s = seconds
@@ -187,6 +187,7 @@ class Channel(LargeReads):
         if self._transport is not None:
             self._transport.write(b"".join(map(frame, replies)))
         if self.handshake.is_done and self.handshake.other is not None:
+            self.peer_id = self.handshake.other.node
             self._reader.frame_bytes_max = FRAME_BYTES_MAX
             self.settled.set()
             self._prove_again()  # The keyring may have changed during the handshake.

@@ -7,7 +7,7 @@ both ends dial there are two of each. Either will do, as every connection carrie
 import asyncio
 import os
 from dataclasses import dataclass, field
-from typing import Any, Protocol
+from typing import Any, Final, Protocol
 
 import structlog
 from msgspec.structs import replace
@@ -24,18 +24,20 @@ from meshmq_mesh.tls_acceptor import TlsAcceptor
 
 log = structlog.get_logger()
 
-_TICK_S = 0.25
-_PEER_SILENCE_S = 3.0
-_LINK_SILENCE_S = 5.0
-_LINK_QUIET_S = 1.0  # Routes then avoid the link if they can, though it is not yet given up.
-_CHANNEL_SILENCE_S = 15.0  # For one connection, while the peer's others still work.
-_HANDSHAKE_S = 2 * CONNECT_S
-_HANDSHAKES_MAX = 256
-_UNPROVEN_S = 3.0  # Time for the other end to learn of the same change of secrets.
-_BACKED_UP_BYTES = 2**20
-_FROZEN_S = 0.75
-_CONGESTED_BYTES = 16 * 2**20
-_JAMMED_BYTES = 32 * 2**20
+_TICK_S: Final = 0.25
+_PEER_SILENCE_S: Final = 3.0
+_LINK_SILENCE_S: Final = 5.0
+_LINK_QUIET_S: Final = 1.0  # Routes then avoid the link if they can, though it is not yet given up.
+_CHANNEL_SILENCE_S: Final = 15.0  # For one connection, while the peer's others still work.
+_HANDSHAKE_S: Final = 2 * CONNECT_S
+_HANDSHAKES_MAX: Final = 256
+_UNPROVEN_S: Final = 3.0  # Time for the other end to learn of the same change of secrets.
+_BACKED_UP_BYTES: Final = 2**20
+_FROZEN_S: Final = 0.75
+_CONGESTED_BYTES: Final = 16 * 2**20
+_JAMMED_BYTES: Final = 32 * 2**20
+_PLANES: Final = list(Plane)
+_MESH: Final = Plane.MESH.value
 
 
 class PeerListener(Protocol):
@@ -190,9 +192,10 @@ class ConnectionManager:
 
     def flush(self) -> None:
         """Write what this turn has sent, with one call for each connection."""
-        unflushed, self._unflushed = self._unflushed, {}
-        for channel in unflushed:
-            channel.flush()
+        if self._unflushed:
+            unflushed, self._unflushed = self._unflushed, {}
+            for channel in unflushed:
+                channel.flush()
 
     def send_keep_alives(self) -> None:
         """Show every other node that this one is alive, in the midst of long work."""
@@ -260,9 +263,9 @@ class ConnectionManager:
         neighbour = self._neighbours.get(channel.peer_id or "")
         if neighbour is None or not neighbour.data or neighbour.refusal:
             return  # An urgent frame can outrun the data connection. Its sender repeats it.
-        if plane > Plane.MESH or (neighbour.peer.is_link and plane != Plane.MESH):
+        if plane > _MESH or (plane != _MESH and neighbour.peer.is_link):
             raise invalid("frame", f"This connection may not carry frames of plane {plane}.")
-        self._listener.peer_frame(neighbour.peer.id, Plane(plane), payload)
+        self._listener.peer_frame(neighbour.peer.id, _PLANES[plane], payload)
 
     def channel_closed(self, channel: Channel) -> None:
         self.forget(channel)

@@ -46,8 +46,11 @@ class Ingress:
         self._links.pop(peer, None)
         self._link_state.neighbour_down(peer)
 
-    def receive(self, peer: str, payload: bytes | memoryview) -> None:
-        """Handle a frame from a neighbour. Raises InvalidInput, having changed nothing."""
+    def receive(self, peer: str, payload: bytes | memoryview) -> bool:
+        """Handle a neighbour's frame, and return whether it was anything but direct messages.
+
+        Raises InvalidInput, having changed nothing.
+        """
         frame = codec.decode(payload)
         if isinstance(frame, Greeting):
             if peer in self._links:
@@ -56,13 +59,14 @@ class Ingress:
         elif peer in self._link_state.own.neighbours:
             if frame is None or isinstance(frame, Opaque):
                 self._router.receive_unreadable(frame)
-                return
+                return True
             if peer in self._links:
                 remote_checks.check_frame(frame)
-            if isinstance(frame, Direct | SiteToSite):
+            if isinstance(frame, (Direct, SiteToSite)):
                 self._router.receive(frame)
             else:
                 self._link_state.receive(peer, frame)
+        return not isinstance(frame, Direct)
 
     def _check_greeting(self, peer: str) -> None:
         if (greeting := self._links[peer]) is not None and self._is_open:

@@ -1,5 +1,7 @@
 """The link-state database: every node's neighbours and subscriptions, kept in step by flooding."""
 
+from typing import Final
+
 from msgspec.structs import replace
 
 from meshmq.errors import Problem
@@ -10,8 +12,9 @@ from meshmq_mesh.interest import InterestTable
 from meshmq_mesh.network import Network, Plane
 from meshmq_mesh.topology import Routes
 
-_DIGEST_INTERVAL_S = 5.0
-_FORGET_AFTER_S = 600.0
+_DIGEST_INTERVAL_S: Final = 5.0
+_FORGET_AFTER_S: Final = 600.0
+_MESH: Final = Plane.MESH
 
 
 class LinkStateDatabase:
@@ -124,7 +127,7 @@ class LinkStateDatabase:
             self._store_advert(frame, peer)
 
     def send(self, peer: str, frame: Frame | Opaque, *, urgent: bool = False) -> None:
-        self._network.send(peer, Plane.MESH, codec.encode(frame), urgent=urgent)
+        self._network.send(peer, _MESH, codec.encode(frame), urgent=urgent)
 
     def _reachable_sites(self) -> dict[str, str]:
         sites = {site: head.incarnation for site, head in self.routes.representatives.items()}
@@ -170,7 +173,7 @@ class LinkStateDatabase:
         payload = codec.encode(change)
         for peer in self.own.neighbours:
             if peer != source and not self._is_told_within_its_site(peer, change.node):
-                self._network.send(peer, Plane.MESH, payload)
+                self._network.send(peer, _MESH, payload)
 
     def _is_told_within_its_site(self, peer: str, owner: str) -> bool:
         """Whether a neighbour at another site gets `owner`'s changes directly from `owner`.
@@ -201,7 +204,7 @@ class LinkStateDatabase:
         payload = codec.encode(frame)
         for peer in self.own.neighbours:
             if peer != source:
-                self._network.send(peer, Plane.MESH, payload, urgent=urgent)
+                self._network.send(peer, _MESH, payload, urgent=urgent)
 
 
 def _rank(advert: Advert) -> tuple[Version, bool, int]:

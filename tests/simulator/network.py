@@ -98,7 +98,7 @@ class Network:
     def _arrive(self, end, plane, payload):
         if end.is_open:
             end.host.wake(needs_full_step=False)
-            end.host.core.peer_frame(end.other.node, plane, payload)
+            end.host.core.peer_frames.receive(end.other.node, plane, payload)
 
     def _close(self, end):
         end.host.now(end.life, self._close_within, end)

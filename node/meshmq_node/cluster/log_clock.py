@@ -29,10 +29,11 @@ class LogClock:
         """
         now_ms, own_ms = int(self._clock.now * 1000), self._clock.wall_ms
         times = [now_ms + self._offsets_ms[peer] for peer in voters if peer in self._offsets_ms]
-        times = sorted([own_ms, *times], reverse=True)
+        times.append(own_ms)
+        times.sort()
         majority = len(voters) // 2 + 1
         if len(times) >= majority:
-            self._agreed_offset_ms = min(own_ms, times[majority - 1]) - now_ms
+            self._agreed_offset_ms = min(own_ms, times[-majority]) - now_ms
         if self._agreed_offset_ms is None:
             return last_ms
         if (agreed_ms := now_ms + self._agreed_offset_ms) >= last_ms:

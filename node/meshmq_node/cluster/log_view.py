@@ -4,6 +4,7 @@ The command carries this knowledge, so that the state machine can refuse it if i
 """
 
 from collections.abc import Callable
+from typing import Final
 
 from meshmq_node.base.context import Clock
 from meshmq_node.statemachine.access.users import AuditEntry
@@ -13,8 +14,8 @@ from meshmq_node.statemachine.state import State
 
 DEADLINE_S = 10.0
 PROMPT_S = 1.0
-_CATCH_UP_S_MAX = 3.0
-_REPEATS_MAX = 5
+_CATCH_UP_S_MAX: Final = 3.0
+_REPEATS_MAX: Final = 5
 
 
 class LogView:

@@ -8,7 +8,7 @@ has the leader's side of that.
 import contextlib
 import hashlib
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Final, Protocol
 
 import structlog
 from msgspec.structs import replace
@@ -27,10 +27,10 @@ from meshmq_node.cluster.site_frames import Declined, Join, Presence, Remove
 
 log = structlog.get_logger()
 
-_ASK_INTERVAL_S = 0.25
+_ASK_INTERVAL_S: Final = 0.25
 # A site that grew from one node has a first node with no --peer. If that node is wiped, it must
 # give the others time to connect to it before it founds a site of its own.
-_LISTEN_S = 0.75
+_LISTEN_S: Final = 0.75
 
 
 @dataclass(frozen=True, slots=True)
@@ -224,8 +224,16 @@ class MembershipManager:
         me, replica = self.me, self._replica
         # A node that is catching up is sent no new messages, so its full disk stops no publisher.
         is_full = replica.space.is_full and not replica.is_catching_up
-        site = me.incarnation, me.founders, self.membership, self._clients
-        return Presence(*site, is_full, __version__, (OLDEST, NEWEST), self._host.skipped_entries())
+        return Presence(
+            me.incarnation,
+            me.founders,
+            self.membership,
+            self._clients,
+            is_full,
+            __version__,
+            (OLDEST, NEWEST),
+            self._host.skipped_entries(),
+        )
 
     def _admit(self) -> None:
         for peer, presence in self._presences.items():

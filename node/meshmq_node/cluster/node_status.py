@@ -1,6 +1,7 @@
 """The facts that many parts of a node read: its identity, its site's state, and its readiness."""
 
 from math import inf
+from typing import Final
 
 from meshmq_consensus.membership import Membership
 from meshmq_consensus.replica import Replica
@@ -13,10 +14,10 @@ from meshmq_node.cluster.membership import MembershipManager
 from meshmq_node.statemachine.machine import Machine
 from meshmq_node.statemachine.state import State
 
-_QUORUM_GRACE_S = 1.5  # An election takes less, and should disturb no consumer.
+_QUORUM_GRACE_S: Final = 1.5  # An election takes less, and should disturb no consumer.
 
-_NOT_CAUGHT_UP = "The node has not caught up with a quorum of its site."
-_LEARNER = "The node is a learner, and does not vote yet."
+_NOT_CAUGHT_UP: Final = "The node has not caught up with a quorum of its site."
+_LEARNER: Final = "The node is a learner, and does not vote yet."
 
 
 class NodeStatus:

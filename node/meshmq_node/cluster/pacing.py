@@ -10,6 +10,7 @@ through.
 
 from collections.abc import Callable
 from math import inf
+from typing import Final
 
 from meshmq_consensus.replica import Replica
 from meshmq_mesh.network import Network
@@ -21,13 +22,14 @@ from meshmq_node.cluster.propagation_barrier import PropagationBarrier
 from meshmq_node.cluster.site_frames import AskTurn, Behind, Turn
 from meshmq_node.statemachine.state import State
 
-_LAG_S_MIN = 0.1
-_LAG_S_MAX = 3.0  # A node that lags by more has been away, and the others do not wait for it.
-_HOLD_S = 0.2
-_ASK_AGAIN_S = 1.0
-_TURN_S_MAX = 2.0
-_AFTER_STALL_S = 0.3
-_PAUSE_S_MAX = 0.5
+_LAG_S_MIN: Final = 0.1
+# A node that lags by more has been away, and the others do not wait for it.
+_LAG_S_MAX: Final = 3.0
+_HOLD_S: Final = 0.2
+_ASK_AGAIN_S: Final = 1.0
+_TURN_S_MAX: Final = 2.0
+_AFTER_STALL_S: Final = 0.3
+_PAUSE_S_MAX: Final = 0.5
 
 
 class Pacing:
@@ -143,9 +145,11 @@ class Pacing:
         self.is_behind = self._due is not None and _LAG_S_MIN < now - self._due[1] < _LAG_S_MAX
 
     def _ask(self, now: float) -> None:
+        if not self._admission.wants_turn or self._admission.has_turn:
+            return
         own = self._replica.id
         giver = self._replica.leader if self._state().version > 1 else own
-        if giver is None or not self._admission.wants_turn or self._admission.has_turn:
+        if giver is None:
             return
         if giver == own:
             self._askers[own] = None

@@ -4,6 +4,7 @@ from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import count
+from typing import Final
 
 from meshmq_consensus.replica import Replica
 from meshmq_mesh.link_state import LinkStateDatabase
@@ -14,9 +15,10 @@ from meshmq_node.cluster.membership import MembershipManager
 from meshmq_node.cluster.site_frames import CatchUp, CaughtUp
 from meshmq_node.statemachine.state import State
 
-_NODES_S_MAX = 3.0  # A node that is further behind than this is not ready, and is not waited for.
-_SITES_S_MAX = 2.0
-_QUESTIONS_MAX = 1024
+# A node that is further behind than this is not ready, and is not waited for.
+_NODES_S_MAX: Final = 3.0
+_SITES_S_MAX: Final = 2.0
+_QUESTIONS_MAX: Final = 1024
 
 
 @dataclass(slots=True)
@@ -96,6 +98,8 @@ class PropagationBarrier:
 
     def step(self) -> None:
         """Call after the link-state database has announced its changes."""
+        if not (self._callbacks or self._rounds or self._questions or self._site_waits):
+            return
         if self._callbacks:
             question = CatchUp(next(self._tokens), self._index, self._link_state.interest_version)
             peers, deadline = self._membership_manager.admitted, self._clock.now + _NODES_S_MAX

@@ -122,8 +122,8 @@ SiteFrame = (
 )
 
 decoder: msgspec.msgpack.Decoder[SiteFrame] = msgspec.msgpack.Decoder(SiteFrame)
+_URGENT = frozenset({WallClock, AskTurn, Turn, Behind})
 
 
 def send(network: Network, peer: str, frame: SiteFrame) -> None:
-    urgent = isinstance(frame, WallClock | AskTurn | Turn | Behind)
-    network.send(peer, Plane.SITE, msgspec.msgpack.encode(frame), urgent=urgent)
+    network.send(peer, Plane.SITE, msgspec.msgpack.encode(frame), urgent=type(frame) in _URGENT)

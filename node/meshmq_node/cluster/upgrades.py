@@ -47,16 +47,15 @@ class Upgrade:
         )
 
     def mark_folder(self) -> None:
-        """Record the site's version in the identity file.
+        """Record the site's version in the identity file. Call while the file's is lower.
 
         A release that is too old then refuses the folder before it reads the log.
         """
         me, version = self._membership_manager.me, self._state().version
-        if version > me.version:
-            with contextlib.suppress(DiskFull):  # The next step tries again.
-                identity.save(self._replica.store.disk, replace(me, version=version))
-                me.version = version
-                log.info("the site's version has risen", site_version=version)
+        with contextlib.suppress(DiskFull):  # The next step tries again.
+            identity.save(self._replica.store.disk, replace(me, version=version))
+            me.version = version
+            log.info("the site's version has risen", site_version=version)
 
     def _newest_of(self, node: str) -> int:
         presence = self._membership_manager.presence_of(node)

@@ -5,6 +5,7 @@ publishes MQTT wills, feeds replays, and forwards messages to other sites.
 """
 
 from math import inf
+from typing import Final
 
 from meshmq_consensus.replica import Replica
 from meshmq_mesh.router import Router
@@ -26,8 +27,8 @@ from meshmq_node.statemachine import commands, formats
 from meshmq_node.statemachine.entries import make_entry
 from meshmq_node.statemachine.queues.timetable import NEVER
 
-_LOST_AFTER_S = 0.3  # A node whose connection merely broke reconnects within this time.
-_START_GRACE_S = 2.0
+_LOST_AFTER_S: Final = 0.3  # A node whose connection merely broke reconnects within this time.
+_START_GRACE_S: Final = 2.0
 
 
 class LeaderTasks:
@@ -127,9 +128,7 @@ class LeaderTasks:
 
     def _report_lost_nodes(self) -> None:
         status = self._status
-        voters = self._replica.log.membership.voters
-        if sum(map(self._membership_manager.is_reachable, voters)) * 2 <= len(voters):
-            return  # This node is the one that is cut off.
+        membership = self._replica.log.membership
         for node, boot in status.state.boots.items():
             is_idle = not (boot.consumers or boot.clients)
             if is_idle or node == status.me.id or node in self._losing:
@@ -139,8 +138,12 @@ class LeaderTasks:
                 node not in self._membership_manager.admitted
                 and status.clock.now - since >= _LOST_AFTER_S
             )
-            if is_absent or not self._replica.log.membership.find(node):
+            if (is_absent or node not in membership.by_id) and not self._is_cut_off():
                 self._report_lost(node, boot.number)
+
+    def _is_cut_off(self) -> bool:
+        voters = self._replica.log.membership.voters
+        return sum(map(self._membership_manager.is_reachable, voters)) * 2 <= len(voters)
 
     def _report_lost(self, node: str, boot: int) -> None:
         self._losing.add(node)

@@ -22,11 +22,11 @@ import contextlib
 from collections.abc import Callable
 from math import inf
 from random import Random
+from typing import Final
 
 import msgspec
 import structlog
 
-from meshmq import wire
 from meshmq.envelope import Stamp
 from meshmq.errors import InvalidInput
 from meshmq_consensus import messages
@@ -53,20 +53,9 @@ from meshmq_node.cluster.message_reader import MessageReader
 from meshmq_node.cluster.node_status import NodeStatus
 from meshmq_node.cluster.pacing import Pacing
 from meshmq_node.cluster.propagation_barrier import PropagationBarrier
-from meshmq_node.cluster.site_frames import (
-    AskClients,
-    AskTurn,
-    Behind,
-    CatchUp,
-    CaughtUp,
-    Clients,
-    Presence,
-    Propose,
-    SiteFrame,
-    Turn,
-    WallClock,
-)
+from meshmq_node.cluster.site_frames import Presence, WallClock
 from meshmq_node.core.leader_tasks import LeaderTasks
+from meshmq_node.core.peer_frames import PeerFrames
 from meshmq_node.delivery.consumers import Consumers
 from meshmq_node.delivery.fan_out import FanOut
 from meshmq_node.delivery.mqtt_sessions import Sessions
@@ -82,23 +71,28 @@ from meshmq_node.statemachine.state import State
 
 log = structlog.get_logger()
 
-_TICK_S = 0.1  # The longest gap between full steps, so that parts with no timer can poll.
-_CLOCK_INTERVAL_S = 1.0  # How often peers get this node's wall clock, which a new leader needs.
-_STALL_S = 0.2  # A longer gap between two steps means that the node was not listening.
-_APPLY_NS = 10_000_000  # The budget for applying entries in one step.
+_TICK_S: Final = 0.1  # The longest gap between full steps, so that parts with no timer can poll.
+# How often peers get this node's wall clock, which a new leader needs.
+_CLOCK_INTERVAL_S: Final = 1.0
+_STALL_S: Final = 0.2  # A longer gap between two steps means that the node was not listening.
+_APPLY_NS: Final = 10_000_000  # The budget for applying entries in one step.
 # A node that is behind multiplies that budget by this, and so reads less from clients.
-_BEHIND_FACTOR = 5
+_BEHIND_FACTOR: Final = 5
 # A snapshot is due after this much work, so that a restart has little of the log to apply again.
-_REAPPLY_NS_MAX = 400_000_000
+_REAPPLY_NS_MAX: Final = 400_000_000
 # A costly snapshot is taken only after this many times its cost in other work, so that the
 # snapshots which shorten a restart take at most a fifth of the node's work.
-_WORK_PER_SNAPSHOT_COST = 4
-_SNAPSHOT_BYTE_NS = 4  # The estimated cost of each byte of a snapshot, added to that of its queues.
+_WORK_PER_SNAPSHOT_COST: Final = 4
+# The estimated cost of each byte of a snapshot, added to that of its queues.
+_SNAPSHOT_BYTE_NS: Final = 4
 # A snapshot of more queues than this stalls the node noticeably, so it waits for `Pacing`.
-_MANY_QUEUES = 2000
+_MANY_QUEUES: Final = 2000
 # Boot numbers must rise across restarts, but only the count of starts is stored. Each start
 # therefore gets a range of this many, and uses one more of them for each snapshot that it installs.
-_BOOTS_PER_START = 2**24
+_BOOTS_PER_START: Final = 2**24
+
+_CONSENSUS: Final = Plane.CONSENSUS
+_encode: Final = msgspec.msgpack.Encoder().encode
 
 
 class Core:
@@ -196,10 +190,18 @@ class Core:
             self.router,
             self.sessions,
         )
+        self.peer_frames = PeerFrames(
+            clock,
+            self.replica,
+            self._ingress,
+            self.membership_manager,
+            self._leader_tasks,
+            self.propagation,
+            self.pacing,
+        )
         # The layers above the core set these hooks. Each of `step_hooks` is called in every full
         # step.
         self.step_hooks: list[Callable[[], None]] = []
-        self.on_clients_frame: Callable[[str, AskClients | Clients], None] = lambda *_: None
         self.on_traffic_frame: Callable[[frames.SiteToSite], None] = lambda _: None
         self.step_rules: Callable[[], float] = lambda: inf  # Returns when the rules are next due.
         self.on_applied: Callable[[int, bytes], None] | None = None  # Lets tests compare replicas.
@@ -211,8 +213,6 @@ class Core:
         self._snapshot_due_ns = _REAPPLY_NS_MAX
         self._last_leader: str | None = None
         self._clock_at = clock.now
-        # Whether a frame has arrived that concerns more than the log.
-        self._needs_full_step = False
         # The leader, the term, and whether the node was catching up, as of the last full step.
         self._leadership: tuple[str | None, int, bool] = None, 0, False
         if loaded is not None:
@@ -245,17 +245,6 @@ class Core:
         self.propagation.peer_down(peer)
         self._leader_tasks.log_clock.forget(peer)
 
-    def peer_frame(self, peer: str, plane: Plane, payload: bytes | memoryview) -> None:
-        """Raises InvalidInput for a malformed frame, having changed nothing."""
-        self.replica.now = self.clock.now
-        if plane is Plane.SITE:
-            self._receive_site_frame(peer, wire.decode(site_frames.decoder, payload))
-        elif plane is Plane.CONSENSUS and peer in self.membership_manager.admitted:
-            self.replica.receive(peer, wire.decode(messages.decoder, payload))
-        elif plane is Plane.MESH:
-            self._needs_full_step = True
-            self._ingress.receive(peer, payload)
-
     def report_damage(self, damage: Damaged) -> None:
         """Record damage that a read outside a step has met, so that the next step raises it."""
         self.damage = damage
@@ -281,7 +270,8 @@ class Core:
         """Act on all input since the last step, and set `due_at`.
 
         `has_client_input` is false when only peer frames and disk syncs have arrived. Most such
-        steps only replicate entries, so they skip everything above the log.
+        steps only replicate entries or follow direct messages that have been delivered already, so
+        they skip everything above the log.
         """
         replica, now = self.replica, self.clock.now
         replica.now = now
@@ -291,7 +281,8 @@ class Core:
             replica.discount_stall(stall_s)
         self.status.stepped_at = now
         self.work.begin()
-        is_quiet = not (has_client_input or self._needs_full_step) and now < self.due_at
+        has_input = has_client_input or self.peer_frames.needs_full_step
+        is_quiet = not has_input and now < self.due_at and not self.memory.direct.used
         if not is_quiet:
             self.membership_manager.step()
             self._ingress.open(self.me.incarnation, self.status.is_isolated)
@@ -300,7 +291,7 @@ class Core:
         if is_quiet and leadership == self._leadership and not replica.has_unapplied:
             self._step_replica()
         else:
-            self._leadership, self._needs_full_step = leadership, False
+            self._leadership, self.peer_frames.needs_full_step = leadership, False
             self._step_all(now)
 
     def _step_replica(self) -> None:
@@ -308,8 +299,8 @@ class Core:
 
     def _send(self, outgoing: list[tuple[str, messages.Message]]) -> None:
         for peer, message in outgoing:
-            payload = msgspec.msgpack.encode(message)
-            self._network.send(peer, Plane.CONSENSUS, payload, urgent=messages.is_urgent(message))
+            is_urgent = type(message) in messages.URGENT
+            self._network.send(peer, _CONSENSUS, _encode(message), urgent=is_urgent)
 
     def _send_keep_alives(self) -> None:
         """Send heartbeats during long work that cannot be split, so that peers do not time out."""
@@ -319,6 +310,8 @@ class Core:
         self.flush_peers()
 
     def _apply_slice(self) -> None:
+        if not self.replica.has_unapplied:
+            return
         factor = _BEHIND_FACTOR if self.pacing.is_behind else 1
         limit_ns = self.work.done_ns + _APPLY_NS * factor
         for index, entry in self.replica.take_committed(factor):
@@ -345,7 +338,8 @@ class Core:
         replica = self.replica
         self._apply_slice()
         self.view.learn_time()
-        self.upgrade.mark_folder()
+        if self.state.version > self.me.version:
+            self.upgrade.mark_folder()
         self._take_snapshot_if_due()
         self._watch_leader()
         for hook in self.step_hooks:
@@ -356,9 +350,8 @@ class Core:
         self.propagation.step()
         has_more |= self.sessions.step()
         has_more |= self._leader_tasks.step()
-        batch_due_at = min(
-            self.pacing.step(has_caught_up=self.batcher.has_caught_up), self._propose()
-        )
+        pacing_due_at = self.pacing.step(has_caught_up=self.batcher.has_caught_up)
+        batch_due_at = min(pacing_due_at, self._propose())
         self._step_replica()
         if now >= self._clock_at:
             self._clock_at = now + _CLOCK_INTERVAL_S
@@ -372,27 +365,6 @@ class Core:
         else:
             self.throttled_publishers.clear()
         self.due_at = now if has_more else min(max(due_at, now + 0.002), now + _TICK_S)
-
-    def _receive_site_frame(self, peer: str, frame: SiteFrame) -> None:
-        self._needs_full_step |= not isinstance(frame, Propose)
-        if isinstance(frame, Presence):
-            self.membership_manager.receive_presence(peer, frame)
-        elif isinstance(frame, WallClock):
-            # This urgent frame may overtake the peer's Presence, so it is taken before the peer is
-            # admitted. Without it, a new leader could not tell the time.
-            self._leader_tasks.log_clock.heard(peer, frame.time_ms)
-        elif peer not in self.membership_manager.admitted:
-            return
-        elif isinstance(frame, Propose):
-            self._leader_tasks.append_proposal(peer, frame)
-        elif isinstance(frame, CatchUp | CaughtUp):
-            self.propagation.receive(peer, frame)
-        elif isinstance(frame, AskTurn | Turn | Behind):
-            self.pacing.receive(peer, frame)
-        elif isinstance(frame, AskClients | Clients):
-            self.on_clients_frame(peer, frame)
-        else:
-            self.membership_manager.receive(peer, frame)
 
     def _step_mesh(self) -> None:
         # The export policy may have changed while this node was away, so no message crosses to

@@ -3,6 +3,7 @@
 import asyncio
 import time
 from collections.abc import Callable
+from math import inf
 
 from meshmq.errors import InvalidInput
 from meshmq.futures import resolve
@@ -28,17 +29,17 @@ class EventLoop:
         self._is_scheduled = self._has_client_input = False
         self._is_stopped = False
         self._timer: asyncio.TimerHandle | None = None
+        self._timer_at = inf
         self.set_clock()
 
     def set_clock(self) -> None:
-        self.clock.now = self._loop.time()
+        self.clock.now = time.monotonic()
         self.clock.wall_ms = time.time_ns() // 1_000_000
 
     def wake(self) -> None:
         """Step after this turn of the asyncio loop, so that all of its input makes one batch."""
         self._has_client_input = True
-        if not self._is_scheduled:
-            self._schedule()
+        self._schedule()
 
     def run(self, action: Callable[[], None]) -> None:
         """Run an action on the core, and schedule a full step.
@@ -49,14 +50,10 @@ class EventLoop:
         self.run_quietly(action)
 
     def run_quietly(self, action: Callable[[], None]) -> None:
-        """Like `run`, for a peer's frame or a disk sync.
-
-        The core decides whether it needs a full step.
-        """
+        """Like `run`, for a disk sync. The core decides whether it needs a full step."""
         if self._is_stopped:
             return
-        if not self._is_scheduled:
-            self._schedule()
+        self._schedule()
         try:
             action()
         except InvalidInput:
@@ -79,15 +76,24 @@ class EventLoop:
         self.run(lambda: self.core.link_state.set_suspect(peer, is_quiet))
 
     def peer_frame(self, peer: str, plane: Plane, payload: memoryview) -> None:
-        self.run_quietly(lambda: self.core.peer_frame(peer, plane, payload))
+        if self._is_stopped:
+            return
+        self._schedule()
+        try:
+            self.core.peer_frames.receive(peer, plane, payload)
+        except InvalidInput:
+            raise
+        except Exception as error:
+            self._fail(error)
 
     def address_reached(self, address: str, node: str) -> None:
         self.run(lambda: self.core.membership_manager.address_reached(address, node))
 
     def _schedule(self) -> None:
-        self._is_scheduled = True
-        self.set_clock()
-        self._loop.call_soon(self._step)
+        if not self._is_scheduled:
+            self._is_scheduled = True
+            self.set_clock()
+            self._loop.call_soon(self._step)
 
     def _fail(self, error: BaseException) -> None:
         self.stop()
@@ -107,11 +113,11 @@ class EventLoop:
         due_at = self.core.due_at
         if due_at <= self.clock.now:
             self.wake()
-        elif self._timer is None or due_at < self._timer.when():
+        elif due_at < self._timer_at:
             if self._timer is not None:
                 self._timer.cancel()
-            self._timer = self._loop.call_at(due_at, self._on_timer)
+            self._timer, self._timer_at = self._loop.call_at(due_at, self._on_timer), due_at
 
     def _on_timer(self) -> None:
-        self._timer = None
+        self._timer, self._timer_at = None, inf
         self.wake()

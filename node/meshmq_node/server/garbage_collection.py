@@ -10,6 +10,10 @@ import sys
 import time
 from collections.abc import Callable
 
+# Python's own first threshold is 700 objects, which the messages of one batch exceed. They are
+# freed by their reference counts a moment later, so walking them is wasted. The second is lowered
+# to keep the walk of the middle generation short.
+_THRESHOLDS = 10_000, 2, 10
 _LONG_WALK_S = 0.04
 _GROWTH_MAX = 1.5
 _BASE_WEIGHT = 3000  # The memory of a node with no clients, counted in sessions.
@@ -24,13 +28,17 @@ class Collector:
         self._peak_weight = 0  # The highest weight since the last collection of everything.
         # Memory blocks per unit of weight, just after garbage was last collected.
         self._density = 0.0
+        self._thresholds_before = gc.get_threshold()
+        gc.set_threshold(*_THRESHOLDS)
         gc.callbacks.append(self._watch)
 
     def close(self) -> None:
         gc.callbacks.remove(self._watch)
+        gc.set_threshold(*self._thresholds_before)
 
     def review(self) -> None:
         """Call every few seconds."""
+        gc.collect(1)  # On a quiet node, garbage would take long to reach the first threshold.
         if not self._has_frozen:
             return
         if not self._density:

@@ -87,7 +87,7 @@ class Wiring:
         self.app.middlewares.insert(0, auth.origin_check(gateway, settings().host))
         clients = ClientManagement(management, gateway, core.membership_manager, connection_manager)
         survey = traffic_routes.TrafficSurvey(gateway, core.status, core.router, connection_manager)
-        core.on_clients_frame, core.on_traffic_frame = clients.receive, survey.receive
+        core.peer_frames.on_clients_frame, core.on_traffic_frame = clients.receive, survey.receive
         routes = [
             *tunnelled,
             *definition_routes.routes(management, gateway, core.machine),
