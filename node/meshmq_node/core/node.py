@@ -79,7 +79,7 @@ _APPLY_NS: Final = 10_000_000  # The budget for applying entries in one step.
 # A node that is behind multiplies that budget by this, and so reads less from clients.
 _BEHIND_FACTOR: Final = 5
 # A snapshot is due after this much work, so that a restart has little of the log to apply again.
-_REAPPLY_NS_MAX: Final = 400_000_000
+_REAPPLY_NS_MAX = 400_000_000
 # A costly snapshot is taken only after this many times its cost in other work, so that the
 # snapshots which shorten a restart take at most a fifth of the node's work.
 _WORK_PER_SNAPSHOT_COST: Final = 4
