@@ -40,7 +40,7 @@ def become_node(arguments, environment, log_path, folder):
     sys.argv[1:] = arguments
 
 
-with serve._without_packages("cryptography", "rich", "greenlet"):
+with serve._without_packages(*serve._UNUSED_PACKAGES):
     for name in ("meshmq_node.base.logs", "meshmq_node.server.server"):
         import_module(name)
 gc.freeze()  # A collection would make each node copy every page.

@@ -19,14 +19,18 @@ _FLAGS = [
     for option in node_options.OPTIONS
     if not option.is_secret
 ]
+# Libraries load these if they can, and a node is no worse without them. They take 12 MB.
+_UNUSED_PACKAGES = (
+    "cryptography",  # For PySyncObj.
+    *("rich", "greenlet"),  # For structlog.
+    *("bz2", "lzma"),  # For shutil.
+    "frozenlist._frozenlist",  # For aiohttp's few fixed lists. It brings in the C++ library.
+)
 
 
 @contextlib.contextmanager
 def _without_packages(*packages: str) -> Iterator[None]:
-    """Make these packages fail to import, which saves 10 MB.
-
-    PySyncObj and structlog load them if they can, for features that a node never uses.
-    """
+    """Make these packages fail to import, which saves the memory that they would take."""
     absent = [name for name in packages if name not in sys.modules]
     sys.modules.update(dict.fromkeys(absent))  # type: ignore[arg-type]
     try:
@@ -83,7 +87,7 @@ def serve(as_json: bool, **flags: tuple[str, ...] | bool) -> None:
     loaded = configuration.load(by_key, os.environ)
 
     # `meshmq --help` imports this module, and should not wait for the whole broker.
-    with _without_packages("cryptography", "rich", "greenlet"), _without_system_authorities():
+    with _without_packages(*_UNUSED_PACKAGES), _without_system_authorities():
         import structlog
 
         from meshmq_node.base import logs
