@@ -5,10 +5,12 @@ this same code without one.
 """
 
 import struct
+from typing import Any, Final
 
 from meshmq.errors import InvalidInput, Problem, invalid
 
-LENGTH = struct.Struct("!I")
+LENGTH: Final = struct.Struct("!I")
+_LENGTH_BYTES: Final = 4
 
 
 class FrameTooLarge(InvalidInput):
@@ -31,40 +33,68 @@ class FrameReader:
         self._name = name
         self._version = version
         self._opened = False
-        self._buffer = bytearray()
+        # Frames are cut from `_data`, starting at `_at`. What arrives before it is used up waits
+        # in `_later`, so that a large frame is not copied again for each piece of it.
+        self._data = b""
+        self._at = 0
+        self._later = bytearray()
+        self._later_bytes = 0
 
     @property
     def unread(self) -> int:
-        return len(self._buffer)
+        return len(self._data) - self._at + self._later_bytes
 
     @property
     def wanted(self) -> int:
         """The least that `unread` will be once the next frame is complete."""
-        has_length = self._opened and len(self._buffer) >= LENGTH.size
-        size = LENGTH.unpack_from(self._buffer)[0] if has_length else 0
-        return max(len(self._buffer), min(LENGTH.size + size, self.frame_bytes_max) if size else 0)
+        size = self._length() if self._opened and self._has(_LENGTH_BYTES) else 0
+        return max(self.unread, min(_LENGTH_BYTES + size, self.frame_bytes_max) if size else 0)
 
     def feed(self, data: bytes) -> None:
-        self._buffer += data
+        if self.unread:
+            self._later += data
+            self._later_bytes += len(data)
+        else:
+            self._data, self._at = data, 0
 
     def take(self) -> bytes | None:
         """Remove one frame, or return None if it is incomplete. Raises InvalidInput."""
-        buffer = self._buffer
-        if not (self._opened or self._open()) or len(buffer) < LENGTH.size:
+        if not (self._opened or self._open()) or not self._has(_LENGTH_BYTES):
             return None
-        (size,) = LENGTH.unpack_from(buffer)
+        size = self._length()
         if size > self.frame_bytes_max:  # Refuse now, so that its body is never awaited.
             raise FrameTooLarge(size, self.frame_bytes_max)
-        end = LENGTH.size + size
-        if len(buffer) < end:
+        if not self._has(_LENGTH_BYTES + size):
             return None
-        with memoryview(buffer) as view:
-            payload = bytes(view[LENGTH.size : end])
-        del buffer[:end]
+        start = self._at + _LENGTH_BYTES
+        payload = self._data[start : start + size]
+        self._skip(_LENGTH_BYTES + size)
         return payload
 
+    def _has(self, count: int) -> bool:
+        """Return whether this many bytes are unread, and if so see that `_data` holds them."""
+        if self._at + count <= len(self._data):
+            return True
+        if count > self.unread:
+            return False
+        pieces: list[Any] = [self._data[self._at :], self._later]
+        self._data, self._at = b"".join(pieces), 0
+        self._later, self._later_bytes = bytearray(), 0
+        return True
+
+    def _length(self) -> int:
+        data, at = self._data, self._at
+        return data[at] * 2**24 + data[at + 1] * 2**16 + data[at + 2] * 2**8 + data[at + 3]
+
+    def _skip(self, count: int) -> None:
+        self._at += count
+        # Only unread bytes are charged to a connection, so never keep more read ones than those.
+        if self._at * 2 > len(self._data):
+            self._data, self._at = self._data[self._at :], 0
+
     def _open(self) -> bool:
-        start = bytes(self._buffer[: len(self.preamble)])
+        self._has(min(self.unread, len(self.preamble)))
+        start = self._data[: len(self.preamble)]
         if start.startswith(b"\x16\x03"):
             message = "One end uses TLS, and the other has none on this port."
             raise invalid("protocol", message, "Give both their certificates: see `meshmq certs`.")
@@ -80,6 +110,6 @@ class FrameReader:
         if version != self._version:
             message = f"The other end speaks version {version}, and this one {self._version}."
             raise InvalidInput(Problem("unsupported-version", message, "Upgrade the older one."))
-        del self._buffer[: len(start)]
+        self._skip(len(start))
         self._opened = True
         return True

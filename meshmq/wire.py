@@ -176,7 +176,7 @@ class DeadLetter(Struct, frozen=True, array_like=True):
     queue: str  # Empty if it came from another site, and no queue here wanted it.
 
 
-class Deliver(Frame, tag=19):
+class Deliver(Frame, tag=19, gc=False):
     stream: int
     stamp: Stamp
     envelopes: list[bytes]
@@ -214,6 +214,8 @@ NodeFrame = Heartbeat | Welcome | Receipts | Done | Deliver | Activity | Goodbye
 client_frames: msgspec.msgpack.Decoder[ClientFrame] = msgspec.msgpack.Decoder(ClientFrame)
 node_frames: msgspec.msgpack.Decoder[NodeFrame] = msgspec.msgpack.Decoder(NodeFrame)
 
+_encode = msgspec.msgpack.Encoder().encode
+
 Decoded = TypeVar("Decoded")
 
 
@@ -222,7 +224,7 @@ def reader(frame_bytes_max: int = LOGIN_FRAME_BYTES_MAX) -> FrameReader:
 
 
 def encode(message: Frame) -> bytes:
-    return frame(msgspec.msgpack.encode(message))
+    return frame(_encode(message))
 
 
 def decode(decoder: msgspec.msgpack.Decoder[Decoded], payload: bytes | memoryview) -> Decoded:

@@ -8,10 +8,10 @@ from collections.abc import Generator
 from typing import Any, Self, Unpack
 from urllib.parse import quote
 
-from meshmq import envelope, topics, wire
+from meshmq import topics, wire
 from meshmq.client.consumer import Consumer, OnActivity, Replay
 from meshmq.client.credentials import OnRefused, Secret
-from meshmq.client.encoding import Body, PublishOptions, RequestOptions, bare_head, compose, utf8
+from meshmq.client.encoding import Body, PublishOptions, RequestOptions, compose, utf8
 from meshmq.client.inbox import Inbox
 from meshmq.client.management import Queue, ReplayLog, TopicEndpoint
 from meshmq.client.message import Message
@@ -22,12 +22,9 @@ from meshmq.client.streams import Subscription
 from meshmq.client.topic_template import TopicTemplate
 from meshmq.errors import (
     ClientClosed,
-    InvalidInput,
     NoReply,
     OutcomeUnknown,
     Problem,
-    WindowFull,
-    body_too_large,
     invalid,
     quoted,
 )
@@ -127,7 +124,7 @@ class Client:
             await session.progressed()
         if session.is_connected:
             request = session.next_number()
-            session.send(wire.Flush(request))
+            session.outgoing.send(wire.Flush(request))
             await session.expect(request)
 
     async def publish(
@@ -179,25 +176,13 @@ class Client:
         header = b""
         if options or not isinstance(body, bytes):
             header, body = compose(body, options)
-        if session.welcome and len(body) > session.welcome.body_bytes_max:
-            raise InvalidInput(body_too_large(len(body), session.welcome.body_bytes_max))
         if mandatory and not persistent:
             raise invalid("setting", "A direct message gets no answer, so it cannot be mandatory.")
         if isinstance(topic, TopicTemplate):
-            packed = envelope.pack(topic._render(header, body), header, body)
-        elif header or type(topic) is not str:
-            packed = envelope.pack(topics.encode_topic(topic), header, body)
+            encoded = topic._render(header, body)
         else:
-            packed = bare_head(topic) + body
-        if session.producer.is_full:
-            message = f"{len(session.producer):,} messages are unanswered. This one was not sent."
-            remedy = "Await earlier receipts, or use publish(), which waits for room."
-            raise WindowFull(Problem("window-full", message, remedy))
-        future: asyncio.Future[Receipt] = session.loop.create_future()
-        mode = bool(persistent), bool(mandatory)
-        session.producer.add(packed, mode, future, session.loop.time())
-        session.send_soon()
-        return future
+            encoded = topics.encode_topic(topic)
+        return session.outgoing.publish(encoded, header, body, bool(persistent), bool(mandatory))
 
     async def request(
         self,
@@ -347,10 +332,10 @@ class Client:
         return list(answer["topic_endpoints"])
 
     def _get_session(self) -> Session:
-        if self._session is None:
+        if (session := self._session) is None:
             raise ClientClosed(CLOSED)
-        self._session.check_open()
-        return self._session
+        session.check_open()
+        return session
 
 
 def _checked(subscriptions: list[str], *, on_queue: bool) -> list[str]:

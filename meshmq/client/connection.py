@@ -7,24 +7,37 @@ from typing import cast
 
 from meshmq import futures, tls, wire
 from meshmq.addresses import Address
+from meshmq.client import incoming
 from meshmq.errors import InvalidInput, Problem
 
+_READ_BYTES_MIN = 2**14
+_READ_BYTES_MAX = 2**18
 
-class Connection(asyncio.Protocol):
+
+class Connection(asyncio.BufferedProtocol):
     """Sends and receives frames. `closed` resolves to the reason, and whether to retry."""
 
-    def __init__(self, on_frame: Callable[[wire.NodeFrame], None], on_room: Callable[[], None]):
+    def __init__(
+        self,
+        buffers: dict[int, incoming.MessageBuffer],
+        on_frame: Callable[[wire.NodeFrame], None],
+        on_room: Callable[[], None],
+    ) -> None:
+        """Deliveries go to the `buffers` of their streams, and other answers to `on_frame`."""
         loop = asyncio.get_running_loop()
         self.welcomed: asyncio.Future[wire.Welcome] = loop.create_future()
         self.closed: asyncio.Future[wire.Goodbye] = loop.create_future()
-        self.has_room = True
+        self.takes_messages = True  # False while much is unwritten, and once it is closed.
         self.silent_s = 0.0
         self.quorumless_s = 0.0
         self._has_quorum = True
         self._has_heard = False
+        self._buffers = buffers
         self._on_frame = on_frame
         self._on_room = on_room
         self._reader = wire.reader(wire.ANSWER_BYTES_MAX)
+        # Left to itself, asyncio would map and unmap a large buffer for each read.
+        self._read_space = memoryview(bytearray(_READ_BYTES_MIN))
         self._transport: asyncio.Transport | None = None
 
     async def open(
@@ -43,7 +56,7 @@ class Connection(asyncio.Protocol):
                     ssl=context,
                     server_hostname=address.host.rstrip(".") if context else None,
                 )
-                self._write(self._reader.preamble + wire.encode(hello))
+                self.write(self._reader.preamble + wire.encode(hello))
                 outcomes: list[asyncio.Future[wire.Welcome] | asyncio.Future[wire.Goodbye]]
                 outcomes = [self.welcomed, self.closed]
                 await asyncio.wait(outcomes, return_when=asyncio.FIRST_COMPLETED)
@@ -58,11 +71,7 @@ class Connection(asyncio.Protocol):
         except OSError as error:
             self.drop(error.strerror or str(error) or "the node closed the connection")
 
-    def send(self, frames: list[wire.Frame]) -> None:
-        if frames:
-            self._write(b"".join(map(wire.encode, frames)))
-
-    def _write(self, data: bytes) -> None:
+    def write(self, data: bytes) -> None:
         if self._transport is not None and not self._transport.is_closing():
             self._transport.write(data)
 
@@ -73,13 +82,14 @@ class Connection(asyncio.Protocol):
         """
         self.silent_s += wire.HEARTBEAT_INTERVAL_S
         self.quorumless_s = 0 if self._has_quorum else self.quorumless_s + wire.HEARTBEAT_INTERVAL_S
-        if self.has_room:
-            self.send([wire.Heartbeat()])
+        if self.takes_messages:
+            self.write(wire.encode(wire.Heartbeat()))
 
     def drop(self, reason: str) -> None:
         self._close(wire.Goodbye(Problem("connection-failed", reason), retry=True))
 
     def _close(self, goodbye: wire.Goodbye) -> None:
+        self.takes_messages = False
         futures.resolve(self.closed, goodbye)
         if self._transport is not None:
             self._transport.abort()
@@ -94,25 +104,29 @@ class Connection(asyncio.Protocol):
         self.drop("the node closed the connection")
 
     def pause_writing(self) -> None:
-        self.has_room = False
+        self.takes_messages = False
 
     def resume_writing(self) -> None:
-        self.has_room = True
+        self.takes_messages = not self.closed.done()
         self._on_room()
 
-    def data_received(self, data: bytes) -> None:
+    def get_buffer(self, sizehint: int) -> memoryview:
+        return self._read_space
+
+    def buffer_updated(self, nbytes: int) -> None:
         self.silent_s, self._has_heard = 0.0, True
-        self._reader.feed(data)
+        self._reader.feed(self._read_space[:nbytes].tobytes())
+        if nbytes == len(self._read_space) < _READ_BYTES_MAX:
+            self._read_space = memoryview(bytearray(2 * nbytes))
         try:
-            while not self.closed.done() and (payload := self._reader.take()) is not None:
-                match frame := wire.decode(wire.node_frames, payload):
-                    case wire.Heartbeat():
-                        self._has_quorum = frame.has_quorum
-                    case wire.Welcome() if not self.welcomed.done():
-                        self.welcomed.set_result(frame)
-                    case wire.Goodbye():
-                        self._close(frame)
-                    case _:
-                        self._on_frame(frame)
+            while not self.closed.done() and (frame := incoming.read(self._reader, self._buffers)):
+                if isinstance(frame, wire.Heartbeat):
+                    self._has_quorum = frame.has_quorum
+                elif isinstance(frame, wire.Welcome):
+                    futures.resolve(self.welcomed, frame)
+                elif isinstance(frame, wire.Goodbye):
+                    self._close(frame)
+                else:
+                    self._on_frame(frame)
         except InvalidInput as error:
             self._close(wire.Goodbye(error.problem, retry=False))

@@ -7,7 +7,8 @@ from typing import Any
 
 from meshmq import topics, wire
 from meshmq.client.encoding import Time, check_id, check_selector, time_ms
-from meshmq.client.message import Message, Publish
+from meshmq.client.incoming import QueueBuffer
+from meshmq.client.message import Publish
 from meshmq.client.session import CLOSED, GetSession
 from meshmq.client.streams import Stream
 from meshmq.errors import StaleEpoch, error_for, invalid, stale_epoch
@@ -45,6 +46,7 @@ class Consumer(Stream):
     """
 
     _needs_quorum = True
+    _messages: QueueBuffer
 
     def __init__(
         self,
@@ -76,7 +78,7 @@ class Consumer(Stream):
             self._number, queue, int(credit), selector, replaying, create
         )
         self._on_activity = on_activity
-        self._seen: set[int] = set()  # The sequences that the application took and still holds.
+        self._messages = QueueBuffer(self, self._changed.set)
 
     @property
     def active(self) -> bool:
@@ -122,7 +124,7 @@ class Consumer(Stream):
 
     def _closing_frame(self, request: int) -> wire.Frame:
         spans: list[tuple[int, int]] = []
-        for sequence in sorted(self._seen):
+        for sequence in sorted(self._messages.seen):
             # Past the limit on spans, the last one grows to cover the gaps, which are mostly
             # messages that are settled already.
             if spans and (spans[-1][1] == sequence or len(spans) == wire.RANGES_PER_FRAME_MAX):
@@ -131,26 +133,12 @@ class Consumer(Stream):
                 spans.append((sequence, sequence + 1))
         return wire.Cancel(request, self._number, spans)
 
-    def _take(self) -> Message:
-        message = self._messages.popleft()
-        self._seen.add(message._delivery.sequence + message._offset)
-        return message
-
-    def _on_frame(self, frame: wire.Deliver | wire.Activity) -> None:
-        if isinstance(frame, wire.Activity):
-            self._enter_epoch(frame.epoch)
-        else:
-            offsets = range(len(frame.envelopes))
-            self._messages.extend([Message(frame, offset, self) for offset in offsets])
-            self._changed.set()
-
     def _on_disconnect(self) -> None:
         self._enter_epoch(0)
 
     def _enter_epoch(self, epoch: int) -> None:
         # The queue takes back the buffered messages, and may give them to another consumer at once.
         self._messages.clear()
-        self._seen.clear()
         before, self.epoch = self.epoch, epoch
         self._changed.set()
         if self._on_activity is not None and epoch != before:
@@ -164,8 +152,7 @@ class Consumer(Stream):
     ) -> "asyncio.Future[Any] | None":
         """Queue a disposition for the sequences from `start` to `end`.
 
-        With `confirm`, return a future for the node's answer. Without it, extend the last unsent
-        Settle frame where possible, so that many acknowledgements share one frame.
+        With `confirm`, return a future for the node's answer.
         """
         session = self._session
         if epoch != self.epoch:
@@ -173,21 +160,12 @@ class Consumer(Stream):
                 raise StaleEpoch(stale_epoch(self.queue, epoch))
             return None
         if end > start:
-            self._seen.discard(start)
-        if confirm:
-            request = session.next_number()
-            session.send(wire.Settle(request, self._number, epoch, disposition, [(start, end)]))
-            return session.expect(request)
-        last = session.last_queued()
-        if (
-            isinstance(last, wire.Settle)
-            and (last.request, last.stream, last.epoch) == (0, self._number, epoch)
-            and last.verdict is disposition
-            and len(last.ranges) < wire.RANGES_PER_FRAME_MAX
-        ):
-            if last.ranges[-1][1] == start:
-                start = last.ranges.pop()[0]
-            last.ranges.append((start, end))
-        else:
-            session.send(wire.Settle(0, self._number, epoch, disposition, [(start, end)]))
-        return None
+            self._messages.seen.discard(start)
+        if not confirm:
+            session.outgoing.settle(self._number, epoch, disposition, start, end)
+            return None
+        request = session.next_number()
+        session.outgoing.send(
+            wire.Settle(request, self._number, epoch, disposition, [(start, end)])
+        )
+        return session.expect(request)

@@ -3,12 +3,11 @@
 import json
 from collections.abc import Mapping, Sequence
 from datetime import datetime
-from functools import lru_cache
 from typing import Any, TypedDict
 
 import msgspec
 
-from meshmq import envelope, topics, units, wire
+from meshmq import envelope, units, wire
 from meshmq.envelope import Header, Properties
 from meshmq.errors import invalid, quoted
 
@@ -34,12 +33,6 @@ class RequestOptions(TypedDict, total=False):
 
 class PublishOptions(RequestOptions, total=False):
     reply_to: str | None
-
-
-@lru_cache(1024)
-def bare_head(topic: str) -> bytes:
-    """Return the bytes before the body of a message with no header. Raises InvalidInput."""
-    return envelope.pack(topics.encode_topic(topic), b"", b"")
 
 
 def compose(body: Body, options: PublishOptions) -> tuple[bytes, bytes]:

@@ -7,6 +7,7 @@ import os
 from collections.abc import Iterator
 
 from meshmq import futures, wire
+from meshmq.client.incoming import MessageBuffer
 from meshmq.client.message import Message, Publish
 from meshmq.client.session import CLOSED, GetSession
 from meshmq.client.streams import Stream
@@ -19,8 +20,8 @@ class Inbox(Stream):
         self._token = os.urandom(12).hex()
         self._requests = itertools.count(1)
         self._waiting: dict[str, asyncio.Future[Message]] = {}
-        self._session.streams[self._number] = self
-        self._session.send(self._opening_frame())
+        self._messages = MessageBuffer(self, self._pass_on_replies)
+        self._open()
 
     async def _listening(self) -> None:
         """Wait until the node that the client is now connected to has the subscription."""
@@ -48,11 +49,8 @@ class Inbox(Stream):
     def _opening_frame(self) -> wire.Frame:
         return wire.Subscribe(self._number, [f"{self._prefix}/*"])
 
-    def _on_frame(self, frame: wire.Deliver | wire.Activity) -> None:
-        if not isinstance(frame, wire.Deliver):
-            return
-        for offset in range(len(frame.envelopes)):
-            message = Message(frame, offset, self)
+    def _pass_on_replies(self) -> None:
+        while (message := self._messages.take()) is not None:
             reply = self._waiting.get(message.topic.rpartition("/")[2])
             if reply is not None:
                 futures.resolve(reply, message)  # Of several replies, the first counts.

@@ -12,6 +12,8 @@ from meshmq.envelope import Properties, PropertyValue
 from meshmq.errors import invalid, quoted
 from meshmq.wire import DeadLetter, Deliver, MessageDisposition
 
+_ACK = MessageDisposition.ACK  # Looking up a member of an enum is slow.
+
 
 class Publish(Protocol):
     """The part of `Client.publish` that a reply needs."""
@@ -217,7 +219,7 @@ class Message(Received):
         Returns once the acknowledgement is queued. With `confirm`, waits until it is committed,
         and raises StaleEpoch if this consumer was replaced, or OutcomeUnknown with no answer.
         """
-        if answer := self._send(MessageDisposition.ACK, confirm):
+        if answer := self._send(_ACK, confirm):
             await answer
 
     async def nack(self, *, confirm: bool = False) -> None:

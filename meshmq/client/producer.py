@@ -4,16 +4,16 @@ import asyncio
 import os
 from collections import deque
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, Final, NamedTuple
 
 from meshmq import envelope, wire
 from meshmq.errors import Problem, body_too_large, error_for, outcome_unknown
 
 # The limits on what is sent and unanswered. The rest of the window waits in the client.
-_SENT_MESSAGES_MAX = wire.UNANSWERED_MAX
-_SENT_BYTES_MAX = 8 * 2**20
+_SENT_MESSAGES_MAX: Final = wire.UNANSWERED_MAX
+_SENT_BYTES_MAX: Final = 8 * 2**20
 # This leaves room for each envelope's length, so a frame fits whatever the node's limit on bodies.
-_FRAME_BYTES_MAX = wire.FRAME_OVERHEAD_BYTES - 8 * wire.MESSAGES_PER_FRAME_MAX
+_FRAME_BYTES_MAX: Final = wire.FRAME_OVERHEAD_BYTES - 8 * wire.MESSAGES_PER_FRAME_MAX
 
 
 class Receipt(NamedTuple):
@@ -28,7 +28,8 @@ class Receipt(NamedTuple):
     sites: int
 
 
-_DIRECT_RECEIPT = Receipt(None, 0, 0)
+_DIRECT_RECEIPT: Final = Receipt(None, 0, 0)
+_new_tuple: Final[Any] = tuple.__new__  # It makes a Receipt in half the time that the class does.
 
 
 class _Pending:
@@ -69,7 +70,8 @@ class Producer:
 
     @property
     def is_full(self) -> bool:
-        return len(self) >= self._messages_max or self._bytes >= self._bytes_max
+        count = len(self._sent) + len(self._unsent)
+        return count >= self._messages_max or self._bytes >= self._bytes_max
 
     def add(
         self, packed: bytes, mode: tuple[bool, bool], future: "asyncio.Future[Receipt]", now: float
@@ -110,10 +112,11 @@ class Producer:
                 if not self._sent:
                     self._progress_at = now
                 for pending, packed in zip(run, envelopes, strict=True):
-                    size = _body_bytes(pending.envelope)
-                    self._finish(
-                        pending, _DIRECT_RECEIPT if packed else body_too_large(size, body_bytes_max)
-                    )
+                    if packed:
+                        self._accept(pending, _DIRECT_RECEIPT)
+                    else:
+                        size = _body_bytes(pending.envelope)
+                        self._refuse(pending, body_too_large(size, body_bytes_max))
                 if envelopes := [packed for packed in envelopes if packed]:
                     yield wire.PublishDirect(envelopes)
 
@@ -134,17 +137,18 @@ class Producer:
         if outcome.sequence > self._floor:
             return
         self._progress_at = now
-        prefix = f"{outcome.incarnation}-{outcome.index}-"
+        prefix, ordinal = f"{outcome.incarnation}-{outcome.index}-", outcome.ordinal
+        problem, queues, sites = outcome.problem, outcome.queues, outcome.sites
         start = self._floor - outcome.sequence  # Earlier messages have timed out.
         for offset in range(start, min(outcome.count, start + len(self._sent))):
             pending = self._sent.popleft()
             self._floor += 1
             self._sent_bytes -= len(pending.envelope)
-            self._finish(
-                pending,
-                outcome.problem
-                or Receipt(f"{prefix}{outcome.ordinal + offset}", outcome.queues, outcome.sites),
-            )
+            if problem is None:
+                fields = prefix + str(ordinal + offset), queues, sites
+                self._accept(pending, _new_tuple(Receipt, fields))
+            else:
+                self._refuse(pending, problem)
 
     def expire(self, now: float, timeout: float, cause: str = "") -> None:
         """Fail the messages older than the time-out, unless some answer came within it."""
@@ -170,16 +174,18 @@ class Producer:
             # Raising the floor keeps a late copy from being stored behind its successors.
             self._floor += 1
             problem = outcome_unknown(cause)
-        self._finish(pending, problem)
+        self._refuse(pending, problem)
 
-    def _finish(self, pending: _Pending, result: Receipt | Problem) -> None:
+    def _accept(self, pending: _Pending, receipt: Receipt) -> None:
         self._bytes -= len(pending.envelope)
-        if pending.future.done():
-            return  # Its caller cancelled the wait, which does not withdraw the message.
-        if isinstance(result, Problem):
-            pending.future.set_exception(error_for(result))
-        else:
-            pending.future.set_result(result)
+        # Its caller may have cancelled the wait, which does not withdraw the message.
+        if not pending.future.done():
+            pending.future.set_result(receipt)
+
+    def _refuse(self, pending: _Pending, problem: Problem) -> None:
+        self._bytes -= len(pending.envelope)
+        if not pending.future.done():
+            pending.future.set_exception(error_for(problem))
 
 
 def _body_bytes(packed: bytes) -> int:

@@ -5,6 +5,7 @@ import inspect
 import itertools
 import logging
 import random
+import time
 from collections.abc import Callable
 from typing import Any, Protocol, TypeVar
 
@@ -12,6 +13,8 @@ from meshmq import futures, wire
 from meshmq.client.connection import Connection
 from meshmq.client.credentials import FUNCTION_FAILED_CODES, OnRefused
 from meshmq.client.dialler import PATIENCE_S, Dialler
+from meshmq.client.incoming import MessageBuffer
+from meshmq.client.outgoing import Outgoing
 from meshmq.client.producer import Producer
 from meshmq.errors import (
     MeshMQError,
@@ -49,7 +52,8 @@ class OpenStream(Protocol):
     def _opening_frame(self) -> wire.Frame:
         """Return the frame that opens the stream. It is sent on every new connection."""
 
-    def _on_frame(self, frame: wire.Deliver | wire.Activity) -> None: ...
+    def _enter_epoch(self, epoch: int) -> None:
+        """The node has made the consumer active in this epoch or, with 0, has let it stand by."""
 
     def _on_done(self, problem: Problem | None) -> None:
         """The node has opened the stream or, with a problem, has refused or ended it."""
@@ -75,20 +79,20 @@ class Session:
         self.producer = producer
         self.timeout = timeout
         self.streams: dict[int, OpenStream] = {}
+        self.buffers: dict[int, MessageBuffer] = {}  # Those of the open streams.
         self.welcome: wire.Welcome | None = None
         self.failure: Problem | None = None
         self.refusal: Problem | None = None  # Why the last attempt to log in again failed.
         self.progress = asyncio.Event()  # Set on connecting, and when messages leave the window.
+        self.outgoing = Outgoing(producer, self.progress)
         self._dialler = dialler
         self._on_refused = on_refused
         self._retry_refused = retry_refused
         self._callback_tasks: set[asyncio.Future[object]] = set()
         self._connection: Connection | None = None
-        self._frames: list[wire.Frame] = []
         self._requests: dict[int, tuple[asyncio.Future[Document], float]] = {}
         self._managing = 0
         self._numbers = itertools.count(1)
-        self._send_scheduled = False
         self._tasks: list[asyncio.Task[None]] = []
 
     @property
@@ -132,7 +136,7 @@ class Session:
                 if len(target) > _TARGET_CHARACTERS_MAX or len(body) > room - 2**15:
                     raise invalid("setting", "The request is too large. Nothing was sent.")
                 request = self.next_number()
-                self.send(wire.Manage(request, method, target, body))
+                self.outgoing.send(wire.Manage(request, method, target, body))
                 try:
                     return await self.expect(request)
                 except OutcomeUnknown:
@@ -161,53 +165,18 @@ class Session:
         self.progress.clear()
         await self.progress.wait()
 
-    def send(self, frame: wire.Frame) -> None:
-        """Queue a frame for the present connection, or drop it if there is none."""
-        if self._connection is not None:
-            self._frames.append(frame)
-            self.send_soon()
-
-    def last_queued(self) -> wire.Frame | None:
-        """The newest frame that is not yet written, and so may still be extended."""
-        return self._frames[-1] if self._frames else None
-
-    def send_soon(self) -> None:
-        """Write at the end of this turn of the loop, so that all of its calls share one write."""
-        if not self._send_scheduled:
-            self._send_scheduled = True
-            self.loop.call_soon(self._send_now)
-
-    def _send_now(self) -> None:
-        self._send_scheduled = False
-        connection = self._connection
-        if connection is None or self.welcome is None:
-            return
-        frames, self._frames = self._frames, []
-        messages = self.producer.take_frames(self.welcome.body_bytes_max, self.loop.time())
-        # Messages go first, as far as there is room. The rest must not hold up acknowledgements.
-        while connection.has_room and not connection.closed.done():
-            if (frame := next(messages, None)) is None:
-                break
-            connection.send([frame])
-        connection.send(frames)
-        self.progress.set()
-
     def _receive(self, frame: wire.NodeFrame) -> None:
         match frame:
             case wire.Receipts():
-                for outcome in frame.outcomes:
-                    self.producer.answer(outcome, self.loop.time())
-                self.progress.set()
-                if self.producer.has_unsent:
-                    self.send_soon()
+                self.outgoing.answer(frame.outcomes)
             case wire.Done(request=0):
                 log.warning("The node dropped direct messages: %s", frame.problem)
             case wire.Done() if frame.request in self._requests:
                 self._answer(frame.request, frame.problem or frame.document or {})
             case wire.Done() if frame.request in self.streams:
                 self.streams[frame.request]._on_done(frame.problem)
-            case wire.Deliver() | wire.Activity() if frame.stream in self.streams:
-                self.streams[frame.stream]._on_frame(frame)
+            case wire.Activity() if frame.stream in self.streams:
+                self.streams[frame.stream]._enter_epoch(frame.epoch)
 
     def _answer(self, request: int, answer: Problem | Document) -> None:
         future, _ = self._requests.pop(request)
@@ -217,21 +186,20 @@ class Session:
             futures.resolve(future, answer)
 
     def _new_connection(self) -> Connection:
-        return Connection(self._receive, self.send_soon)
+        return Connection(self.buffers, self._receive, self.outgoing.send_soon)
 
     def _attach(self, connection: Connection) -> None:
         self._connection, self.refusal = connection, None
         self.welcome = connection.welcomed.result()
+        self.outgoing.attach(connection, self.welcome.body_bytes_max)
         for stream in self.streams.values():
-            self.send(stream._opening_frame())
-        self.send_soon()
+            self.outgoing.send(stream._opening_frame())
 
     def _detach(self, cause: str) -> None:
         if self._connection is not None:
             self._connection.drop(cause)
         self._connection = None
-        self._frames.clear()
-        self.producer.rewind()
+        self.outgoing.detach()
         for request in list(self._requests):
             self._answer(request, outcome_unknown(cause))
         for stream in self.streams.values():
@@ -305,7 +273,7 @@ class Session:
         while True:
             await asyncio.sleep(wire.HEARTBEAT_INTERVAL_S)
             now = self.loop.time()
-            self.producer.expire(now, self.timeout, self._why_unanswered())
+            self.producer.expire(time.monotonic(), self.timeout, self._why_unanswered())
             self.progress.set()
             for request, (_, deadline) in list(self._requests.items()):
                 if now >= deadline:

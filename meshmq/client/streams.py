@@ -2,18 +2,17 @@
 
 import asyncio
 import contextlib
+import time
 from abc import ABC, abstractmethod
-from collections import deque
 from typing import Any, Self
 
 from meshmq import wire
+from meshmq.client.incoming import DirectBuffer, MessageBuffer
 from meshmq.client.message import Message, Publish
 from meshmq.client.session import CLOSED, GetSession
 from meshmq.errors import OutcomeUnknown, Problem, Refused, error_for
 
 _TURN_S = 0.01
-_SUBSCRIPTION_MESSAGES_MAX = 250_000
-_SUBSCRIPTION_BYTES_MAX = 64 * 2**20
 
 
 class Stream(ABC):
@@ -23,12 +22,12 @@ class Stream(ABC):
     """
 
     _needs_quorum = False
+    _messages: MessageBuffer
 
     def __init__(self, get_session: GetSession, publish: Publish) -> None:
         self._publish = publish
         self._session = session = get_session()
         self._number = session.next_number()
-        self._messages: deque[Message] = deque()
         self._changed = asyncio.Event()
         self._yield_at = 0.0
         self._started = False
@@ -40,8 +39,7 @@ class Stream(ABC):
         session.check_open()
         if self._started or self._ended:
             raise RuntimeError(f"A {type(self).__name__} can be entered only once.")
-        session.streams[self._number] = self
-        session.send(self._opening_frame())
+        self._open()
         try:
             async with asyncio.timeout(session.timeout):
                 while not (self._started or self._ended):
@@ -73,20 +71,20 @@ class Stream(ABC):
         return self
 
     async def __anext__(self) -> Message:
-        if self._session.loop.time() >= self._yield_at:
+        if time.monotonic() >= self._yield_at:
             # While messages are waiting, a reader would never yield to the event loop. Heartbeats
             # and acknowledgements could not be sent, and the node would replace the consumer while
             # it was working.
             await asyncio.sleep(0)
-            self._yield_at = self._session.loop.time() + _TURN_S
-        while not self._messages:
+            self._yield_at = time.monotonic() + _TURN_S
+        while (message := self._messages.take()) is None:
             if self._problem is not None:
                 raise error_for(self._problem)
             if self._ended:
                 raise StopAsyncIteration
             self._check_entered()
             await self._wait()
-        return self._take()
+        return message
 
     async def receive(self, timeout: float | None = None) -> Message:
         """Return the next message.
@@ -103,8 +101,10 @@ class Stream(ABC):
         if self._number not in self._session.streams:
             raise RuntimeError(f"Enter the {type(self).__name__} with `async with` first.")
 
-    def _take(self) -> Message:
-        return self._messages.popleft()
+    def _open(self) -> None:
+        session = self._session
+        session.streams[self._number], session.buffers[self._number] = self, self._messages
+        session.outgoing.send(self._opening_frame())
 
     async def _wait(self) -> None:
         self._changed.clear()
@@ -115,7 +115,7 @@ class Stream(ABC):
         if self._number not in self._session.streams:
             return 0
         request = self._session.next_number()
-        self._session.send(self._closing_frame(request))
+        self._session.outgoing.send(self._closing_frame(request))
         self._end(None)
         return request
 
@@ -124,6 +124,7 @@ class Stream(ABC):
 
     def _end(self, problem: Problem | None) -> None:
         self._session.streams.pop(self._number, None)
+        self._session.buffers.pop(self._number, None)
         self._ended, self._problem = True, problem
         self._on_disconnect()
         self._changed.set()
@@ -141,11 +142,12 @@ class Stream(ABC):
         """Only a queue's messages have anything to settle."""
         return None
 
-    @abstractmethod
-    def _opening_frame(self) -> wire.Frame: ...
+    def _enter_epoch(self, epoch: int) -> None:
+        """Only a queue's consumer has epochs."""
+        return
 
     @abstractmethod
-    def _on_frame(self, frame: wire.Deliver | wire.Activity) -> None: ...
+    def _opening_frame(self) -> wire.Frame: ...
 
     @abstractmethod
     def _on_disconnect(self) -> None: ...
@@ -162,29 +164,13 @@ class Subscription(Stream):
         self.subscriptions = subscriptions
         self.dropped = 0
         """How many messages were dropped here, because they came faster than they were read."""
-        self._bytes = 0
+        self._messages = DirectBuffer(self, self._changed.set, self._count_dropped)
 
     def _opening_frame(self) -> wire.Frame:
         return wire.Subscribe(self._number, self.subscriptions)
 
-    def _on_frame(self, frame: wire.Deliver | wire.Activity) -> None:
-        if not isinstance(frame, wire.Deliver):
-            return
-        count = len(frame.envelopes)
-        if (
-            self._bytes > _SUBSCRIPTION_BYTES_MAX
-            or len(self._messages) > _SUBSCRIPTION_MESSAGES_MAX
-        ):
-            self.dropped += count
-            return
-        self._bytes += sum(map(len, frame.envelopes))
-        self._messages.extend([Message(frame, offset, self) for offset in range(count)])
-        self._changed.set()
-
-    def _take(self) -> Message:
-        message = self._messages.popleft()
-        self._bytes -= len(message._envelope)
-        return message
+    def _count_dropped(self, count: int) -> None:
+        self.dropped += count
 
     def _on_disconnect(self) -> None:
         """Keep the buffered messages readable, since no other client will be sent them."""

@@ -1,5 +1,6 @@
 """`meshmq bench`, which measures a running mesh. The benchmark itself is in tools/bench/."""
 
+import gc
 from typing import Any
 
 import click
@@ -16,6 +17,8 @@ _CLIENTS_MAX = 500  # Of each kind. A shell often allows only 1,024 open files.
 # The default for bytes in flight. A node drops direct messages for a reader that is 16 MiB behind.
 _USUAL_BYTES = 8_000_000
 _BYTES_MAX = 64 * 2**20
+# With Python's own threshold, the collector would go through the messages in flight all the time.
+_OBJECTS_PER_COLLECTION = 100_000
 
 
 def _body_sizes(text: str) -> tuple[int, int]:
@@ -133,6 +136,7 @@ def bench(
     shape = one_topic, least, most, publishers, subscribers
     plan = runner.Plan(persistent, *shape, window, latency, fill_replay_log)
     urls = target.client_url(url), target.client_url(consume_url or url)
+    gc.set_threshold(_OBJECTS_PER_COLLECTION)
     report = event_loop.run(runner.run(plan, *urls, seconds, output.note))
     if as_json:
         output.say_json(report)

@@ -2,9 +2,9 @@
 
 from collections.abc import Callable
 from functools import partial
+from typing import Final
 
 from meshmq import wire
-from meshmq.envelope import Stamp, StampedRun
 from meshmq.errors import (
     MeshMQError,
     Problem,
@@ -19,60 +19,21 @@ from meshmq_node.delivery.consumers import Binding
 from meshmq_node.delivery.subscribers import Subscriber
 from meshmq_node.gateway.gateway import Gateway, Login
 from meshmq_node.gateway.security.login import Credentials
-from meshmq_node.protocols.native import deliveries
+from meshmq_node.protocols.native.deliveries import Stream
 from meshmq_node.statemachine import problems
 from meshmq_node.statemachine.commands import ProducerSequence
-from meshmq_node.statemachine.effects import DeliveryHistory
 from meshmq_node.transport.protocol_handler import LOGIN_S_MAX, ClientSocket
 
-STREAMS_MAX = 100_000
-_MANAGING_MAX = 64
-_CONSUMER_BYTES_MAX = 2**20  # With this much unwritten, a queue's messages wait on disk.
-_DIRECT_BYTES_MAX = 16 * 2**20  # With this much unwritten, direct messages are dropped.
-_OUTPUT_BYTES_MAX = 96 * 2**20  # With this much unwritten, the client has stopped reading.
+STREAMS_MAX: Final = 100_000
+_MANAGING_MAX: Final = 64
+_OUTPUT_BYTES_MAX: Final = 96 * 2**20  # With this much unwritten, the client has stopped reading.
 
-_Publishing = wire.Publish | wire.PublishDirect
+_PUBLISHING: Final = wire.Publish, wire.PublishDirect
 Manage = Callable[[Login, wire.Manage, Callable[[wire.Done], None]], None]
 
 
-class _Stream:
-    """Where the gateway sends one subscription's or one consumer's messages."""
-
-    def __init__(self, handler: "NativeHandler", number: int) -> None:
-        self._handler = handler
-        self._number = number
-
-    @property
-    def has_room(self) -> bool:
-        socket = self._handler.socket
-        return socket.unwritten_bytes < _CONSUMER_BYTES_MAX and socket.has_memory
-
-    def offer(self, stamp: Stamp, envelopes: list[bytes]) -> bool:
-        socket = self._handler.socket
-        if socket.unwritten_bytes > _DIRECT_BYTES_MAX or not socket.has_memory:
-            return False
-        self._handler.deliver(wire.Deliver(self._number, stamp, envelopes))
-        return True
-
-    def started(self) -> None:
-        self._handler.send(wire.Done(self._number))
-
-    def epoch_changed(self, epoch: int) -> None:
-        self._handler.send(wire.Activity(self._number, epoch))
-
-    def deliver(
-        self, runs: list[StampedRun], epoch: int, sequence: int, history: DeliveryHistory
-    ) -> None:
-        past = history.redelivered, history.failures, history.dead_letter
-        for stamp, envelopes in runs:
-            self._handler.deliver(
-                wire.Deliver(self._number, stamp, envelopes, epoch, sequence, *past)
-            )
-            sequence += len(envelopes)
-
-    def ended(self, problem: Problem) -> None:
-        self._handler.streams.pop(self._number, None)
-        self._handler.send(wire.Done(self._number, problem))
+def _message_bytes(frame: wire.ClientFrame) -> int:
+    return sum(map(len, frame.envelopes)) if isinstance(frame, _PUBLISHING) else 0
 
 
 class NativeHandler:
@@ -91,6 +52,7 @@ class NativeHandler:
         self._hello: wire.Hello | None = None
         self._login: Login | None = None
         self._held: wire.ClientFrame | None = None  # A frame that waits for room in the log.
+        self._held_bytes = 0
         # Silence is counted in ticks, so that a node that was frozen does not blame its clients.
         self._silent_s = 0.0
         self._age_s = self._warn_at_s = 0.0
@@ -101,15 +63,13 @@ class NativeHandler:
         if not self.is_over:
             self.socket.write(wire.encode(frame))
 
-    def deliver(self, frame: wire.Deliver) -> None:
-        if not self.is_over:
-            for piece in deliveries.encode(frame, self._gateway.encodings(frame.envelopes)):
-                self.socket.write(piece)
+    def stream_ended(self, number: int, problem: Problem) -> None:
+        self.streams.pop(number, None)
+        self.send(wire.Done(number, problem))
 
     @property
     def input_bytes(self) -> tuple[int, int]:
-        held = sum(map(len, self._held.envelopes)) if isinstance(self._held, _Publishing) else 0
-        return held + self._reader.unread, held + self._reader.wanted
+        return self._held_bytes + self._reader.unread, self._held_bytes + self._reader.wanted
 
     def receive(self, data: bytes) -> None:
         self._silent_s = 0.0
@@ -119,10 +79,10 @@ class NativeHandler:
     def resume(self) -> None:
         try:
             while not self.is_over and (frame := self._next_frame()) is not None:
-                if self._login and self._must_wait(frame):
+                if self._login is not None and self._must_wait(frame):
                     # The frame is held here and not in the batcher, so that it is dropped with the
                     # connection if the client moves to another node.
-                    self._held = frame
+                    self._held, self._held_bytes = frame, _message_bytes(frame)
                     self.socket.pause()
                     return
                 if self._login is not None:
@@ -131,21 +91,20 @@ class NativeHandler:
                     self._start_handshake(frame)
                 elif not isinstance(frame, wire.Heartbeat):
                     raise invalid("frame", "Send one Hello first, and wait for the Welcome.")
-        except FrameTooLarge as error:
-            too_large = body_too_large(error.frame_bytes, self._gateway.body_bytes_max)
+        except FrameTooLarge as excess:
+            too_large = body_too_large(excess.frame_bytes, self._gateway.body_bytes_max)
             self._gateway.publishers.counts.refused[too_large.code] += self._login is not None
-            self.end(too_large if self._login else error.problem, retry=False)
+            self.end(too_large if self._login else excess.problem, retry=False)
         except MeshMQError as error:
             self.end(error.problem, retry=False)
 
     def _must_wait(self, frame: wire.ClientFrame) -> bool:
-        if not isinstance(frame, _Publishing) or not self._gateway.is_full(self.client):
+        if not isinstance(frame, _PUBLISHING) or not self._gateway.is_full(self.client):
             return False
-        size = sum(map(len, frame.envelopes))
-        return isinstance(frame, wire.Publish) or self._gateway.may_need_log(size)
+        return isinstance(frame, wire.Publish) or self._gateway.may_need_log(_message_bytes(frame))
 
     def _next_frame(self) -> wire.ClientFrame | None:
-        held, self._held = self._held, None
+        held, self._held, self._held_bytes = self._held, None, 0
         if held is not None or (payload := self._reader.take()) is None:
             return held
         return wire.decode(wire.client_frames, payload)
@@ -153,7 +112,7 @@ class NativeHandler:
     def tick(self, *, is_reading: bool) -> None:
         """Call once each heartbeat interval."""
         self._age_s += wire.HEARTBEAT_INTERVAL_S
-        self._silent_s += wire.HEARTBEAT_INTERVAL_S if is_reading else 0
+        self._silent_s += wire.HEARTBEAT_INTERVAL_S if is_reading else 0.0
         if self._login is None:
             if self._age_s > LOGIN_S_MAX:
                 message = f"The login did not finish within {LOGIN_S_MAX:g} s."
@@ -177,7 +136,7 @@ class NativeHandler:
         self.socket.close()
 
     def disconnected(self) -> None:
-        self.is_over, self._held = True, None
+        self.is_over, self._held, self._held_bytes = True, None, 0
         # Free the buffer, because callbacks may keep this handler alive.
         self._reader = wire.reader()
         self._gateway.access.leave(self)
@@ -293,7 +252,7 @@ class NativeHandler:
     def _open_stream(self, login: Login, frame: wire.Subscribe | wire.Consume) -> None:
         if frame.request in self.streams:
             raise invalid("frame", f"Stream {frame.request} is open already.")
-        stream = _Stream(self, frame.request)
+        stream = Stream(self, self._gateway, self.socket, frame.request)
         try:
             if len(self.streams) >= STREAMS_MAX:
                 raise Refused(problems.too_many("streams on a connection", STREAMS_MAX))
