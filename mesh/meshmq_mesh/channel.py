@@ -42,6 +42,9 @@ class ChannelOwner(Protocol):
 
     def channel_frame(self, channel: "Channel", plane: int, payload: memoryview) -> None: ...
 
+    def channel_drained(self) -> None:
+        """Called after the last frame of each read."""
+
     def channel_closed(self, channel: "Channel") -> None: ...
 
 
@@ -163,6 +166,7 @@ class Channel(LargeReads):
             if self._transport is not None and not self.handshake.is_done:
                 self._transport.write(frame(refusal_frame(error.problem)))
             self.close(error.problem)
+        self._owner.channel_drained()
 
     def _receive(self, plane: int, payload: memoryview) -> None:
         if plane != _KEEP_ALIVE:

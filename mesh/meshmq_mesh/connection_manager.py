@@ -50,6 +50,9 @@ class PeerListener(Protocol):
     def peer_frame(self, peer: str, plane: Plane, payload: memoryview) -> None:
         """May raise InvalidInput, which closes the connection."""
 
+    def peer_drained(self) -> None:
+        """Called once every frame of one read has been passed to `peer_frame`."""
+
     def address_reached(self, address: str, node: str) -> None:
         """Report which node, perhaps this one, answers at the address of a peer."""
 
@@ -266,6 +269,9 @@ class ConnectionManager:
         if plane > _MESH or (plane != _MESH and neighbour.peer.is_link):
             raise invalid("frame", f"This connection may not carry frames of plane {plane}.")
         self._listener.peer_frame(neighbour.peer.id, _PLANES[plane], payload)
+
+    def channel_drained(self) -> None:
+        self._listener.peer_drained()
 
     def channel_closed(self, channel: Channel) -> None:
         self.forget(channel)

@@ -33,5 +33,8 @@ class LinkEnd:
     def peer_frame(self, peer, plane, payload):
         self.heard.append(bytes(payload))
 
+    def peer_drained(self):
+        pass
+
     def address_reached(self, address, node):
         pass

@@ -298,9 +298,12 @@ class Core:
         self._send(self.replica.step())
 
     def _send(self, outgoing: list[tuple[str, messages.Message]]) -> None:
+        last: messages.Message | None = None
+        payload = b""
         for peer, message in outgoing:
-            is_urgent = type(message) in messages.URGENT
-            self._network.send(peer, _CONSENSUS, _encode(message), urgent=is_urgent)
+            if message != last:  # Followers that keep up are sent the same entries.
+                last, payload = message, _encode(message)
+            self._network.send(peer, _CONSENSUS, payload, urgent=type(message) in messages.URGENT)
 
     def _send_keep_alives(self) -> None:
         """Send heartbeats during long work that cannot be split, so that peers do not time out."""

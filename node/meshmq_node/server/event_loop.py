@@ -4,6 +4,7 @@ import asyncio
 import time
 from collections.abc import Callable
 from math import inf
+from typing import Final
 
 from meshmq.errors import InvalidInput
 from meshmq.futures import resolve
@@ -11,9 +12,15 @@ from meshmq_mesh.network import Peer, Plane
 from meshmq_node.base.context import Clock
 from meshmq_node.core.node import Core
 
+_MESH: Final = Plane.MESH
+
 
 class EventLoop:
     """Passes input to the core, and schedules its steps.
+
+    Most input is followed by a step in the next turn of the asyncio loop, so that it is batched. A
+    sync and a read of a peer's log frames are batches already, and a message waits for several of
+    them in a row, so their step comes at once. A site has few peers, which bounds those steps.
 
     Any error from the core stops the stepping and becomes the result of `failed`, because a core
     that broke off in the middle of a change cannot be trusted.
@@ -28,6 +35,7 @@ class EventLoop:
         self.after_step: list[Callable[[], None]] = []
         self._is_scheduled = self._has_client_input = False
         self._is_stopped = False
+        self._has_log_frames = False  # Whether the present read must be followed by a step.
         self._timer: asyncio.TimerHandle | None = None
         self._timer_at = inf
         self.set_clock()
@@ -46,14 +54,18 @@ class EventLoop:
 
         InvalidInput is raised to the caller, because it means that nothing was changed.
         """
-        self._has_client_input = True
-        self.run_quietly(action)
+        self.wake()
+        self._attempt(action)
 
     def run_quietly(self, action: Callable[[], None]) -> None:
         """Like `run`, for a disk sync. The core decides whether it needs a full step."""
+        self.set_clock()
+        self._attempt(action)
+        self._step_at_once()
+
+    def _attempt(self, action: Callable[[], None]) -> None:
         if self._is_stopped:
             return
-        self._schedule()
         try:
             action()
         except InvalidInput:
@@ -78,13 +90,22 @@ class EventLoop:
     def peer_frame(self, peer: str, plane: Plane, payload: memoryview) -> None:
         if self._is_stopped:
             return
-        self._schedule()
+        if plane is _MESH:
+            self._schedule()
+        elif not self._has_log_frames:
+            self._has_log_frames = True
+            self.set_clock()
         try:
             self.core.peer_frames.receive(peer, plane, payload)
         except InvalidInput:
             raise
         except Exception as error:
             self._fail(error)
+
+    def peer_drained(self) -> None:
+        if self._has_log_frames:
+            self._has_log_frames = False
+            self._step_at_once()
 
     def address_reached(self, address: str, node: str) -> None:
         self.run(lambda: self.core.membership_manager.address_reached(address, node))
@@ -94,6 +115,11 @@ class EventLoop:
             self._is_scheduled = True
             self.set_clock()
             self._loop.call_soon(self._step)
+
+    def _step_at_once(self) -> None:
+        if not self._is_scheduled:
+            self._is_scheduled = True  # So that nothing within the step asks for another.
+            self._step()
 
     def _fail(self, error: BaseException) -> None:
         self.stop()

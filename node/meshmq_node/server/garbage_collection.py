@@ -14,6 +14,7 @@ from collections.abc import Callable
 # freed by their reference counts a moment later, so walking them is wasted. The second is lowered
 # to keep the walk of the middle generation short.
 _THRESHOLDS = 10_000, 2, 10
+_HEAP_BLOCK_BYTES = 2 * 2**20
 _LONG_WALK_S = 0.04
 _GROWTH_MAX = 1.5
 _BASE_WEIGHT = 3000  # The memory of a node with no clients, counted in sessions.
@@ -31,6 +32,7 @@ class Collector:
         self._thresholds_before = gc.get_threshold()
         gc.set_threshold(*_THRESHOLDS)
         gc.callbacks.append(self._watch)
+        _keep_freed_pages()
 
     def close(self) -> None:
         gc.callbacks.remove(self._watch)
@@ -65,3 +67,12 @@ class Collector:
         elif time.thread_time() - self._started_at > _LONG_WALK_S:
             self._has_frozen = True
             gc.freeze()
+
+
+def _keep_freed_pages() -> None:
+    """Stop glibc from giving the kernel each freed log entry's pages, only to fault them in again.
+
+    It keeps up to twice as much free as the largest block that it has seen freed. This block is
+    never touched, so it takes no memory, and it has no effect on other allocators.
+    """
+    bytes(_HEAP_BLOCK_BYTES)

@@ -15,7 +15,7 @@ _OPEN_FILES_WANTED = 65_536
 _KEPT_FOR_FILES = 64
 _KEPT_FOR_PEERS = 192
 _KEPT_FOR_SPARES = 2 * SPARES_MAX  # Doubled, since some are being opened or closed.
-_OWN_DESCRIPTORS = 24
+_OWN_DESCRIPTORS = 32
 
 
 class _ClientListener(socket.socket):

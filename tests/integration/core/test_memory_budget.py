@@ -154,7 +154,7 @@ async def test_clients_cannot_take_the_descriptors_of_the_log_or_of_health_check
     limited += "r.setrlimit(r.RLIMIT_NOFILE, (400, 400)); c.main()"
     node.command = [sys.executable, "-P", "-c", limited]
     await mesh.start()
-    assert '"max_clients": 72' in log_of(node)
+    assert '"max_clients": 64' in log_of(node)
     await put_queue(node, "orders", "orders/>")
     async with meshmq.connect(node.url, timeout=PATIENT_S) as client:
         with contextlib.ExitStack() as idle:
