@@ -57,6 +57,7 @@ HOT_MODULES = [
     "node/meshmq_node/delivery/link_credit.py",
     "node/meshmq_node/delivery/mqtt_sessions.py",
     "node/meshmq_node/delivery/retained_delivery.py",
+    "node/meshmq_node/delivery/scanning/message_json.py",
     "node/meshmq_node/delivery/subscribers.py",
     "node/meshmq_node/gateway/gateway.py",
     "node/meshmq_node/gateway/publish_order.py",

@@ -26,8 +26,9 @@ _BODY_BYTES = range(200, 1201)
 _ACTIONS = "Created", "Updated", "Blocked", "Released"
 _FILLER = "0123456789abcdef" * (_BODY_BYTES.stop // 16)
 _BATCH_MESSAGES = 1000
-_PULL_GAP_S = 0.1  # A pull takes two requests whatever its size, so consumers let a batch gather.
+_PULL_GAP_S = 0.2  # A pull takes two requests whatever its size, so consumers let a batch gather.
 _SILENCE_S_MAX = 10.0
+_READ_BYTES = 4096
 # These are the headers that Python's `requests` sends with a JSON document.
 _POST = (
     "POST /TOPIC/%s HTTP/1.1\r\nHost: %s\r\nUser-Agent: meshmq-benchmark/1\r\n"
@@ -85,7 +86,7 @@ class _Orders:
         return sum(map(len, self._due[queue]))
 
 
-class _Publisher(asyncio.Protocol):
+class _Publisher(asyncio.BufferedProtocol):
     """Posts one order at a time, as raw HTTP, since a library would use more CPU than the node."""
 
     _transport: asyncio.Transport
@@ -94,6 +95,7 @@ class _Publisher(asyncio.Protocol):
         self.finished: asyncio.Future[None] = asyncio.get_running_loop().create_future()
         self._orders, self._index, self._host, self._stop_at = orders, index, host, stop_at
         self._count = 0
+        self._buffer = memoryview(bytearray(_READ_BYTES))
         self._received = b""
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
@@ -105,8 +107,11 @@ class _Publisher(asyncio.Protocol):
         self._count += 1
         self._transport.write((_POST % (topic, self._host, len(body), body)).encode())
 
-    def data_received(self, data: bytes) -> None:
-        self._received += data
+    def get_buffer(self, sizehint: int) -> memoryview:
+        return self._buffer
+
+    def buffer_updated(self, nbytes: int) -> None:
+        self._received += self._buffer[:nbytes]
         if not self._received.endswith(b"}\n"):  # Every answer's body is one line of JSON.
             return
         answer, self._received = self._received, b""

@@ -7,6 +7,7 @@ seconds and a lower-case "z", and its errors do not say what to write.
 import re
 from datetime import UTC, datetime, timedelta, timezone
 from fractions import Fraction
+from functools import lru_cache
 
 from meshmq.envelope import TIME_MS_MAX
 
@@ -106,6 +107,7 @@ def to_datetime(time_ms: int) -> datetime:
     return _START + min(max(time_ms, 0), _LAST_MS) * _MILLISECOND
 
 
+@lru_cache(maxsize=64)  # The messages of one log entry have the same time.
 def format_time(time_ms: int) -> str:
     """Return RFC 3339 in UTC, such as `2026-03-01T14:30:00.000Z`."""
     return to_datetime(time_ms).isoformat(timespec="milliseconds").replace("+00:00", "Z")

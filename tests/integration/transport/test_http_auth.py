@@ -294,3 +294,21 @@ async def test_the_open_node_is_out_of_a_web_pages_reach(mesh):
     assert await try_login("mqtt", node, "ann", "anything") == LOGIN_FAILED
     async with visit("mqtt", node, "ann") as visitor:
         assert [await outcome(visitor.publish(each)) for each in "ab"] == ["ok", DENIED]
+
+
+@shared
+async def test_one_connection_follows_each_change_of_its_credentials_and_its_user(node, name):
+    writer = await put_user(node, name, "writer", publish=[">"])
+    reader = await put_user(node, name, "reader")
+    async with raw.dialled(node, node.http_port) as connection:
+
+        async def post_as(*credentials):
+            (line,) = (f"{key}: {value}" for key, value in basic(*credentials).items())
+            head = f"POST /TOPIC/t HTTP/1.1\r\nHost: localhost\r\n{line}\r\n\r\n"
+            connection.writer.write(head.encode())
+            return (await connection.response())[0]
+
+        logins = writer, writer, reader, writer
+        assert [await post_as(each) for each in logins] == [200, 200, 403, 200]
+        await put_user(node, name, "writer", "PATCH", enabled=False)
+        assert await post_as(writer) == 401

@@ -7,6 +7,7 @@ An object's attributes are translated into MeshMQ's settings. Those that no sett
 beside the object in a note (statemachine/semp_notes.py), so that they can be read back.
 """
 
+from collections.abc import Awaitable
 from urllib.parse import unquote, urlencode
 
 import msgspec
@@ -63,9 +64,14 @@ def install(
 
 
 @web.middleware
-async def _errors_in_envelope(request: web.Request, handler: Handler) -> web.StreamResponse:
+def _errors_in_envelope(request: web.Request, handler: Handler) -> Awaitable[web.StreamResponse]:
+    is_semp = request.path.split("/", 2)[1:2] == ["SEMP"]
+    return _reworded(request, handler) if is_semp else handler(request)
+
+
+async def _reworded(request: web.Request, handler: Handler) -> web.StreamResponse:
     response = await handler(request)
-    if response.status < 400 or request.path.split("/", 2)[1:2] != ["SEMP"]:
+    if response.status < 400:
         return response
     if not (isinstance(response, web.Response) and isinstance(response.body, bytes)):
         return response

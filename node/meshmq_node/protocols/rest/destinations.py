@@ -36,7 +36,10 @@ class MistypedCalls:
         """`routes` are the API's methods and paths, with `{…}` for each name in a path."""
         shapes = [(method, path.lower().split("/")[3:]) for method, path in routes]
         self._collections = {levels[0] for _, levels in shapes}
-        self._posts = [levels for method, levels in shapes if method == "POST"]
+        self._posts_by_length: dict[int, list[list[str]]] = {}
+        for method, levels in shapes:
+            if method == "POST":
+                self._posts_by_length.setdefault(len(levels), []).append(levels)
 
     def is_call(self, raw_path: str, *, has_body: bool) -> bool:
         parts = raw_path.lstrip("/").split("/", _LEVELS_EXAMINED)
@@ -61,19 +64,23 @@ class MistypedCalls:
         for at in range(min(len(levels), 5)):
             before, call = levels[:at], levels[at:]
             has_version = bool(before) and bool(_VERSION.fullmatch(before[-1]))
-            if (has_version or not before) and any(_fits(call, each) for each in self._posts):
+            posts = self._posts_by_length.get(len(call), ())
+            if (has_version or not before) and any(_fits(call, each) for each in posts):
                 return True
-            root = before[-2] if has_version and at > 1 else ""
-            is_api = root != "app" and _is_near(root, ["api"])  # Many real topics start app/v1.
-            if is_api and _is_near(call[0], self._collections):
+            if has_version and at > 1 and self._is_under_root(before[-2], call[0]):
                 return True
             if at == 1 and before[0][:-1] == "api" and call[0] in self._collections:
-                return True
-            if _is_near(root, ["semp"]) and _is_near(call[0], _SEMP_PARTS):
                 return True
             if call[0] == "msgvpns" or (at == 1 and has_version and call[0] in self._collections):
                 return True
         return bool(re.fullmatch(r"(api|semp)[\W_]?v\d+", levels[0]))
+
+    def _is_under_root(self, root: str, first: str) -> bool:
+        """Whether the levels on each side of a version look like the API's or SEMP's."""
+        is_api = root != "app" and _is_near(root, ["api"])  # Many real topics start app/v1.
+        if is_api and _is_near(first, self._collections):
+            return True
+        return _is_near(root, ["semp"]) and _is_near(first, _SEMP_PARTS)
 
 
 def _is_verb_and_name(written: list[str]) -> bool:
@@ -81,7 +88,7 @@ def _is_verb_and_name(written: list[str]) -> bool:
 
 
 def _fits(levels: Sequence[str], shape: Sequence[str]) -> bool:
-    return len(levels) == len(shape) and all(
+    return all(
         wanted.startswith("{") or _is_near(level, [wanted])
         for level, wanted in zip(levels, shape, strict=True)
     )

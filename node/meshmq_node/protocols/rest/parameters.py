@@ -1,9 +1,13 @@
 """Parses and checks the query parameters of a request."""
 
+from functools import cache
+
 from aiohttp import web
 
 from meshmq import units
 from meshmq.errors import InvalidInput, invalid, quoted
+
+_fixed_ms = cache(units.parse_duration_ms)  # Only for the few durations that the code names.
 
 
 def _refusal(request: web.Request, name: str, remedy: str) -> InvalidInput:
@@ -27,9 +31,10 @@ def count(request: web.Request, name: str, most: int) -> int | None:
 
 def seconds(request: web.Request, name: str, default: str, least: str, most: str) -> float:
     try:
-        duration_ms = units.parse_duration_ms(request.query.get(name, default))
+        text = request.query.get(name)
+        duration_ms = _fixed_ms(default) if text is None else units.parse_duration_ms(text)
     except ValueError as error:
         raise _refusal(request, name, str(error)) from None
-    if not units.parse_duration_ms(least) <= duration_ms <= units.parse_duration_ms(most):
+    if not _fixed_ms(least) <= duration_ms <= _fixed_ms(most):
         raise _refusal(request, name, f"Use a duration from {least} to {most}.")
     return duration_ms / 1000

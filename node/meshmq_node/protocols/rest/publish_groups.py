@@ -30,13 +30,12 @@ class Receipt(Struct):
 
 
 class _Group:
-    _timer: asyncio.TimerHandle
-
     def __init__(self, login: Login, mandatory: bool, key: IdempotencyKey | None = None) -> None:
         self.login = login
         self._mandatory = mandatory
         self._key = key
         self._loop = asyncio.get_running_loop()
+        self._timer = self._loop.call_later(waiting.ANSWER_S_MAX, self._time_out)
         self._envelopes: list[bytes] = []
         self._unanswered: deque[asyncio.Future[Receipt | Problem]] = deque()
 
@@ -46,7 +45,6 @@ class _Group:
         return answer
 
     def submit(self, gateway: Gateway) -> None:
-        self._timer = self._loop.call_later(waiting.ANSWER_S_MAX, self._time_out)
         envelopes, self._envelopes = self._envelopes, []
         gateway.publishers.publish(
             self.login,
@@ -97,7 +95,7 @@ class PublishGroups:
         answer = self._group_for(login, mandatory).add(packed)
         self._gathered_bytes += len(packed)
         if self._gathered_bytes >= _GATHERED_BYTES_MAX:
-            self.submit()
+            self._submit()
         return answer
 
     def _group_for(self, login: Login, mandatory: bool) -> _Group:
@@ -105,13 +103,13 @@ class PublishGroups:
         if (group := self._gathering.get(name)) is not None:
             if group.login == login:
                 return group
-            self.submit()  # The same name may come with another address, password or token.
+            self._submit()  # The same name may come with another address, password or token.
         if not self._gathering:
-            asyncio.get_running_loop().call_soon(self.submit)
+            asyncio.get_running_loop().call_soon(self._submit)
         group = self._gathering[name] = _Group(login, mandatory)
         return group
 
-    def submit(self) -> None:
+    def _submit(self) -> None:
         groups, self._gathering, self._gathered_bytes = self._gathering, {}, 0
         for group in groups.values():
             group.submit(self._gateway)

@@ -19,7 +19,7 @@ from meshmq_node.statemachine.commands import IdempotencyKey
 from meshmq_node.statemachine.problems import disk_full
 from meshmq_node.transport import waiting
 from meshmq_node.transport.http import limits, message_headers
-from meshmq_node.transport.http.web import json_response, login_of, read_body
+from meshmq_node.transport.http.web import has_parameters, json_response, login_of, read_body
 
 _FAN_OUT_S_MAX = 3.0
 _FANNING_OUT = Problem(
@@ -55,7 +55,7 @@ class PublishRoutes:
     async def publish(self, request: web.Request) -> web.StreamResponse:
         with self._counting_refusal:
             topic = topic_of(request)
-            is_mandatory = parameters.flag(request, "mandatory")
+            is_mandatory = has_parameters(request) and parameters.flag(request, "mandatory")
             options, login = message_headers.read(request.headers.items()), login_of(request)
             if options.client_id:
                 login = replace(login, client_id=options.client_id)

@@ -38,7 +38,8 @@ def options_of(request: web.Request, queue: str) -> PullOptions:
 
 def document_of(pull: Pull, message: Pulled) -> dict[str, object]:
     document = responses.document_for(message.stamp, message.envelope, message.history)
-    return document | {"epoch": message.epoch, "receipt": pull.receipt(message)}
+    document["epoch"], document["receipt"] = message.epoch, pull.receipt(message)
+    return document
 
 
 class PullRoutes:

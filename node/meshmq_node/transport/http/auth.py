@@ -3,7 +3,7 @@
 import asyncio
 import base64
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Awaitable, Iterator
 from dataclasses import replace
 from functools import partial
 from urllib.parse import unquote
@@ -29,6 +29,7 @@ from meshmq_node.transport.http.web import (
     OUTCOME,
     Handler,
     error_response,
+    has_parameters,
     is_console,
     is_publishing,
 )
@@ -50,16 +51,19 @@ def origin_check(gateway: Gateway, own_host: str) -> Middleware:
             and not tls.certificate_name(request.transport)
         )
 
+    async def refuse(request: web.Request, problem: Problem) -> web.StreamResponse:
+        action = f"{request.method} {request.rel_url.raw_path}"
+        gateway.access.auditor.refusal("denial", "", "", request.remote or "", action, problem.code)
+        return error_response(problem)
+
     @web.middleware
-    async def check(request: web.Request, handler: Handler) -> web.StreamResponse:
+    def check(request: web.Request, handler: Handler) -> Awaitable[web.StreamResponse]:
         is_open, headers = gateway.authenticator.is_open, request.headers
         is_page = request.method == "GET" and request.path == "/" and "Upgrade" not in headers
         problem = origins.refusal(headers, own_host, is_open=is_open, is_page=is_page)
         if problem is None or is_exempt(request):
-            return await handler(request)
-        action = f"{request.method} {request.rel_url.raw_path}"
-        gateway.access.auditor.refusal("denial", "", "", request.remote or "", action, problem.code)
-        return error_response(problem)
+            return handler(request)
+        return refuse(request, problem)
 
     return check
 
@@ -83,7 +87,7 @@ def login_check(gateway: Gateway, cookies: Cookies) -> Middleware:
         publishes = is_publishing(request)
         cost_s = limits.PUBLISH_COST_S if publishes else limits.REQUEST_COST_S
         await limits.wait_for_scheduler(request, cost_s)
-        request[CHECK_AGAIN] = partial(_check_lapse, gateway, login)
+        request[CHECK_AGAIN] = lambda: _check_lapse(gateway, login)
         if not (login.is_operator or gateway.access.knows_users):
             raise MeshMQError(NOT_CAUGHT_UP)
         _check_lapse(gateway, login)
@@ -96,7 +100,7 @@ def login_check(gateway: Gateway, cookies: Cookies) -> Middleware:
             return await _manage(gateway, request, handler, levels)
         else:
             response = await handler(request)
-        if ACCESS_TOKEN in request.query and not response.prepared:
+        if has_parameters(request) and ACCESS_TOKEN in request.query and not response.prepared:
             response.headers["Cache-Control"] = "private"  # As RFC 6750 asks.
         return response
 

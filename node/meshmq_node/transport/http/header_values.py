@@ -31,6 +31,8 @@ def refusal(header: str, fault: str, remedy: str = "Correct it.") -> InvalidInpu
 
 def read_text(header: str, written: str) -> str:
     """Undo the escapes. Bytes that are not UTF-8 come as aiohttp gives them, as surrogates."""
+    if written.isascii() and "%" not in written:
+        return written
     try:
         return unquote_to_bytes(written.encode(errors="surrogateescape")).decode()
     except UnicodeError:

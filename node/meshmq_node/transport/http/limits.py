@@ -12,8 +12,8 @@ from meshmq_node.transport.throttles import NO_FILES
 
 # These estimates decide how many requests a turn of the event loop takes, and so how many can share
 # a log entry.
-READ_COST_S = 0.00004  # The cost of starting a request's handler, which follows the read.
-PUBLISH_COST_S = 0.00005
+READ_COST_S = 0.00006  # The cost of starting a request's handler, which follows the read.
+PUBLISH_COST_S = 0.00004
 REQUEST_COST_S = 0.0004  # The cost of any other request.
 
 _THROTTLE = web.RequestKey("throttle", Throttle)

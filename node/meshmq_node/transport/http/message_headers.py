@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass
+from typing import Final
 
 from meshmq import envelope, topics, units, wire
 from meshmq.envelope import Header, PropertyValue, Stamp
@@ -15,15 +15,16 @@ from meshmq_node.transport.http.header_values import refusal
 REPLY_WAIT_MS_MAX = 86_400_000
 IDEMPOTENCY_KEY_CHARACTERS_MAX = 255
 
-_PROPERTY_PREFIX = "Solace-User-Property-"
-_ATTRIBUTE_PREFIX = "ce-"
+_PROPERTY_PREFIX: Final = "Solace-User-Property-"
+_LOWER_PROPERTY_PREFIX: Final = _PROPERTY_PREFIX.lower()
+_ATTRIBUTE_PREFIX: Final = "ce-"
 _KEY_PROPERTY = "JMSXGroupID"
-_TRACE_CONTEXT = "traceparent", "tracestate"  # The W3C's headers, kept as properties.
+_TRACE_CONTEXT: Final = "traceparent", "tracestate"  # The W3C's headers, kept as properties.
 _PLAIN = re.compile(r"[!-~]([ -~]*[!-~])?")
 _DESTINATION = re.compile(r"/(topic|queue)/(.*)", re.IGNORECASE | re.ASCII | re.DOTALL)
 _UNSAFE_IN_PATH = re.compile(r"[^0-9A-Za-z/._~!$&'()*+,=:@-]+")
-_PERSISTENT_BY_MODE = {"persistent": True, "non-persistent": True, "direct": False}
-_KNOWN = {
+_PERSISTENT_BY_MODE: Final = {"persistent": True, "non-persistent": True, "direct": False}
+_KNOWN: Final = {
     name.lower(): name
     for name in (
         "Content-Encoding",
@@ -45,46 +46,52 @@ _KNOWN = {
         "Solace-Timestamp",
     )
 }
-_EXCLUSIVE = (
+_EXCLUSIVE: Final = (
     ("Solace-Reply-Wait-Time-In-ms", "Solace-Reply-To-Destination"),
     ("Solace-Reply-Wait-Time-In-ms", "Idempotency-Key"),  # A repeat could not get the reply.
     ("MeshMQ-Delay-In-ms", "MeshMQ-Deliver-At"),
 )
 
 
-@dataclass(frozen=True, slots=True)
 class PublishOptions:
     """What the headers of a POST ask for."""
 
-    header: Header
-    is_persistent: bool
-    reply_wait_ms: int | None
-    idempotency_key: str | None
-    client_id: str | None
+    def __init__(self, header: Header, fields: "_Fields") -> None:
+        self.header = header
+        self.is_persistent = _is_persistent(fields)
+        self.idempotency_key = _idempotency_key(fields, self.is_persistent)
+        self.reply_wait_ms = _reply_wait_ms(fields)
+        self.client_id = _client_id(fields)
 
 
-class _Fields(dict[str, str]):
+class _Fields:
+    """The known headers of a request, by their usual spelling."""
+
+    def __init__(self, written: dict[str, str]) -> None:
+        self.written = written
+
     def text(self, name: str) -> str | None:
-        return header_values.read_text(name, self[name]) if name in self else None
+        text = self.written.get(name)
+        return None if text is None else header_values.read_text(name, text)
 
     def verbatim(self, name: str) -> str | None:
         """Read a header whose syntax is HTTP's own, and which therefore has no %XX escapes."""
-        return (
-            header_values.read_text(name, self[name].replace("%", "%25")) if name in self else None
-        )
+        text = self.written.get(name)
+        return None if text is None else header_values.read_text(name, text.replace("%", "%25"))
 
     def number(self, name: str, most: int = envelope.TIME_MS_MAX) -> int | None:
-        return mapping.whole_number(name, self.get(name), most)
+        text = self.written.get(name)
+        return None if text is None else mapping.whole_number(name, text, most)
 
 
 def read(lines: Iterable[tuple[str, str]]) -> PublishOptions:
     """Raises InvalidInput."""
     fields, properties, marks = _classify(lines)
     for one, other in _EXCLUSIVE:
-        if one in fields and other in fields:
+        if one in fields.written and other in fields.written:
             raise refusal(one, f"cannot go with {other}", "Leave one out.")
-    if "Solace-DMQ-Eligible" in fields:
-        header_values.read_boolean("Solace-DMQ-Eligible", fields["Solace-DMQ-Eligible"])
+    if (is_eligible := fields.written.get("Solace-DMQ-Eligible")) is not None:
+        header_values.read_boolean("Solace-DMQ-Eligible", is_eligible)
     header = Header(
         tuple(properties),
         key=_key(fields, properties),
@@ -101,16 +108,14 @@ def read(lines: Iterable[tuple[str, str]]) -> PublishOptions:
         content_encoding=fields.verbatim("Content-Encoding"),
         source_data=marks,
     )
-    is_persistent = _is_persistent(fields)
-    key = _idempotency_key(fields, is_persistent)
-    return PublishOptions(header, is_persistent, _reply_wait_ms(fields), key, _client_id(fields))
+    return PublishOptions(header, fields)
 
 
 def _classify(
     lines: Iterable[tuple[str, str]],
 ) -> tuple[_Fields, list[tuple[str, PropertyValue]], bytes]:
     """Split headers into known fields, properties, and marks for those explicitly typed as text."""
-    fields = _Fields()
+    fields: dict[str, str] = {}
     properties: list[tuple[str, PropertyValue]] = []
     is_typed_text: list[bool] = []
     context: dict[str, list[str]] = {}
@@ -122,7 +127,7 @@ def _classify(
                 fields[known] += f", {written}"
             elif fields.setdefault(known, written) != written:
                 raise refusal(known, "is given twice, with different values", "Leave one out.")
-        elif lower.startswith(_PROPERTY_PREFIX.lower()):
+        elif lower.startswith(_LOWER_PROPERTY_PREFIX):
             own_name = header_values.read_text(name, name[len(_PROPERTY_PREFIX) :])
             value = header_values.read_property(name, written)
             properties.append((own_name, value))
@@ -139,7 +144,8 @@ def _classify(
             message = f"The header {quoted(name)} is not supported. The message was stored nowhere."
             remedy = f"Did you mean {_KNOWN[nearest(name, _KNOWN)]}?"
             raise InvalidInput(Problem("unsupported-header", message, remedy))
-    return fields, properties + _trace_context(context, properties), typed_text_marks(is_typed_text)
+    properties += _trace_context(context, properties)
+    return _Fields(fields), properties, typed_text_marks(is_typed_text)
 
 
 def _trace_context(
@@ -199,19 +205,19 @@ def path_of(topic: str) -> str:
 
 def _due_at_ms(fields: _Fields) -> int | None:
     name = "MeshMQ-Deliver-At"
-    if name not in fields or fields[name].isdigit():
+    if (text := fields.written.get(name)) is None or text.isdigit():
         return fields.number(name)
     try:
-        time_ms = units.parse_time_ms(fields[name], local=False)
+        time_ms = units.parse_time_ms(text, local=False)
     except ValueError as error:
-        raise refusal(name, f"is {quoted(fields[name])}", str(error)) from None
+        raise refusal(name, f"is {quoted(text)}", str(error)) from None
     if time_ms > envelope.TIME_MS_MAX:
         raise refusal(name, "is too far ahead")
     return max(time_ms, 0)
 
 
 def _is_persistent(fields: _Fields) -> bool:
-    mode = fields.get("Solace-Delivery-Mode", "persistent")
+    mode = fields.written.get("Solace-Delivery-Mode", "persistent")
     if mode.lower() not in _PERSISTENT_BY_MODE:
         raise refusal("Solace-Delivery-Mode", f"is {quoted(mode)}", "Use persistent or direct.")
     return _PERSISTENT_BY_MODE[mode.lower()]
@@ -219,7 +225,7 @@ def _is_persistent(fields: _Fields) -> bool:
 
 def _reply_wait_ms(fields: _Fields) -> int | None:
     name = "Solace-Reply-Wait-Time-In-ms"
-    if fields.get(name, "").lower() == "forever":
+    if fields.written.get(name, "").lower() == "forever":
         return REPLY_WAIT_MS_MAX
     if (wait_ms := fields.number(name, REPLY_WAIT_MS_MAX)) == 0:
         raise refusal(name, "is 0", "Leave it out, or give the reply time to come.")

@@ -114,7 +114,7 @@ def error_response(problem: Problem, status: int | None = None) -> web.Response:
 def _known_parameters(request: web.Request, handler: Handler) -> Awaitable[web.StreamResponse]:
     if (unserved := request.match_info.http_exception) is not None:
         raise unserved  # Report a wrong path or method before any wrong parameter.
-    if request.query:
+    if has_parameters(request):
         own = request.app[_OWN_PARAMETERS].get(request.match_info.handler)
         if own or request.method not in ("GET", "HEAD"):
             _check_parameters(request, own or _PARAMETERS)
@@ -159,6 +159,11 @@ def _check_parameters(request: web.Request, known: tuple[str, ...]) -> None:
 
 def _is_misspelt(name: str, known: tuple[str, ...]) -> bool:
     return bool(get_close_matches(name[:100].lower(), known, n=1, cutoff=0.8))
+
+
+def has_parameters(request: web.Request) -> bool:
+    """Ask this first on a busy route, since `request.query` is slow to make even when empty."""
+    return bool(request.rel_url.raw_query_string)
 
 
 def is_publishing(request: web.Request) -> bool:
