@@ -21,7 +21,7 @@ from benchmarks.results import BenchmarkFailed
 from benchmarks.subprocesses import WAIT_S_MAX
 from meshmq_node.protocols.amqp import frames, sections
 from meshmq_node.protocols.amqp import performatives as amqp
-from meshmq_node.protocols.amqp.composites import Composite
+from meshmq_node.protocols.amqp.fields import Composite
 from meshmq_node.tools.local import LocalNode
 
 PUBLISHERS = 100

@@ -10,7 +10,7 @@ import aiohttp
 
 from meshmq_node.protocols.amqp import composites, frames, sections
 from meshmq_node.protocols.amqp import performatives as amqp
-from meshmq_node.protocols.amqp.values import Described, Map, Symbol
+from meshmq_node.protocols.amqp.value_types import Described, Map, Symbol
 from meshmq_node.tools.local import LocalNode
 from tests.support.waiting import DEADLINE_S
 

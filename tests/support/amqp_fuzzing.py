@@ -8,7 +8,7 @@ import contextlib
 
 from meshmq import envelope
 from meshmq.errors import InvalidInput
-from meshmq_node.protocols.amqp import frames, message_mapping, sections, values
+from meshmq_node.protocols.amqp import frames, message_mapping, sections, value_types, values
 from meshmq_node.protocols.amqp import performatives as amqp
 from meshmq_node.protocols.amqp.handler import AmqpHandler
 from meshmq_node.statemachine.effects import DeliveryHistory
@@ -56,7 +56,7 @@ def check_value(data):
     with contextlib.suppress(InvalidInput):
         value, end = values.decode(data)
         with refusing_nothing():
-            assert isinstance(value, values.Described) or values.span(data, 0)[1] == end
+            assert isinstance(value, value_types.Described) or values.span(data, 0)[1] == end
             encoded = values.encode(value)
             assert values.encode(values.decode(encoded)[0]) == encoded
 
@@ -81,6 +81,10 @@ def check_envelope(data):
             )
 
 
+def parts_of(frame):
+    return frame.type, frame.channel, frame.body, frame.payload
+
+
 def check_frames(data):
     """However the input is cut, the same frames come of it, and then the same refusal."""
 
@@ -89,7 +93,7 @@ def check_frames(data):
         try:
             for at in range(0, len(data), step):
                 reader.feed(data[at : at + step])
-                found += map(repr, iter(reader.take, None))
+                found += [repr(parts_of(each)) for each in iter(reader.take, None)]
         except InvalidInput as error:
             found.append(error.code)
         return found

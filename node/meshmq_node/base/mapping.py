@@ -28,7 +28,6 @@ MQTT_STRING_BYTES_MAX = 65_535
 _ATTRIBUTE = re.compile(r"(?:ce[_-]|cloudEvents[_:])([A-Za-z0-9_.-]+)")
 _BARE_ATTRIBUTE = re.compile(r"[a-z0-9]+")
 _TYPED_IDENTIFIER = re.compile(r"ID:AMQP_(BINARY|UUID|ULONG|STRING):(.*)", re.DOTALL)
-_AMQP_ADDRESS = re.compile(r"(topic|queue):(?://)?(.*)", re.DOTALL | re.IGNORECASE | re.ASCII)
 _NOT_ASCII = re.compile(r"[^ -~]+")
 
 # MQTT lets a receiver disconnect if a string holds any of these characters, other than the
@@ -43,7 +42,11 @@ _UNSAFE_IN_MQTT_ADDRESS = re.compile(f"[{_MQTT_UNSAFE}+#%]+")
 
 def escape(text: str, unsafe: re.Pattern[str]) -> str:
     """Write each UTF-8 byte of whatever `unsafe` matches as %XX."""
-    return unsafe.sub(lambda found: "%" + found.group().encode().hex("%").upper(), text)
+    return unsafe.sub(_escaped, text)
+
+
+def _escaped(found: re.Match[str]) -> str:
+    return "%" + found.group().encode().hex("%").upper()
 
 
 def ascii_text(text: str) -> str:
@@ -62,8 +65,9 @@ def value_text(value: PropertyValue) -> str:
 
 def remaining_ms(header: Header, stamp_ms: int, now_ms: int) -> int | None:
     """Return the time to live for a consumer: at least 1, since 0 means "never expires" to some."""
-    expiry_ms = envelope.expiry_ms(header, stamp_ms)
-    return max(expiry_ms - now_ms, 1) if expiry_ms else None
+    if not (header.ttl_ms or header.expires_at_ms):
+        return None
+    return max(envelope.expiry_ms(header, stamp_ms) - now_ms, 1)
 
 
 def attribute_of(name: str) -> str | None:
@@ -82,13 +86,11 @@ def prefix_attributes(properties: Iterable[tuple[str, PropertyValue]], prefix: s
 
 def identifier_text(identifier: Identifier) -> str:
     """An AMQP message id or correlation id as text, from which its type can be recovered."""
+    if isinstance(identifier, str):
+        return f"ID:AMQP_STRING:{identifier}" if _TYPED_IDENTIFIER.match(identifier) else identifier
     if isinstance(identifier, bytes):
         return f"ID:AMQP_BINARY:{identifier.hex().upper()}"
-    if isinstance(identifier, UUID):
-        return f"ID:AMQP_UUID:{identifier}"
-    if isinstance(identifier, int):
-        return f"ID:AMQP_ULONG:{identifier}"
-    return f"ID:AMQP_STRING:{identifier}" if _TYPED_IDENTIFIER.match(identifier) else identifier
+    return f"ID:AMQP_{'UUID' if isinstance(identifier, UUID) else 'ULONG'}:{identifier}"
 
 
 def typed_identifier(text: str) -> Identifier:
@@ -107,11 +109,15 @@ def typed_identifier(text: str) -> Identifier:
     return typed if identifier_text(typed) == text else text
 
 
-def from_amqp_address(address: str) -> str:
-    """The topic that an address stands for. Raises InvalidInput."""
-    found = _AMQP_ADDRESS.fullmatch(address)
-    kind, name = found.groups() if found else ("queue", address)
-    topic = name if kind.lower() == "topic" else topics.queue_topic(name)
+def from_amqp_address(address: str, is_topic: bool = False) -> str:
+    """The topic that an address stands for. Raises InvalidInput.
+
+    `is_topic` is the client's hint, used if the address has no prefix.
+    """
+    name, prefix = address, address[:6].lower()
+    if prefix in ("topic:", "queue:"):
+        name, is_topic = address[6:].removeprefix("//"), prefix == "topic:"
+    topic = name if is_topic else topics.queue_topic(name)
     topics.encode_topic(topic)
     return topic
 

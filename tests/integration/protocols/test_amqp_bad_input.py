@@ -7,7 +7,7 @@ import pytest_asyncio
 
 from meshmq_node.protocols.amqp import frames, sections, values
 from meshmq_node.protocols.amqp import performatives as amqp
-from meshmq_node.protocols.amqp.values import Described, Map, Symbol, ULong
+from meshmq_node.protocols.amqp.value_types import Described, Map, Symbol, ULong
 from meshmq_node.tools.local import LocalMesh
 from tests.support.admin import call, depth, put_queue, queue_reaches, start_site
 from tests.support.amqp import (

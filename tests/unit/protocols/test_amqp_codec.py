@@ -16,14 +16,15 @@ from meshmq_node.protocols.amqp import (
     frames,
     message_mapping,
     sections,
+    value_types,
     values,
 )
 from meshmq_node.protocols.amqp import performatives as amqp
 from meshmq_node.protocols.amqp.unsettled import Unsettled
-from meshmq_node.protocols.amqp.values import Array, Described, Map, Opaque, Symbol
+from meshmq_node.protocols.amqp.value_types import Array, Described, Map, Opaque, Symbol
 from meshmq_node.statemachine.effects import DeliveryHistory
 from tests.support.amqp import message
-from tests.support.amqp_fuzzing import CODEC_CHECKS, check_message
+from tests.support.amqp_fuzzing import CODEC_CHECKS, check_message, parts_of
 from tests.support.memory_node import STAMP
 
 
@@ -36,13 +37,19 @@ symbols = st.text(st.characters(codec="ascii")).map(Symbol)
 uints = whole(int, 32)
 SCALARS = [
     st.booleans(),
-    *(whole(*each) for each in ((values.UByte, 8), (values.UShort, 16), (values.UInt, 32))),
-    *(whole(*each, True) for each in ((values.Byte, 8), (values.Short, 16), (values.Int, 32))),
-    whole(values.ULong, 64),
+    *(
+        whole(*each)
+        for each in ((value_types.UByte, 8), (value_types.UShort, 16), (value_types.UInt, 32))
+    ),
+    *(
+        whole(*each, True)
+        for each in ((value_types.Byte, 8), (value_types.Short, 16), (value_types.Int, 32))
+    ),
+    whole(value_types.ULong, 64),
     whole(int, 64, True),
-    whole(values.Timestamp, 64, True),
+    whole(value_types.Timestamp, 64, True),
     st.floats(),
-    st.floats(width=32).map(values.Float),
+    st.floats(width=32).map(value_types.Float),
     st.binary(max_size=300),
     st.binary(min_size=245, max_size=260),  # Around where one byte no longer holds a size.
     st.text(),
@@ -155,7 +162,7 @@ def test_frames_come_back_however_they_are_cut(sent, step):
     for at in range(0, len(stream), step):
         reader.feed(stream[at : at + step])
         found = found or list(filter(None, [reader.take_header()]))
-        found += iter(reader.take, None) if found else []
+        found += map(parts_of, iter(reader.take, None)) if found else []
     expected = [(0, channel, body, payload) for body, channel, payload in sent]
     assert found == [frames.AMQP_HEADER, *expected, (0, 0, None, b"")]
 
@@ -167,7 +174,7 @@ def test_the_quick_transfer_says_what_it_is_given(channel, handle, number, settl
         frames.transfer_head(channel, handle, number, settled, more, len(payload)) + payload
     )
     transfer = amqp.Transfer(handle, number, number.to_bytes(4), 0, settled, more)
-    assert reader.take() == (0, channel, transfer, payload)
+    assert parts_of(reader.take()) == (0, channel, transfer, payload)
 
 
 @given(st.lists(st.tuples(st.integers(0, 40), st.integers(0, 45))), st.randoms())
@@ -219,13 +226,17 @@ def test_fields_are_mapped_in_both_directions():
         message_id=Opaque(values.UUID, identity.bytes),
         to="a/b",
         reply_to="q",
-        correlation_id=values.ULong(7),
+        correlation_id=value_types.ULong(7),
         content_type="text/plain",
         creation_time=12,
         group_id="key",
     )
-    notes = Map([(Symbol("x-opt-jms-dest"), values.Byte(1)), (Symbol("x-opt-delivery-delay"), 9)])
-    properties = Map([("cloudEvents_time", values.Timestamp(1000)), ("n", values.UByte(1))])
+    notes = Map(
+        [(Symbol("x-opt-jms-dest"), value_types.Byte(1)), (Symbol("x-opt-delivery-delay"), 9)]
+    )
+    properties = Map(
+        [("cloudEvents_time", value_types.Timestamp(1000)), ("n", value_types.UByte(1))]
+    )
     packed, _ = message_mapping.to_envelope(
         composites.encode(sections.Header(priority=200, ttl=5000))
         + sections.encode(sections.ANNOTATIONS, notes)
@@ -274,7 +285,7 @@ def test_fields_are_mapped_in_both_directions():
 
 @pytest.mark.parametrize("is_jms", [True, False])
 def test_a_selector_finds_the_type_and_the_id_that_a_jms_client_gave(is_jms):
-    notes = Map([(Symbol("x-opt-jms-msg-type"), values.Byte(5))] * is_jms)
+    notes = Map([(Symbol("x-opt-jms-msg-type"), value_types.Byte(5))] * is_jms)
     fields = composites.encode(sections.Properties("ID:mine", subject="order"))
     packed, _ = message_mapping.to_envelope(
         sections.encode(sections.ANNOTATIONS, notes) + fields, "t", 9
@@ -308,3 +319,9 @@ def test_no_input_breaks_a_codec(noise, at, damage):
         check(noise)
     sound = message(b"body", properties={"a": 1.5}, to="a", message_id=1)
     check_message(sound[:at] + damage + sound[at + len(damage) :])
+
+
+def test_a_number_too_large_for_a_machine_word_is_stored_as_a_plain_one():
+    sent = message(properties={"n": value_types.ULong(2**64 - 1), "s": Symbol("x")})
+    packed, _ = message_mapping.to_envelope(sent, "t", 100)
+    assert envelope.header_of(packed).properties == (("n", 2**64 - 1), ("s", "x"))

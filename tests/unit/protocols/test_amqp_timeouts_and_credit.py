@@ -1,5 +1,7 @@
 """AMQP's time-outs and link credit, against a node that runs in memory."""
 
+import pytest
+
 from meshmq_node.protocols.amqp import frames
 from meshmq_node.protocols.amqp import performatives as amqp
 from meshmq_node.statemachine.snapshot import state_snapshot
@@ -129,3 +131,62 @@ def test_a_message_beyond_the_credit_ends_its_link_and_ids_may_wrap():
     answered = [(each.first, each.last) for each in wire.bodies(amqp.Disposition)]
     assert (answered[0], answered[-1][1]) == ((start, 2**32 - 1), 4085)
     assert memory.core.state.find_queue("default", "a").backlog.count == 4096
+
+
+def holding(memory, count):
+    """Return a client that has published messages to the queue `a`, and been sent them all."""
+    wire = MemorySocket(memory)
+    wire.send(amqp.Attach("in", 0, amqp.SENDER, target=amqp.Target("a")))
+    transfers = (amqp.Transfer(0, each, b"") for each in range(count))
+    wire.receive(b"".join(frames.encode(each, payload=message()) for each in transfers))
+    wire.send(amqp.Attach("out", 1, amqp.RECEIVER, source=amqp.Source("a")))
+    wire.send(flow(0, 99, 1, 0, count))
+    memory.settle()
+    assert len(wire.bodies(amqp.Transfer)) == count
+    return wire
+
+
+def outcomes(state, *ids):
+    bodies = (amqp.Disposition(amqp.RECEIVER, each, None, True, state) for each in ids)
+    return b"".join(map(frames.encode, bodies))
+
+
+def test_joined_dispositions_settle_only_what_they_name():
+    memory = MemoryNode()
+    wire = holding(memory, 8)
+    accepted = amqp.Accepted()
+    wire.receive(
+        outcomes(accepted, 0, 1, 3) + outcomes(amqp.Released(), 4) + outcomes(accepted, 5, 6)
+    )
+    memory.settle()
+    queue = memory.core.state.find_queue("default", "a")
+    assert (queue.backlog.count, queue.in_flight.count) == (3, 2)
+
+
+@pytest.mark.parametrize(
+    "ending",
+    [frames.encode(amqp.Detach(1, True)), frames.encode(amqp.Close()), bytes(8)],
+    ids=["detach", "close", "malformed"],
+)
+def test_dispositions_take_effect_before_the_frame_that_ends_their_link(ending):
+    memory = MemoryNode()
+    holding(memory, 3).receive(outcomes(amqp.Accepted(), 0, 1) + ending)
+    memory.settle()
+    queue = memory.core.state.find_queue("default", "a")
+    assert (queue.backlog.count, queue.in_flight.count) == (1, 0)
+
+
+def test_one_disposition_answers_a_read_whatever_each_message_matched():
+    memory = MemoryNode()
+    wire = MemorySocket(memory)
+    wire.send(amqp.Attach("in", 0, amqp.SENDER, target=amqp.Target()))
+    addresses = "a", "topic://nobody", "b", "missing", "a"
+    wire.receive(
+        b"".join(
+            frames.encode(amqp.Transfer(0, number, b""), payload=message(to=address))
+            for number, address in enumerate(addresses)
+        )
+    )
+    memory.settle()
+    answers = [(each.first, each.last, type(each.state)) for each in wire.bodies(amqp.Disposition)]
+    assert answers == [(0, 2, amqp.Accepted), (3, None, amqp.Rejected), (4, None, amqp.Accepted)]

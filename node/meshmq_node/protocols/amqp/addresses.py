@@ -7,17 +7,8 @@ from meshmq import topics
 from meshmq_node.base import mapping
 from meshmq_node.statemachine.queues.kinds import QueueKind
 
-_PREFIX = re.compile(r"(topic|queue):", re.IGNORECASE | re.ASCII)
 _UNSAFE_IN_NAME = re.compile(r"['<>*?&;/%\x00-\x1f\x7f]+")
 _NAME_BYTES_MAX = 90  # Two of these fit in a queue's name.
-
-
-def topic_of(address: str, is_topic: bool) -> str:
-    """`is_topic` is the client's hint, used if the address has no prefix. Raises InvalidInput."""
-    has_prefix = _PREFIX.match(address)
-    return mapping.from_amqp_address(
-        f"topic://{address}" if is_topic and not has_prefix else address
-    )
 
 
 def names_topic(capabilities: tuple[str, ...]) -> bool:

@@ -3,14 +3,12 @@
 `session.py` has the other part, which reads the client's frames and passes each to its link.
 """
 
-from collections import deque
-from dataclasses import dataclass
 from typing import Protocol
 
 from meshmq.errors import Problem
 from meshmq_node.protocols.amqp import frames
-from meshmq_node.protocols.amqp.composites import Composite
 from meshmq_node.protocols.amqp.connection import Connection
+from meshmq_node.protocols.amqp.fields import Composite
 from meshmq_node.protocols.amqp.performatives import SERIAL, Begin, Disposition, End, Flow, ahead
 from meshmq_node.protocols.amqp.unsettled import Run, Unsettled
 
@@ -34,15 +32,15 @@ class Sender(Protocol):
     def settle(self, run: "Run[Sender]", disposition: Disposition) -> None: ...
 
 
-@dataclass(slots=True)
 class PendingTransfers:
     """Messages that have used their link's credit, and may have to wait for the window."""
 
-    link: Sender
-    messages: deque[bytes]
-    epoch: int
-    sequence: int  # The queue sequence of the first message.
-    offset: int = 0  # How many bytes of the first message have been sent.
+    def __init__(self, link: Sender, messages: list[bytes], epoch: int, sequence: int) -> None:
+        self.link = link
+        self.messages = messages[::-1]  # The next to be sent is last, where removing it is cheap.
+        self.epoch = epoch
+        self.sequence = sequence  # The queue sequence of the next message.
+        self.offset = 0  # How many bytes of the next message have been sent.
 
 
 class Channel:
@@ -107,19 +105,23 @@ class Channel:
         unseen = ahead(self._next_outgoing_id, flow.next_incoming_id or 0)
         self._window = flow.incoming_window - max(unseen, 0)
 
-    def settle(self, disposition: Disposition) -> None:
-        """Pass the client's disposition to each link that sent a delivery in its range."""
+    def deliveries_in(self, disposition: Disposition) -> tuple[int, int]:
+        """Return the start and the end of a disposition's range, counted without wrapping."""
         first = disposition.first
         start = self._deliveries + ahead(first, self._deliveries % SERIAL)
         count = 1 + ((first if disposition.last is None else disposition.last) - first) % SERIAL
-        for run in self._unsettled.take(start, start + count):
+        return start, start + count
+
+    def settle(self, start: int, end: int, disposition: Disposition) -> None:
+        """Pass the client's outcome to each link that sent a delivery in this range."""
+        for run in self._unsettled.take(start, end):
             if not run.owner.is_stopped:
                 run.owner.settle(run, disposition)
 
     def dispatch(self, link: Sender, messages: list[bytes], epoch: int, sequence: int) -> None:
         """Send messages, as far as the window allows. Call this only while `has_room` is true."""
         self.connection.count_blocked(sum(map(len, messages)))
-        self.pending = PendingTransfers(link, deque(messages), epoch, sequence)
+        self.pending = PendingTransfers(link, messages, epoch, sequence)
         self.send_pending()
 
     def drop_pending(self) -> None:
@@ -142,22 +144,27 @@ class Channel:
     def _frames_of(self, pending: PendingTransfers) -> list[bytes]:
         """Return as many transfer frames as the window allows, and advance `pending` past them."""
         link, pieces, sent_bytes = pending.link, [], 0
+        handle, is_settled = link.handle, link.is_settled
         room = self.connection.frame_bytes_max - frames.TRANSFER_OVERHEAD_BYTES
         while pending.messages and self._window > 0:
             if not pending.offset:
-                if not link.is_settled:
+                if not is_settled:
                     self._unsettled.add(self._deliveries, link, pending.epoch, pending.sequence)
                 self._deliveries += 1
-            message = pending.messages[0]
+            message = pending.messages[-1]
             payload = message[pending.offset : pending.offset + room]
             pending.offset += len(payload)
             more = pending.offset < len(message)
-            delivery = self._number, link.handle, (self._deliveries - 1) % SERIAL, link.is_settled
-            pieces += [frames.transfer_head(*delivery, more, len(payload)), payload]
+            number = (self._deliveries - 1) % SERIAL
+            head = frames.transfer_head(
+                self._number, handle, number, is_settled, more, len(payload)
+            )
+            pieces.append(head)
+            pieces.append(payload)
             self._next_outgoing_id = (self._next_outgoing_id + 1) % SERIAL
             self._window -= 1
             if not more:
-                sent_bytes += len(pending.messages.popleft())
+                sent_bytes += len(pending.messages.pop())
                 pending.sequence, pending.offset = pending.sequence + 1, 0
         self.connection.count_blocked(-sent_bytes)
         return pieces

@@ -1,148 +1,182 @@
-"""AMQP's composite types: lists with named fields, encoded according to a class's annotations."""
+"""AMQP's composite types: lists with named fields, encoded according to a class's annotations.
+
+`fields.py` has the annotations. Each holds a form, which checks, reads and encodes a field's value.
+"""
 
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Annotated, Any, TypeVar, get_args
+from typing import Any, Final, TypeVar, get_args
 
 from msgspec import Struct, structs
 
-from meshmq.errors import invalid
+from meshmq.errors import InvalidInput, invalid
 from meshmq_node.protocols.amqp import values
-from meshmq_node.protocols.amqp.values import Array, Described, Map, Symbol, ULong
+from meshmq_node.protocols.amqp.value_types import Array, Described, Symbol, Timestamp, ULong
 
 
-class Composite(Struct):
-    pass
+class Form:
+    """The base class. It takes any value as it is."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+
+    def read(self, value: Any) -> Any:
+        """Return a decoded value as its field holds it, or None if it is of the wrong type."""
+        return value
+
+    def encode(self, value: Any) -> bytes:
+        return values.encode(value)
 
 
-@dataclass(frozen=True, slots=True)
-class _Form:
-    name: str
-    fits: Callable[[Any], bool]
-    write: Callable[[Any], Any] = lambda value: value
-    read: Callable[[Any], Any] | None = None
+class ExactForm(Form):
+    def __init__(self, name: str, kind: type) -> None:
+        super().__init__(name)
+        self._kind = kind
+
+    def read(self, value: Any) -> Any:
+        return value if type(value) is self._kind else None
 
 
-def _unsigned(kind: type, bits: int) -> _Form:
-    """Return the form of an unsigned field, which accepts any type of integer whose value fits."""
-    return _Form(
-        kind.__name__.lower(),
-        lambda value: isinstance(value, int) and type(value) is not bool and 0 <= value < 2**bits,
-        kind,
-    )
+class UnsignedForm(Form):
+    """It accepts any type of integer whose value fits."""
+
+    def __init__(self, name: str, code: int, bits: int) -> None:
+        super().__init__(name)
+        self._code = code
+        self._end = 1 << bits
+
+    def read(self, value: Any) -> Any:
+        if type(value) is bool or not isinstance(value, int):
+            return None
+        return value if 0 <= value < self._end else None
+
+    def encode(self, value: Any) -> bytes:
+        return values.encode_unsigned(self._code, value)
 
 
-def _as_tuple(value: Any) -> tuple[Any, ...]:
-    return tuple(value) if isinstance(value, Array | list) else (value,)
+class TimeForm(Form):
+    def read(self, value: Any) -> Any:
+        return value if isinstance(value, int) else None
+
+    def encode(self, value: Any) -> bytes:
+        return values.encode(Timestamp(value))
+
+
+class TextForm(Form):
+    def read(self, value: Any) -> Any:
+        return str(value) if isinstance(value, str) else None
+
+    def encode(self, value: Any) -> bytes:
+        return values.encode_text(value)
+
+
+class SymbolForm(Form):
+    def read(self, value: Any) -> Any:
+        return value if _is_symbol(value) else None
+
+    def encode(self, value: Any) -> bytes:
+        return values.encode(Symbol(value))
+
+
+class SymbolListForm(Form):
+    def read(self, value: Any) -> Any:
+        symbols = tuple(value) if isinstance(value, (Array, list)) else (value,)
+        return symbols if all(map(_is_symbol, symbols)) else None
+
+    def encode(self, value: Any) -> bytes:
+        return values.encode(Array(map(Symbol, value)))
+
+
+class NestedForm(Form):
+    def read(self, value: Any) -> Any:
+        return build(value) if type(value) is Described else None
+
+    def encode(self, value: Any) -> bytes:
+        return encode(value) if type(value) in _BY_KIND else values.encode(value)
 
 
 def _is_symbol(value: Any) -> bool:
     return isinstance(value, str) and value.isascii()
 
 
-def _nested(value: Any) -> Any:
-    return describe(value) if isinstance(value, Composite) else value
+class _Field:
+    def __init__(self, declared: structs.FieldInfo, form: Form) -> None:
+        self.name = declared.name
+        self.form = form
+        self.is_mandatory = declared.required
+        self.default = declared.default
 
 
-Boolean = Annotated[bool, _Form("boolean", lambda value: type(value) is bool)]
-UByte = Annotated[int, _unsigned(values.UByte, 8)]
-UShort = Annotated[int, _unsigned(values.UShort, 16)]
-UInt = Annotated[int, _unsigned(values.UInt, 32)]
-Size = Annotated[int, _unsigned(ULong, 64)]
-Time = Annotated[int, _Form("timestamp", lambda value: isinstance(value, int), values.Timestamp)]
-Text = Annotated[str, _Form("string", lambda value: isinstance(value, str), str, str)]
-Binary = Annotated[bytes, _Form("binary", lambda value: type(value) is bytes)]
-SymbolText = Annotated[str, _Form("symbol", _is_symbol, Symbol)]
-SymbolList = Annotated[
-    tuple[str, ...],
-    _Form(
-        "array of symbols",
-        lambda value: all(map(_is_symbol, _as_tuple(value))),
-        lambda symbols: Array(map(Symbol, symbols)),
-        _as_tuple,
-    ),
-]
-Fields = Annotated[Map, _Form("map", lambda value: type(value) is Map)]
-Anything = Annotated[Any, _Form("value", lambda value: True)]
-Nested = Annotated[
-    Any,
-    _Form("described value", lambda value: type(value) is Described, _nested, lambda v: build(v)),
-]
-
-
-@dataclass(frozen=True, slots=True)
 class _Schema:
-    kind: type[Composite]
-    code: ULong
-    name: str
-    fields: list[tuple[str, _Form, bool, Any]]  # Name, form, whether mandatory, and default.
+    def __init__(self, kind: type[Struct], code: int, name: str) -> None:
+        self.kind = kind
+        self.descriptor = values.encode_descriptor(code)
+        self.name = name
+        self.fields = [
+            _Field(each, _form_of(kind.__annotations__[each.name])) for each in structs.fields(kind)
+        ]
+
+    def fault(self, field: _Field, text: str) -> InvalidInput:
+        return invalid("field", f"The {field.name.replace('_', '-')} of {self.name} {text}.")
 
 
-_BY_KIND: dict[type, _Schema] = {}
-_BY_DESCRIPTOR: dict[int | str, _Schema] = {}
+_BY_KIND: Final[dict[type, _Schema]] = {}
+_BY_DESCRIPTOR: Final[dict[object, _Schema]] = {}
 
-Kind = TypeVar("Kind", bound=type[Composite])
+Kind = TypeVar("Kind", bound=type[Struct])
 
 
 def composite(code: int, name: str) -> Callable[[Kind], Kind]:
     def register(kind: Kind) -> Kind:
-        fields = [
-            (each.name, _form_of(kind.__annotations__[each.name]), each.required, each.default)
-            for each in structs.fields(kind)
-        ]
-        schema = _Schema(kind, ULong(code), name, fields)
+        schema = _Schema(kind, code, name)
         _BY_KIND[kind] = _BY_DESCRIPTOR[code] = _BY_DESCRIPTOR[f"amqp:{name}:list"] = schema
         return kind
 
     return register
 
 
-def _form_of(annotation: Any) -> _Form:
+def _form_of(annotation: Any) -> Form:
     first, second = get_args(annotation)
     # The second case is the annotation `X | None`.
-    return second if isinstance(second, _Form) else _form_of(first)
+    return second if isinstance(second, Form) else _form_of(first)
 
 
 def build(value: Any) -> Any:
     """Return the composite that a value describes, or else the value. Raises InvalidInput."""
-    if type(value) is not Described or not isinstance(value.descriptor, ULong | Symbol):
+    if type(value) is not Described:
         return value
-    if (schema := _BY_DESCRIPTOR.get(value.descriptor)) is None:
+    descriptor = value.descriptor
+    is_name = type(descriptor) is ULong or type(descriptor) is Symbol
+    if not is_name or (schema := _BY_DESCRIPTOR.get(descriptor)) is None:
         return value
-    if type(items := value.value) is not list:
+    items = value.value
+    if not isinstance(items, list):
         raise values.malformed(f"{schema.name} is not a list")
     given = {}
-    for item, (name, form, _, _) in zip(items, schema.fields, strict=False):
-        if item is None:
-            continue
-        if not form.fits(item):
-            field = name.replace("_", "-")
-            raise invalid("field", f"The {field} of {schema.name} must be of type {form.name}.")
-        given[name] = form.read(item) if form.read else item
+    for at in range(min(len(items), len(schema.fields))):
+        if (item := items[at]) is not None:
+            field = schema.fields[at]
+            if (item := field.form.read(item)) is None:
+                raise schema.fault(field, f"must be of type {field.form.name}")
+            given[field.name] = item
     try:
         return schema.kind(**given)
     except TypeError:
-        name = next(name for name, _, needed, _ in schema.fields if needed and name not in given)
-        field = name.replace("_", "-")
-        raise invalid("field", f"The {field} of {schema.name} is missing.") from None
+        missing = [each for each in schema.fields if each.is_mandatory and each.name not in given]
+        raise schema.fault(missing[0], "is missing") from None
 
 
-def describe(instance: Composite) -> Described:
-    schema = _BY_KIND[type(instance)]
-    items = [
-        None if item is None or item == default else form.write(item)
-        for item, (_, form, _, default) in zip(
-            structs.astuple(instance), schema.fields, strict=True
-        )
-    ]
-    while items and items[-1] is None:
-        items.pop()
-    return Described(schema.code, items)
+def encode(instance: Struct) -> bytes:
+    """A field that has its default becomes null, and nulls at the end are left out."""
+    schema, items = _BY_KIND[type(instance)], structs.astuple(instance)
+    encoded: list[bytes] = []
+    for at, field in enumerate(schema.fields):
+        item = items[at]
+        if item is not None and item != field.default:
+            while len(encoded) < at:
+                encoded.append(b"\x40")
+            encoded.append(field.form.encode(item))
+    return schema.descriptor + values.join_list(encoded)
 
 
-def encode(instance: Composite) -> bytes:
-    return values.encode(describe(instance))
-
-
-def name_of(instance: Composite) -> str:
+def name_of(instance: Struct) -> str:
     return _BY_KIND[type(instance)].name

@@ -3,7 +3,7 @@
 from meshmq.errors import MeshMQError, Problem, Refused
 from meshmq.wire import PASSING_LOGIN_CODES
 from meshmq_node.protocols.amqp.performatives import Error
-from meshmq_node.protocols.amqp.values import Map, Symbol
+from meshmq_node.protocols.amqp.value_types import Map, Symbol
 
 _CONDITION_BY_CODE = {
     "body-too-large": "link:message-size-exceeded",

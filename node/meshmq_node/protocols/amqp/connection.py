@@ -7,8 +7,9 @@ from meshmq.errors import Problem
 from meshmq_node.delivery.consumers import Binding, Finished
 from meshmq_node.gateway.gateway import Gateway, Login
 from meshmq_node.protocols.amqp import conditions, frames
-from meshmq_node.protocols.amqp.composites import Composite, name_of
+from meshmq_node.protocols.amqp.composites import name_of
 from meshmq_node.protocols.amqp.dynamic import ReplyQueue
+from meshmq_node.protocols.amqp.fields import Composite
 from meshmq_node.protocols.amqp.performatives import Error
 from meshmq_node.transport.protocol_handler import ClientSocket
 

@@ -13,7 +13,7 @@ from meshmq.wire import QueueDeclaration
 from meshmq_node.delivery.consumers import Binding
 from meshmq_node.gateway.gateway import Gateway, Login
 from meshmq_node.protocols.amqp.conditions import unsupported
-from meshmq_node.protocols.amqp.values import Described, Map
+from meshmq_node.protocols.amqp.value_types import Described, Map
 from meshmq_node.statemachine.access.rights import TEMPORARY_TOPIC_PREFIX
 from meshmq_node.statemachine.effects import DeliveryHistory
 from meshmq_node.statemachine.queues.kinds import QueueKind

@@ -1,7 +1,7 @@
 """Where a link's messages come from: a queue, a browse of one, or a direct subscription."""
 
 from collections import deque
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from functools import partial
 from typing import Protocol
 
@@ -19,12 +19,14 @@ from meshmq_node.statemachine.effects import DeliveryHistory
 from meshmq_node.statemachine.queues.ranges import Range
 
 Drained = Callable[[], None]
+Message = tuple[bytes, Stamp, DeliveryHistory]
 
 _PAGE_MESSAGES_MAX = 1000
 _DIRECT_BYTES_MAX = 16 * 2**20  # For a whole connection. Beyond this, direct messages are dropped.
 _DIRECT_OVERHEAD_BYTES = 300
 _DIRECT_RUN_MAX = 64
 _WAITING_NS = 1000
+_NO_HISTORY = DeliveryHistory()
 
 
 class FeedLink(Protocol):
@@ -45,12 +47,7 @@ class FeedLink(Protocol):
 
     def accept(self, source: Source) -> None: ...
 
-    def send(
-        self,
-        messages: Iterable[tuple[bytes, Stamp, DeliveryHistory]],
-        epoch: int = 0,
-        sequence: int = 0,
-    ) -> None: ...
+    def send(self, messages: list[Message], epoch: int = 0, sequence: int = 0) -> None: ...
 
     def tick(self) -> None: ...
 
@@ -155,11 +152,11 @@ class QueueFeed(Feed):
     def deliver(
         self, runs: list[StampedRun], epoch: int, sequence: int, history: DeliveryHistory
     ) -> None:
-        messages = (
+        messages = [
             (each, stamp.skip(offset), history)
             for stamp, envelopes in runs
             for offset, each in enumerate(envelopes)
-        )
+        ]
         self._link.send(messages, epoch, sequence)
 
     def ended(self, problem: Problem) -> None:
@@ -236,7 +233,7 @@ class BrowsingFeed(Feed):
             fitting = page.messages[: link.credit]
             self._cursor = fitting[-1].sequence + 1 if fitting else self._cursor
             if due := [each for each in fitting if each.stage != "scheduled"]:
-                link.send((each.envelope, each.stamp, each.history) for each in due)
+                link.send([(each.envelope, each.stamp, each.history) for each in due])
             if len(fitting) == len(page.messages):
                 self._cursor = max(
                     self._cursor, end if page.next_cursor is None else page.next_cursor
@@ -252,7 +249,7 @@ class DirectFeed(Feed):
     def __init__(self, link: FeedLink, source: Source, subscription: str) -> None:
         """Raises Refused."""
         super().__init__(link)
-        self._waiting: deque[tuple[bytes, Stamp, DeliveryHistory]] = deque()
+        self._waiting: deque[Message] = deque()
         login, accept = self._connection.login, partial(link.accept, source)
         self._subscriber = self._gateway.subscribe(login, [subscription], self, accept)
 
@@ -262,10 +259,9 @@ class DirectFeed(Feed):
             or not self._connection.socket.has_memory
         ):
             return False
-        self._waiting += (
-            (each, stamp.skip(at), DeliveryHistory()) for at, each in enumerate(envelopes)
-        )
-        self._connection.count_direct(sum(map(_cost, envelopes)))
+        for at, each in enumerate(envelopes):
+            self._waiting.append((each, stamp.skip(at), _NO_HISTORY))
+        self._connection.count_direct(sum(_cost(each) for each in envelopes))
         self._gateway.count_delivery(len(envelopes) * _WAITING_NS)
         self._link.tick()
         return True

@@ -8,14 +8,16 @@ from meshmq.version import __version__
 from meshmq_node.cluster.admission import SITE, ClientKey
 from meshmq_node.gateway.gateway import Gateway, Login
 from meshmq_node.protocols.amqp import conditions, frames
-from meshmq_node.protocols.amqp.composites import Composite, name_of
+from meshmq_node.protocols.amqp.composites import name_of
 from meshmq_node.protocols.amqp.conditions import unsupported, violation
 from meshmq_node.protocols.amqp.connection import Connection
+from meshmq_node.protocols.amqp.fields import Composite
 from meshmq_node.protocols.amqp.handshake import Handshake, tenant_in
-from meshmq_node.protocols.amqp.performatives import Begin, Close, End, Open, Transfer
+from meshmq_node.protocols.amqp.performatives import Begin, Close, Disposition, End, Open, Transfer
 from meshmq_node.protocols.amqp.publisher import Publisher
 from meshmq_node.protocols.amqp.session import Session
-from meshmq_node.protocols.amqp.values import Map, Symbol
+from meshmq_node.protocols.amqp.settler import Settler
+from meshmq_node.protocols.amqp.value_types import Map, Symbol
 from meshmq_node.transport.protocol_handler import (
     LOGIN_BYTES_MAX,
     LOGIN_S_MAX,
@@ -61,6 +63,7 @@ class AmqpHandler:
         self._open: Open | None = None
         self._connection: Connection | None = None  # None until the client has logged in.
         self._publisher = Publisher()
+        self._settler = Settler()
         self._sessions: dict[int, Session] = {}
         self._is_closing = False
         self._is_reading_frames = False
@@ -98,12 +101,17 @@ class AmqpHandler:
             self._handshake.advance(self._reader)
             while self._may_read() and (frame := self._reader.take()) is not None:
                 self._handle(frame)
-            self._publisher.submit()
+            self._submit()
         except MeshMQError as error:
-            self._publisher.submit()
+            self._submit()
             self.end(error.problem, retry=False)
         finally:
             self._is_reading_frames = False
+
+    def _submit(self) -> None:
+        """Pass on what was gathered, which is either messages or outcomes, and never both."""
+        self._publisher.submit()
+        self._settler.submit()
 
     def _may_read(self) -> bool:
         if self.is_over or self._is_closing or not self._handshake.is_done:
@@ -193,10 +201,13 @@ class AmqpHandler:
                 raise violation("illegal-state", f"The first frame is {name_of(body)}, not open.")
             self._receive_open(body)
         elif type(body) is Transfer:
+            self._settler.submit()
             self._session_at(frame.channel, body).transfer(body, frame.payload)
-        else:
-            # Earlier publishes must reach the log before this frame's effect.
+        elif type(body) is Disposition:
             self._publisher.submit()
+            self._session_at(frame.channel, body).handle(body)
+        else:
+            self._submit()  # What came earlier must reach the log before this frame's effect.
             if isinstance(body, Close):
                 self._close(connection)
             elif isinstance(body, Begin):
@@ -276,7 +287,12 @@ class AmqpHandler:
             # waiting for the node's end.
             old.answer_end(None)
         self._sessions[channel] = Session(
-            connection, self._publisher, channel, begin, lambda: self._sessions.pop(channel, None)
+            connection,
+            self._publisher,
+            self._settler,
+            channel,
+            begin,
+            lambda: self._sessions.pop(channel, None),
         )
 
     def _close(self, connection: Connection) -> None:

@@ -7,8 +7,8 @@ from meshmq.wire import PASSING_LOGIN_CODES
 from meshmq_node.gateway.gateway import Gateway
 from meshmq_node.gateway.security.login import LOGIN_FAILED, Credentials, Login
 from meshmq_node.protocols.amqp import frames
-from meshmq_node.protocols.amqp.composites import Composite
 from meshmq_node.protocols.amqp.conditions import unsupported, violation
+from meshmq_node.protocols.amqp.fields import Composite
 from meshmq_node.protocols.amqp.frames import AMQP_HEADER, SASL_HEADER
 from meshmq_node.protocols.amqp.performatives import (
     SaslChallenge,

@@ -1,6 +1,7 @@
 """A link on which the client publishes: its credit, split messages, and their outcomes."""
 
 from collections.abc import Callable
+from typing import Final
 
 from msgspec.structs import replace
 
@@ -28,10 +29,10 @@ from meshmq_node.protocols.amqp.performatives import (
     Transfer,
     ahead,
 )
-from meshmq_node.protocols.amqp.publisher import InboundDelivery, Publisher
+from meshmq_node.protocols.amqp.publisher import Publisher
 from meshmq_node.statemachine.access.rights import may_not_publish
 
-CREDIT = 4096  # The most that a link's credit and its unanswered messages add up to.
+CREDIT: Final = 4096  # The most that a link's credit and its unanswered messages add up to.
 _PARTIAL_BYTES_MAX = 64 * 2**20  # For a whole connection. Two of the largest messages fit.
 
 
@@ -67,7 +68,7 @@ class InboundLink(Link):
             self._topic = dynamic.new_topic(login) if is_topic else dynamic.new_name(login)
             own.address = mapping.to_amqp_address(self._topic)
         elif target.address:
-            self._topic = addresses.topic_of(target.address, is_topic)
+            self._topic = mapping.from_amqp_address(target.address, is_topic)
         if self._topic and target.dynamic and not is_topic:
             self._reply_queue = self.connection.create_reply_queue(
                 self._topic, lambda: self._accept(answer), self.fail
@@ -122,10 +123,10 @@ class InboundLink(Link):
 
     def transfer(self, transfer: Transfer, payload: bytes) -> None:
         """Raises Refused to end the link, and any other MeshMQError to close the connection."""
-        first = self._first or self._begin(transfer)
-        if transfer.delivery_id not in (None, first.delivery_id):
+        first = self._begin(transfer) if self._first is None else self._first
+        if first is not transfer and transfer.delivery_id not in (None, first.delivery_id):
             raise violation("illegal-state", "A delivery began before the last one had ended.")
-        if isinstance(transfer.state, TransactionalState):
+        if type(transfer.state) is TransactionalState:
             raise no_transactions()
         if transfer.aborted:
             self._take_partial()
@@ -179,9 +180,7 @@ class InboundLink(Link):
             self.send_outcome(delivery_id, 1, error.problem)
             return
         is_persistent = is_durable or not first.settled
-        self._publisher.add(
-            InboundDelivery(self, delivery_id), envelope, is_persistent=is_persistent
-        )
+        self._publisher.add(self, delivery_id, envelope, is_persistent=is_persistent)
 
     def send_outcome(self, first_id: int | None, count: int, problem: Problem | None) -> None:
         """Send the outcome of `count` consecutive messages.

@@ -7,30 +7,39 @@ piece of the body. So the bare message can be rebuilt exactly, and the body is s
 import contextlib
 import uuid
 from datetime import UTC, datetime, timedelta
-from typing import Any
+from typing import Any, Final
 
 import msgspec
 
 from meshmq import envelope, topics
 from meshmq.envelope import PRIORITY_MAX, TIME_MS_MAX, PropertyValue, Stamp
+from meshmq.envelope_bytes import body_start, topic_of
 from meshmq.errors import InvalidInput, body_too_large, invalid
 from meshmq_node.base import mapping
 from meshmq_node.protocols.amqp import composites, sections, values
-from meshmq_node.protocols.amqp.addresses import topic_of
 from meshmq_node.protocols.amqp.sections import Sections
-from meshmq_node.protocols.amqp.values import Byte, Map, Opaque, Symbol, Timestamp, ULong
+from meshmq_node.protocols.amqp.value_types import Byte, Map, Opaque, Symbol, Timestamp, ULong
 from meshmq_node.statemachine.effects import DeliveryHistory
 
-_OWN_PREFIX = "x-opt-meshmq-"
-_ID, _TOPIC, _DEAD_REASON, _DEAD_QUEUE = (
-    Symbol(_OWN_PREFIX + each) for each in ("id", "topic", "dead-reason", "dead-queue")
-)
+_OWN_PREFIX: Final = "x-opt-meshmq-"
 # These annotations of a JMS client mark an address as a queue (0, or 2 if temporary) or a topic.
-_TO_KIND, _REPLY_KIND = Symbol("x-opt-jms-dest"), Symbol("x-opt-jms-reply-to")
-_TOPIC_KINDS = 1, 3
-_CHAR = 0x73
-_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
-_layouts = msgspec.msgpack.Decoder(list[bytes | int])
+_TO_KIND: Final = "x-opt-jms-dest"
+_REPLY_KIND: Final = "x-opt-jms-reply-to"
+_QUEUE_KIND: Final = values.encode(Byte(0))
+_TOPIC_KIND: Final = values.encode(Byte(1))
+# The encoded name of each annotation that the node adds.
+_KEYS: Final = {
+    **{name: values.encode(Symbol(name)) for name in (_TO_KIND, _REPLY_KIND)},
+    **{
+        name: values.encode(Symbol(_OWN_PREFIX + name))
+        for name in ("id", "topic", "dead-reason", "dead-queue")
+    },
+}
+_PLAIN_KINDS: Final[list[type]] = [str, int, float]
+_CHAR: Final = 0x73
+_EPOCH: Final = datetime(1970, 1, 1, tzinfo=UTC)
+_decode_layout: Final = msgspec.msgpack.Decoder(list[bytes | int]).decode
+_encode_layout: Final = msgspec.msgpack.Encoder().encode
 
 
 def to_envelope(message: bytes, topic: str | None, body_bytes_max: int) -> tuple[bytes, bool]:
@@ -39,30 +48,46 @@ def to_envelope(message: bytes, topic: str | None, body_bytes_max: int) -> tuple
     If `topic` is None, the message's `to` property gives the topic.
     """
     found = sections.split(message)
-    if (body_bytes := sum(end - start for start, end in found.body)) > body_bytes_max:
-        raise InvalidInput(body_too_large(body_bytes, body_bytes_max))
+    layout: list[bytes | int] = []
+    pieces, at = [], 0
+    for start, end in found.body:
+        layout.append(message[at:start])
+        layout.append(end - start)
+        pieces.append(message[start:end])
+        at = end
+    layout.append(message[at:])
+    if len(body := b"".join(pieces)) > body_bytes_max:
+        raise InvalidInput(body_too_large(len(body), body_bytes_max))
+    annotations = _by_name(found.annotations)
     if topic is None:
-        if not found.properties.to:
+        if not (address := found.properties.to):
             text = "Neither the link nor the message has an address. It was stored nowhere."
             raise invalid("address", text, "Give the link a target, or the message a `to`.")
-        topic = topic_of(found.properties.to, found.annotations.get(_TO_KIND) in _TOPIC_KINDS)
-    layout: list[bytes | int] = []
-    at = 0
-    for start, end in found.body:
-        layout += message[at:start], end - start
-        at = end
-    header = _header_of(found, msgspec.msgpack.encode([*layout, message[at:]]))
-    body = b"".join([message[start:end] for start, end in found.body])
-    return envelope.pack(topic.encode(), envelope.encode_header(header), body), found.header.durable
+        topic = _topic_of(address, annotations.get(_TO_KIND))
+    header = envelope.encode_header(_header_of(found, annotations, _encode_layout(layout)))
+    return envelope.pack(topic.encode(), header, body), found.header.durable
 
 
-def _header_of(found: Sections, layout: bytes) -> envelope.Header:
-    header, fields, annotations = found.header, found.properties, found.annotations
+def _by_name(annotations: Map) -> dict[str, Any]:
+    """Return the annotations whose keys are text. Of two with one name, the first counts."""
+    named: dict[str, Any] = {}
+    for name, value in annotations:
+        if isinstance(name, str):
+            named.setdefault(name, value)
+    return named
+
+
+def _topic_of(address: str, jms_kind: object) -> str:
+    return mapping.from_amqp_address(address, jms_kind in (1, 3))
+
+
+def _header_of(found: Sections, annotations: dict[str, Any], layout: bytes) -> envelope.Header:
+    header, fields = found.header, found.properties
     reply_to = None
     if fields.reply_to:
         # An AMQP consumer still gets an invalid reply address, and may understand it.
         with contextlib.suppress(InvalidInput):
-            reply_to = topic_of(fields.reply_to, annotations.get(_REPLY_KIND) in _TOPIC_KINDS)
+            reply_to = _topic_of(fields.reply_to, annotations.get(_REPLY_KIND))
     expiry = None if header.ttl else fields.absolute_expiry_time
     properties = [_property(str(name), value) for name, value in found.application_properties]
     if isinstance(fields.subject, str) and annotations.get("x-opt-jms-msg-type") is not None:
@@ -109,7 +134,7 @@ def _identifier_text(value: Any) -> str | None:
     if type(value) is Opaque and value.code == values.UUID:
         return mapping.identifier_text(uuid.UUID(bytes=value.data))
     plain = _plain(value)
-    return mapping.identifier_text(plain if isinstance(plain, str | bytes | int) else str(plain))
+    return mapping.identifier_text(plain if isinstance(plain, (str, bytes, int)) else str(plain))
 
 
 def _property(name: str, value: Any) -> tuple[str, PropertyValue]:
@@ -123,11 +148,12 @@ def _property(name: str, value: Any) -> tuple[str, PropertyValue]:
 
 
 def _plain(value: Any) -> PropertyValue:
-    if value is None or isinstance(value, bool | bytes):
+    if value is None or isinstance(value, (bool, bytes)):
         return value
-    for kind in (str, int, float):
+    for kind in _PLAIN_KINDS:
         if isinstance(value, kind):
-            return kind(value)
+            plain: PropertyValue = kind(value)
+            return plain
     if type(value) is Opaque and value.code == values.UUID:
         return str(uuid.UUID(bytes=value.data))
     if type(value) is Opaque and value.code == _CHAR:
@@ -137,8 +163,8 @@ def _plain(value: Any) -> PropertyValue:
 
 def from_envelope(packed: bytes, stamp: Stamp, history: DeliveryHistory, now_ms: int) -> bytes:
     """Encode a message for a consumer. This never raises: what was accepted must be delivered."""
-    header, body = envelope.header_of(packed), packed[envelope.body_start(packed) :]
-    topic = envelope.topic_of(packed).decode()
+    header, body = envelope.header_of(packed), packed[body_start(packed) :]
+    topic = topic_of(packed).decode()
     message_id = envelope.message_id(stamp.incarnation, stamp.index, stamp.ordinal)
     if (original := _original(header, body)) is not None:
         found, bare = original
@@ -152,22 +178,38 @@ def from_envelope(packed: bytes, stamp: Stamp, history: DeliveryHistory, now_ms:
     first = sections.Header(
         found.header.durable, found.header.priority, ttl, not history.redelivered, count
     )
-    annotations = [
-        (name, value)
-        for name, value in found.annotations
-        if not (isinstance(name, str) and name.startswith(_OWN_PREFIX))
-    ]
-    for name, address in ((_TO_KIND, topic), (_REPLY_KIND, header.reply_to)):
-        if address and all(name != each for each, _ in annotations):
-            annotations.append((name, Byte(not address.startswith(topics.QUEUE_PREFIX))))
-    annotations += [(_TOPIC, topic), (_ID, message_id)] if message_id else [(_TOPIC, topic)]
-    if dead_letter := history.dead_letter:
-        annotations += (_DEAD_REASON, dead_letter.reason), (_DEAD_QUEUE, dead_letter.queue)
-    section = sections.encode(sections.ANNOTATIONS, Map(annotations))
-    return b"".join((composites.encode(first), section, bare))
+    annotations = _annotations(found.annotations, topic, header.reply_to, message_id, history)
+    return b"".join([composites.encode(first), annotations, bare])
 
 
-def _original(header: envelope.Header, body: bytes) -> tuple[Sections, memoryview] | None:
+def _annotations(
+    given: Map, topic: str, reply_to: str | None, message_id: str | None, history: DeliveryHistory
+) -> bytes:
+    """Encode the section that has the publisher's annotations, and then the node's."""
+    items: list[bytes] = []
+    for key, value in given:
+        if not (isinstance(key, str) and key.startswith(_OWN_PREFIX)):
+            items += [values.encode(key), values.encode(value)]
+    named = _by_name(given)
+    for name, address in [(_TO_KIND, topic), (_REPLY_KIND, reply_to)]:
+        if address and name not in named:
+            is_queue = address.startswith(topics.QUEUE_PREFIX)
+            items += [_KEYS[name], _QUEUE_KIND if is_queue else _TOPIC_KIND]
+    _annotate(items, "topic", topic)
+    if message_id:
+        _annotate(items, "id", message_id)
+    if (dead_letter := history.dead_letter) is not None:
+        _annotate(items, "dead-reason", dead_letter.reason)
+        _annotate(items, "dead-queue", dead_letter.queue)
+    return values.encode_descriptor(sections.ANNOTATIONS) + values.join_map(items)
+
+
+def _annotate(items: list[bytes], name: str, text: str) -> None:
+    items.append(_KEYS[name])
+    items.append(values.encode_text(text))
+
+
+def _original(header: envelope.Header, body: bytes) -> tuple[Sections, bytes] | None:
     """Rebuild what an AMQP client published, or return None if the envelope has no valid layout.
 
     A native client can write any layout, so the result is checked like any inbound message.
@@ -176,20 +218,21 @@ def _original(header: envelope.Header, body: bytes) -> tuple[Sections, memoryvie
         return None
     try:
         pieces, at = [], 0
-        for piece in _layouts.decode(header.source_data):
+        for piece in _decode_layout(header.source_data):
             if isinstance(piece, int):
-                length = max(piece, 0)
-                piece, at = body[at : at + length], at + length
-            pieces.append(piece)
+                start, at = at, at + max(piece, 0)
+                pieces.append(body[start:at])
+            else:
+                pieces.append(piece)
         found = sections.split(message := b"".join(pieces))
     except (msgspec.DecodeError, InvalidInput):
         return None
-    return (found, memoryview(message)[found.bare_start :]) if at == len(body) else None
+    return (found, message[found.bare_start :]) if at == len(body) else None
 
 
 def _bare_message(
     header: envelope.Header, topic: str, message_id: str | None, body: bytes
-) -> memoryview:
+) -> bytes:
     own_id = header.application_id
     fields = sections.Properties(
         message_id=message_id if own_id is None else _identifier(own_id),
@@ -214,7 +257,7 @@ def _bare_message(
     if header.is_text and not header.content_type:
         with contextlib.suppress(UnicodeError):
             section = sections.VALUE, body.decode()
-    return memoryview(b"".join((*pieces, sections.encode(*section))))
+    return b"".join([*pieces, sections.encode(*section)])
 
 
 def _identifier(text: str) -> Any:

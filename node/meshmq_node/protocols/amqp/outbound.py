@@ -1,15 +1,14 @@
 """A link on which the node sends: its credit, its drain, and the outcomes of its messages."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 
-from meshmq.envelope import Stamp
 from meshmq.errors import Problem, Refused
 from meshmq.wire import MessageDisposition
 from meshmq_node.delivery.consumers import Finished
 from meshmq_node.protocols.amqp import message_mapping, sources
 from meshmq_node.protocols.amqp.channel import Channel, Sender
 from meshmq_node.protocols.amqp.conditions import no_transactions, unsupported
-from meshmq_node.protocols.amqp.feeds import Feed
+from meshmq_node.protocols.amqp.feeds import Feed, Message
 from meshmq_node.protocols.amqp.link import Link
 from meshmq_node.protocols.amqp.performatives import (
     SENDER,
@@ -29,13 +28,12 @@ from meshmq_node.protocols.amqp.performatives import (
     ahead,
 )
 from meshmq_node.protocols.amqp.unsettled import Run
-from meshmq_node.statemachine.effects import DeliveryHistory
 
 Outcome = Accepted | Rejected | Released | Modified
 
 _OUTCOMES = tuple(f"amqp:{name}:list" for name in ("accepted", "rejected", "released", "modified"))
 _CREDIT_MAX = 2**31 - 1
-_MESSAGE_NS = 15_000  # The cost of mapping one message to AMQP and framing it.
+_MESSAGE_NS = 8000  # The cost of mapping one message to AMQP and framing it.
 
 
 class OutboundLink(Link):
@@ -128,15 +126,13 @@ class OutboundLink(Link):
         if self.is_attached and not self.is_stopped:
             self._feed.tick()
 
-    def send(
-        self,
-        messages: Iterable[tuple[bytes, Stamp, DeliveryHistory]],
-        epoch: int = 0,
-        sequence: int = 0,
-    ) -> None:
+    def send(self, messages: list[Message], epoch: int = 0, sequence: int = 0) -> None:
         """Send messages. Call this only while `has_room`, and with no more than `credit`."""
         now_ms = self.connection.gateway.wall_ms
-        encoded = [message_mapping.from_envelope(*each, now_ms) for each in messages]
+        encoded = [
+            message_mapping.from_envelope(packed, stamp, history, now_ms)
+            for packed, stamp, history in messages
+        ]
         self.connection.gateway.count_delivery(len(encoded) * _MESSAGE_NS)
         if 0 < self._message_bytes_max < (size := max(map(len, encoded))):
             self._feed.settle(

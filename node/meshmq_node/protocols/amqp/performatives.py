@@ -1,9 +1,12 @@
-"""The performatives that frames carry, and their fields' types (parts 2 to 5 of the standard).
+"""The performatives that frames carry, and the other composites (parts 2 to 5 of the standard).
 
 Trailing fields that the node never uses are left out.
 """
 
-from meshmq_node.protocols.amqp.composites import (
+from typing import Final
+
+from meshmq_node.protocols.amqp.composites import composite
+from meshmq_node.protocols.amqp.fields import (
     Anything,
     Binary,
     Boolean,
@@ -14,14 +17,14 @@ from meshmq_node.protocols.amqp.composites import (
     SymbolList,
     SymbolText,
     Text,
+    Time,
     UByte,
     UInt,
     UShort,
-    composite,
 )
-from meshmq_node.protocols.amqp.values import Map
+from meshmq_node.protocols.amqp.value_types import Map
 
-SERIAL = 2**32  # Ids and counts wrap around at this.
+SERIAL: Final = 2**32  # Ids and counts wrap around at this.
 SENDER, RECEIVER = False, True
 UNSETTLED, SETTLED, MIXED = range(3)
 
@@ -215,3 +218,27 @@ class SaslResponse(Composite):
 @composite(0x44, "sasl-outcome")
 class SaslOutcome(Composite):
     code: UByte
+
+
+@composite(0x70, "header")
+class Header(Composite):
+    durable: Boolean = False
+    priority: UByte | None = None
+    ttl: UInt | None = None
+    first_acquirer: Boolean = False
+    delivery_count: UInt = 0
+
+
+@composite(0x73, "properties")
+class Properties(Composite):
+    message_id: Anything = None
+    user_id: Binary | None = None
+    to: Text | None = None
+    subject: Anything = None
+    reply_to: Text | None = None
+    correlation_id: Anything = None
+    content_type: SymbolText | None = None
+    content_encoding: SymbolText | None = None
+    absolute_expiry_time: Time | None = None
+    creation_time: Time | None = None
+    group_id: Text | None = None

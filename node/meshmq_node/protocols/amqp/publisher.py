@@ -1,8 +1,6 @@
 """Gathers the messages of one read into few commands, and gives each message its outcome."""
 
-from collections import deque
-from functools import partial
-from typing import NamedTuple, Protocol
+from typing import Protocol
 
 from meshmq.errors import Problem
 from meshmq.wire import Outcome
@@ -18,64 +16,90 @@ class PublishingLink(Protocol):
     def send_outcome(self, first_id: int | None, count: int, problem: Problem | None) -> None: ...
 
 
-class InboundDelivery(NamedTuple):
-    link: PublishingLink
-    delivery_id: int | None  # None if the client has settled it, and waits for no outcome.
+class _Run:
+    """Consecutive deliveries on one link, which one disposition can settle."""
+
+    def __init__(self, link: PublishingLink, first_id: int | None) -> None:
+        self.link = link
+        self.first_id = first_id  # None if the client has settled them, and waits for no outcome.
+        self.count = 1
+
+    def id_at(self, offset: int) -> int | None:
+        return None if self.first_id is None else self.first_id + offset
+
+
+class _Batch:
+    """Messages that are published together. Their outcomes come in order, maybe a few at a time."""
+
+    def __init__(self, connection: Connection, is_persistent: bool) -> None:
+        self.connection = connection
+        self.is_persistent = is_persistent
+        self.envelopes: list[bytes] = []
+        self._runs: list[_Run] = []
+        self._answered = 0  # How many runs have had all their outcomes.
+
+    def add(self, link: PublishingLink, delivery_id: int | None, envelope: bytes) -> None:
+        self.envelopes.append(envelope)
+        last = self._runs[-1] if self._runs else None
+        if last is not None and last.link is link and last.id_at(last.count) == delivery_id:
+            last.count += 1
+        else:
+            self._runs.append(_Run(link, delivery_id))
+
+    def answer(self, outcomes: list[Outcome] | Problem) -> None:
+        connection = self.connection
+        if not isinstance(outcomes, list):
+            # AMQP has no outcome that means "unknown". Closing the connection with the deliveries
+            # still unsettled tells the client exactly that.
+            connection.fail(outcomes)
+        elif not connection.is_over:
+            # The log gives messages that matched different queues separate outcomes.
+            count = 0
+            for end, outcome in enumerate(outcomes, 1):
+                count += outcome.count
+                if end == len(outcomes) or outcomes[end].problem != outcome.problem:
+                    connection.pending_answers -= count
+                    self.send_outcomes(count, outcome.problem)
+                    count = 0
+
+    def send_outcomes(self, count: int, problem: Problem | None) -> None:
+        """Give the next `count` messages one outcome."""
+        while count:
+            run = self._runs[self._answered]
+            first_id, part = run.first_id, min(count, run.count)
+            run.first_id, run.count, count = run.id_at(part), run.count - part, count - part
+            if not run.count:
+                self._answered += 1
+            run.link.send_outcome(first_id, part, problem)
 
 
 class Publisher:
     def __init__(self) -> None:
-        self._envelopes: list[bytes] = []
-        self._deliveries: list[InboundDelivery] = []
-        self._is_persistent = False
+        self._batch: _Batch | None = None
 
-    def add(self, delivery: InboundDelivery, envelope: bytes, *, is_persistent: bool) -> None:
-        if is_persistent != self._is_persistent:
+    def add(
+        self, link: PublishingLink, delivery_id: int | None, envelope: bytes, *, is_persistent: bool
+    ) -> None:
+        """`delivery_id` is None if the client has settled the message."""
+        batch = self._batch
+        if batch is None or batch.is_persistent != is_persistent:
             self.submit()
-            self._is_persistent = is_persistent
-        self._envelopes.append(envelope)
-        self._deliveries.append(delivery)
+            batch = self._batch = _Batch(link.connection, is_persistent)
+        batch.add(link, delivery_id, envelope)
 
     def submit(self) -> None:
-        if not self._envelopes:
+        if (batch := self._batch) is None:
             return
-        envelopes, self._envelopes = self._envelopes, []
-        deliveries, self._deliveries = self._deliveries, []
-        connection = deliveries[0].link.connection
+        self._batch, connection, envelopes = None, batch.connection, batch.envelopes
         gateway, login = connection.gateway, connection.login
-        if self._is_persistent:
+        if batch.is_persistent:
             connection.has_used_log = True
             connection.pending_answers += len(envelopes)
-            gateway.publishers.publish(
-                login, envelopes, partial(_answer, connection, deque(deliveries))
-            )
+            gateway.publishers.publish(login, envelopes, batch.answer)
         else:
             refusals: dict[int, Problem] = {}
             connection.has_used_log |= gateway.publishers.publish_direct(
                 login, envelopes, refusals=refusals
             )
-            for problem, start, end in equal_runs(map(refusals.get, range(len(deliveries))), 0):
-                _send_outcomes(deliveries[start:end], problem)
-
-
-def _answer(
-    connection: Connection, deliveries: deque[InboundDelivery], outcomes: list[Outcome] | Problem
-) -> None:
-    if isinstance(outcomes, Problem):
-        # AMQP has no outcome that means "unknown". Closing the connection with the deliveries still
-        # unsettled tells the client exactly that.
-        connection.fail(outcomes)
-    elif not connection.is_over:
-        for outcome in outcomes:
-            connection.pending_answers -= outcome.count
-            _send_outcomes([deliveries.popleft() for _ in range(outcome.count)], outcome.problem)
-
-
-def _send_outcomes(deliveries: list[InboundDelivery], problem: Problem | None) -> None:
-    """Send one disposition for each run of consecutive deliveries on the same link."""
-    start = 0
-    for end, (link, last) in enumerate(deliveries, 1):
-        following = InboundDelivery(link, None if last is None else last + 1)
-        if end == len(deliveries) or deliveries[end] != following:
-            link.send_outcome(deliveries[start].delivery_id, end - start, problem)
-            start = end
+            for problem, start, end in equal_runs(map(refusals.get, range(len(envelopes))), 0):
+                batch.send_outcomes(end - start, problem)

@@ -4,9 +4,10 @@ from collections.abc import Callable
 
 from meshmq.errors import Problem, Refused, invalid
 from meshmq_node.protocols.amqp.channel import HANDLE_MAX, Channel
-from meshmq_node.protocols.amqp.composites import Composite, name_of
+from meshmq_node.protocols.amqp.composites import name_of
 from meshmq_node.protocols.amqp.conditions import violation
 from meshmq_node.protocols.amqp.connection import Connection
+from meshmq_node.protocols.amqp.fields import Composite
 from meshmq_node.protocols.amqp.inbound import InboundLink
 from meshmq_node.protocols.amqp.link import Link
 from meshmq_node.protocols.amqp.outbound import OutboundLink
@@ -21,6 +22,7 @@ from meshmq_node.protocols.amqp.performatives import (
     Transfer,
 )
 from meshmq_node.protocols.amqp.publisher import Publisher
+from meshmq_node.protocols.amqp.settler import Settler
 from meshmq_node.statemachine import problems
 
 LINKS_MAX = 10_000  # For a whole connection, and not for each session.
@@ -32,12 +34,14 @@ class Session:
         self,
         connection: Connection,
         publisher: Publisher,
+        settler: Settler,
         channel: int,
         begin: Begin,
         on_ended: Callable[[], object],
     ) -> None:
         self._connection = connection
         self._publisher = publisher
+        self._settler = settler
         self._on_ended = on_ended
         self._links: dict[int, Link] = {}  # By handle.
         # The links whose detach the node has yet to answer, by name and role.
@@ -53,7 +57,7 @@ class Session:
             case Disposition():
                 # The node settles every message that it receives, so a sender has nothing to add.
                 if body.role == RECEIVER and OutboundLink.is_decided(body):
-                    self._channel.settle(body)
+                    self._settler.add(self._channel, body)
             case Flow():
                 self._flow(body)
             case Attach():

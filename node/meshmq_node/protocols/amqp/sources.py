@@ -8,7 +8,7 @@ from meshmq_node.protocols.amqp import addresses, dynamic
 from meshmq_node.protocols.amqp.conditions import unsupported
 from meshmq_node.protocols.amqp.feeds import BrowsingFeed, DirectFeed, Feed, FeedLink, QueueFeed
 from meshmq_node.protocols.amqp.performatives import SETTLED, UNSETTLED, Source
-from meshmq_node.protocols.amqp.values import Described, Map, Symbol, ULong
+from meshmq_node.protocols.amqp.value_types import Described, Map, Symbol, ULong
 from meshmq_node.statemachine import problems
 from meshmq_node.statemachine.queues.kinds import QueueKind, kind_of
 
@@ -30,7 +30,7 @@ def choose_feed(link: FeedLink, asked: Source, settle_mode: int) -> Feed:
         return QueueFeed(link, own, name, selector, QueueDeclaration((name,)))
     if not asked.address:
         raise invalid("address", "The link's source has no address.", "Name a queue or a topic.")
-    topic = addresses.topic_of(asked.address, is_topic)
+    topic = mapping.from_amqp_address(asked.address, is_topic)
     queue = topic if topic.startswith(topics.TEMPORARY_PREFIX) else addresses.queue_of(topic)
     if queue is None:
         own.distribution_mode = "copy"

@@ -2,22 +2,24 @@
 
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable
-from dataclasses import dataclass
 from operator import attrgetter
-from typing import Generic, TypeVar
+from typing import Final, Generic, TypeVar
 
 Owner = TypeVar("Owner")
 
+_START: Final = attrgetter("start")
+_END: Final = attrgetter("end")
 
-@dataclass(slots=True)
+
 class Run(Generic[Owner]):
     """Deliveries whose ids and whose sequences in a queue both count up by one."""
 
-    start: int  # The first delivery id, counted without wrapping around.
-    end: int
-    owner: Owner
-    epoch: int
-    sequence: int
+    def __init__(self, start: int, end: int, owner: Owner, epoch: int, sequence: int) -> None:
+        self.start = start  # The first delivery id, counted without wrapping around.
+        self.end = end
+        self.owner = owner
+        self.epoch = epoch
+        self.sequence = sequence
 
     @property
     def sequences(self) -> tuple[int, int]:
@@ -49,8 +51,8 @@ class Unsettled(Generic[Owner]):
         self._runs.append(Run(delivery, delivery + 1, owner, epoch, sequence))
 
     def take(self, start: int, end: int) -> list[Run[Owner]]:
-        low = bisect_right(self._runs, start, key=attrgetter("end"))
-        high = bisect_left(self._runs, end, key=attrgetter("start"))
+        low = bisect_right(self._runs, start, key=_END)
+        high = bisect_left(self._runs, end, key=_START)
         if start >= end or not (met := self._runs[low:high]):
             return []
         left = met[0].part(met[0].start, start), met[-1].part(end, met[-1].end)
