@@ -63,6 +63,8 @@ def upgrades(sockets: Sockets, routes: Sequence[WebSocketRoute]) -> Middleware:
 
 def is_upgrade(request: web.Request) -> bool:
     """Whether a request asks for a WebSocket. `upgrades` answers those, so none reaches a route."""
+    if "Upgrade" not in request.headers:
+        return False
     return "websocket" in (each.lower() for each in _tokens(request, "Upgrade"))
 
 
