@@ -10,30 +10,30 @@ from typing import Any
 import meshmq
 from benchmarks.results import progress
 from benchmarks.site import TOPIC
-from meshmq_node.tools.bench import workload
+from meshmq_node.tools.bench import ledger, shapes, workload
 
 BODY_BYTES = workload.BODY_BYTES
 WINDOW = workload.WINDOW
 WIDE_WINDOW = 30_000  # At a round trip of 100 ms, it allows 300,000 messages a second.
 Workload = partial(workload.Workload, topics=[TOPIC])
 
-_FILLER = workload.filler(BODY_BYTES)
+_FILLER = shapes.filler(BODY_BYTES)
 _FILL_WINDOW = 5000
 _PROGRESS_S = 10.0
 
 
 def body(number: int) -> bytes:
-    return number.to_bytes(workload.NUMBER_BYTES) + _FILLER
+    return number.to_bytes(shapes.NUMBER_BYTES) + _FILLER
 
 
 def number_of(message: meshmq.Message) -> int:
-    return workload.number_of(message.body)
+    return shapes.number_of(message.body)
 
 
 async def expect_next(consumer: workload.Stream, number: int) -> meshmq.Message:
     message = await consumer.receive(workload.SILENCE_S_MAX)
     if message.body != body(number):
-        raise workload.unexpected(message, number)
+        raise ledger.unexpected(message, number)
     return message
 
 

@@ -84,6 +84,8 @@ class Dialler:
             reasons.append(f"{address} ({goodbye.problem.message})")
             if goodbye.problem.code == "tls-failed":
                 remedy = "Check the URL's scheme and host, and its ?ca=FILE&cert=FILE&key=FILE."
+            elif goodbye.problem.code == "limit-reached":
+                remedy = goodbye.problem.remedy or "Close some connections, or use another node."
             elif goodbye.problem.code in wire.PASSING_LOGIN_CODES:
                 failure, remedy = _LoginDeferred, "Try again later. The node's log may say more."
         message = f"Could not connect to {', '.join(reasons)}."

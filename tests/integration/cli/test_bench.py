@@ -9,7 +9,9 @@ from meshmq.topics import matches
 from meshmq_node.tools.bench.latencies import Latencies
 from meshmq_node.tools.bench.shapes import Orders, filler
 from meshmq_node.tools.bench.workload import Workload
+from tests.support.admin import call
 from tests.support.command_line import ended, line_with, run, started
+from tests.support.users import put_user, url_for
 from tests.support.waiting import eventually
 
 pytestmark = pytest.mark.asyncio(loop_scope="module")
@@ -49,6 +51,19 @@ async def test_bench_will_not_push_history_out_of_a_replay_log(eu, us):
         result = await run("bench", f"--url={eu.url}", f"--consume-url={us.url}")
         await client.replay_log().delete()
     assert "--fill-replay-log" in result.error
+
+
+async def test_rights_and_limits_are_explained_and_a_run_within_them_works(us, name):
+    await call(us, "PUT", f"tenants/{name}", {"max_connections": 5})
+    rights = {"publish": ["#P2P/BENCH/>"], "subscribe": ["#P2P/BENCH/>"]}
+    ann, bob = [
+        (f"--url={url_for(us.nodes[0], login)}", "--fill-replay-log", "--seconds=0.1")
+        for login in (await put_user(us, name, "ann", **rights), await put_user(us, name, "bob"))
+    ]
+    small = "--publishers=1", "--subscribers=1"
+    assert (await run("bench", *ann, *small, "--json")).document["messages"] >= 1000
+    assert "subscribe to #P2P/BENCH/>" in (await run("bench", *bob, *small)).error
+    assert "takes 110 connections" in (await run("bench", *ann)).error
 
 
 async def test_ctrl_c_removes_its_queues(us):

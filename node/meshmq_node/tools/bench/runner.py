@@ -9,7 +9,7 @@ from dataclasses import asdict, dataclass
 from typing import Any
 
 import meshmq
-from meshmq.errors import MeshMQError, NotFound, Problem, Refused
+from meshmq.errors import ConnectionFailed, MeshMQError, NotFound, Problem, Refused
 from meshmq_node.tools.bench.latencies import Latencies
 from meshmq_node.tools.bench.shapes import FixedTopics, Orders, Shape
 from meshmq_node.tools.bench.workload import Load, Stream, all_of
@@ -23,6 +23,14 @@ _ROUTE_S_MAX = 20.0
 _PROBE_S = 0.1
 _CLOSE_S_MAX = 5.0
 _DIALS_MAX = 10  # With more at once, a login could time out while the node checks the others.
+
+_SMALLER = "Lower --publishers or --subscribers, or raise the limit."
+# A node's own advice about rights and limits is meant for applications.
+_REMEDIES = {
+    "limit-reached": _SMALLER,
+    "rate-limited": "The benchmark publishes at full speed. Use a tenant with no max_publish_rate.",
+    "not-authorized": f"The user must be allowed to publish and subscribe to {TOPIC_PREFIX}>.",
+}
 
 
 @dataclass(frozen=True, slots=True)
@@ -51,11 +59,8 @@ async def run(
         )
         elapsed = await _run_load(load, seconds, note)
     except MeshMQError as error:
-        if error.code != "limit-reached":
+        if (remedy := _REMEDIES.get(error.code)) is None:
             raise
-        needs = f"{plan.publishers + plan.subscribers} connections"
-        needs += f" and {plan.subscribers} queues" if plan.persistent else ""
-        remedy = f"This run takes {needs}. Lower --publishers or --subscribers, or raise the limit."
         raise Refused(Problem(error.code, error.problem.message, remedy)) from None
     finally:
         await clients.close()
@@ -108,8 +113,13 @@ async def _open(
     if plan.persistent and not plan.may_fill_replay_log:
         await _protect_replay_log(publishers[0])
         await _protect_replay_log(readers[0])
-    publishers += await all_of(map(clients.connect, [publish_url] * (plan.publishers - 1)))
-    readers += await all_of(map(clients.connect, [consume_url] * (plan.subscribers - 1)))
+    try:
+        publishers += await all_of(map(clients.connect, [publish_url] * (plan.publishers - 1)))
+        readers += await all_of(map(clients.connect, [consume_url] * (plan.subscribers - 1)))
+    except ConnectionFailed as error:
+        # The nodes took the first connections, so the number of them is the likely cause.
+        remedy = f"This run takes {plan.publishers + plan.subscribers:,} connections. {_SMALLER}"
+        raise ConnectionFailed(Problem(error.code, error.problem.message, remedy)) from None
 
     async def open_stream(subscriber: int) -> Stream:
         client, subscription = readers[subscriber], shape.subscription(subscriber)

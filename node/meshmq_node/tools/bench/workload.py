@@ -2,6 +2,7 @@
 
 import asyncio
 import math
+import sys
 import time
 from collections.abc import Callable, Coroutine, Iterable, Sequence
 from functools import partial
@@ -9,11 +10,7 @@ from typing import Any, TypeVar
 
 import meshmq
 from meshmq_node.tools.bench.ledger import Ledger, Publish, failed
-from meshmq_node.tools.bench.ledger import unexpected as unexpected
-from meshmq_node.tools.bench.shapes import NUMBER_BYTES as NUMBER_BYTES
 from meshmq_node.tools.bench.shapes import FixedTopics, Shape
-from meshmq_node.tools.bench.shapes import filler as filler
-from meshmq_node.tools.bench.shapes import number_of as number_of
 
 BODY_BYTES = 100
 WINDOW = 1000
@@ -39,19 +36,19 @@ class Load:
     ) -> None:
         """The publishers share the window. Messages are direct if the consumers are subscriptions.
 
-        `on_delivery` is given the seconds since the latest publish of the message's publisher, so
-        each publisher must have only one in flight.
+        `on_delivery` is given the seconds from each message's publish to its delivery.
         """
-        self.delivered = 0
         calls: list[Publish] = [publisher.publish_nowait for publisher in publishers]
         if not isinstance(consumers[0], meshmq.Consumer):
             calls = [partial(each.publish_nowait, persistent=False) for each in publishers]
-        self.ledger = Ledger(calls, shape)
+        self.ledger = Ledger(calls, shape, on_delivery)
         self._consumers = consumers
         self._window = window
-        self._on_delivery = on_delivery
-        self._sent_at = [0.0] * len(publishers)
         self._latest: list[meshmq.Message | None] = [None] * len(consumers)
+
+    @property
+    def delivered(self) -> int:
+        return self.ledger.landed
 
     async def run(
         self,
@@ -64,33 +61,28 @@ class Load:
 
         Raises MeshMQError for a message that is refused, lost, repeated, changed or out of order.
         """
-        started_at = time.monotonic()
-        tasks = [
-            asyncio.create_task(self._consume(subscriber, started_at + seconds, count))
-            for subscriber in range(len(self._consumers))
-        ]
+        started_at, ledger = time.monotonic(), self.ledger
+        tasks = [asyncio.create_task(self._consume(each)) for each in range(len(self._consumers))]
+        endings = [ledger.ended, *tasks]
         try:
-            self._sent_at = [started_at] * len(self._sent_at)
-            for place in range(int(min(self._window, count))):
-                self.ledger.send(place % len(self._sent_at))
-            await self._watch(tasks, each_second)
+            ledger.start(self._window, started_at + seconds, int(min(count, sys.maxsize)))
+            await self._watch(endings, each_second)
         finally:
-            for task in tasks:
-                task.cancel()
-            receipts = [sent.receipt for sent in self.ledger.undelivered()]
-            asyncio.gather(*tasks, *receipts, return_exceptions=True)  # Nobody awaits them now.
+            for ending in endings:
+                ending.cancel()
+            asyncio.gather(*endings, *ledger.stop(), return_exceptions=True)  # Nobody awaits them.
         await all_of(message.ack(confirm=True) for message in self._latest if message)
         return self.delivered / (time.monotonic() - started_at)
 
     async def _watch(
-        self, tasks: list[asyncio.Task[None]], each_second: Callable[[], None]
+        self, endings: list[asyncio.Future[None]], each_second: Callable[[], None]
     ) -> None:
-        """Wait until one consumer has failed or has taken the last message, or until a stall."""
+        """Wait until the last message has landed. Raises MeshMQError for a fault or a stall."""
         delivered, moved_at = 0, time.monotonic()
         while True:
-            ended, _ = await asyncio.wait(tasks, timeout=1, return_when=asyncio.FIRST_COMPLETED)
-            for task in ended:
-                task.result()
+            ended, _ = await asyncio.wait(endings, timeout=1, return_when=asyncio.FIRST_COMPLETED)
+            for ending in ended:
+                ending.result()
             if ended:
                 return
             if self.delivered > delivered:
@@ -102,22 +94,12 @@ class Load:
                     raise failed(f"Of the messages sent, {missing:,} never came.")
             each_second()
 
-    async def _consume(self, subscriber: int, stop_at: float, count: float) -> None:
-        """Publish one more message for each delivery, so that the window stays full."""
-        ledger, clock, on_delivery = self.ledger, time.monotonic, self._on_delivery
+    async def _consume(self, subscriber: int) -> None:
+        deliver, latest = self.ledger.deliver, self._latest
         async for message in self._consumers[subscriber]:
-            sent = ledger.check(subscriber, message)
-            if on_delivery is not None:
-                on_delivery(clock() - self._sent_at[sent.publisher])
-            await sent.receipt
-            self.delivered += 1
-            if ledger.sent < count and (now := clock()) < stop_at:
-                self._sent_at[sent.publisher] = now
-                ledger.send(sent.publisher)
+            deliver(subscriber, message)
             await message.ack()
-            self._latest[subscriber] = message
-            if self.delivered == ledger.sent:
-                return
+            latest[subscriber] = message
         raise failed(f"A consumer ended after {self.delivered:,} messages.")
 
 
