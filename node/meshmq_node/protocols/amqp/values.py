@@ -200,7 +200,7 @@ def encode(value: Any) -> bytes:
     if kind is UInt or kind is ULong:
         return encode_unsigned(_WIDEST[kind], value)
     if (kind is Int or kind is int) and -128 <= value < 128:
-        return _BYTES[0x54 if kind is Int else 0x55] + _BYTES[value & 0xFF]
+        return bytes((0x54 if kind is Int else 0x55, value & 0xFF))
     if kind is Described:
         return b"\0" + encode(value.descriptor) + encode(value.value)
     if kind is list:
