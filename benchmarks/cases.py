@@ -20,7 +20,7 @@ _BASELINE_SHARE_MIN = 0.25
 _SIZES = {"1 KB": 1000, "64 KB": 64_000, "1 MB": 1_000_000}  # The mean of each case's bodies.
 # The most bytes in flight. MQTT drops direct messages for a subscriber that is 8 MiB behind.
 _PERSISTENT_BYTES, _DIRECT_BYTES = 16_000_000, 4_000_000
-_QUEUES = 10, 100, 1000
+_QUEUES = 10, 100
 
 
 async def sizes(options: Options) -> list[Figure]:

@@ -1,7 +1,7 @@
 """Measures the CPU time that a message costs each node, for sizing a larger mesh.
 
-The load is `eventload`'s business events at full speed, and the time includes connecting its
-clients. Under a light load, each message costs more.
+The load is `eventload`'s business events at full speed. Connecting and removing its clients are
+left out. Under a light load, each message costs more.
 """
 
 from collections.abc import Mapping
@@ -74,7 +74,12 @@ async def _measure(
     def used() -> dict[str, float]:
         return {part: sum(map(site.cpu_seconds, each)) / len(each) for part, each in parts.items()}
 
-    before, ports = used(), (publish_on.mqtt_port, consume_on.mqtt_port)
-    if not (sent := (await eventload.run(LoadSpec(persistent), *ports, seconds))["sent"]):
-        raise BenchmarkFailed("No message was sent.")
-    return {part: (total - before[part]) * 1e6 / sent for part, total in used().items()}
+    ports = publish_on.mqtt_port, consume_on.mqtt_port
+    async with eventload.started(LoadSpec(persistent), *ports, seconds, "--marks") as load:
+        await load.next_mark()
+        before = used()
+        await load.next_mark()
+        after = used()
+        if not (sent := (await load.result())["sent"]):
+            raise BenchmarkFailed("No message was sent.")
+    return {part: (total - before[part]) * 1e6 / sent for part, total in after.items()}

@@ -61,6 +61,11 @@ class Load:
         result: Result = json.loads(await self._running.output(self._seconds + _SPARE_S))
         return result
 
+    async def next_mark(self) -> None:
+        """Wait until a generator that has `--marks` starts its load, ends it, or fails."""
+        if stderr := self._running.process.stderr:
+            await asyncio.wait_for(stderr.readline(), self._seconds + _SPARE_S)
+
     def begin(self) -> None:
         """Signal a generator that has `--await-signal` to start its timing from now."""
         # The generator has failed, and `result` says why.

@@ -46,7 +46,7 @@ def draw(figures: Sequence[Mapping[str, Any]], version: str) -> str:
     for number, figure in enumerate(rows):
         y = _TOP + _ROW * number + _ROW // 2
         if isinstance(figure, str):
-            shapes.append(_text(16, y + 8, figure, size=15, weight="bold"))
+            shapes.append(_text(16, y + 8, figure, weight="bold"))
             continue
         start, end = sorted((1, figure["value"]))
         colour = {True: _MET, False: _MISSED, None: _UNJUDGED}[figure["met"]]

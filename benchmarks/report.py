@@ -12,8 +12,8 @@ from meshmq_node.tools import output
 Entry = tuple[str, Figure]  # A figure, with the name of its benchmark.
 
 _HEADINGS = {
-    **dict.fromkeys(table.EVENTS, "Events: many publishers, a new topic in every message"),
-    **dict.fromkeys(table.BEST_CASE, "The best case: one publisher, one topic, one size"),
+    **dict.fromkeys(table.EVENTS, "Events: many publishers, topics and sizes"),
+    **dict.fromkeys(table.BEST_CASE, "The best case: one publisher, topic and size"),
 }
 
 

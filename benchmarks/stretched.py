@@ -45,7 +45,7 @@ async def _at_rest(nodes: LocalSite) -> list[Figure]:
 
 
 async def _under_load(nodes: LocalSite, seconds: int) -> list[Figure]:
-    """As in `throughput`, the consumer is on the leader and the publisher on a follower."""
+    """The consumer is on the leader and the publisher on a follower."""
     leader, follower, _ = await site.leader_first(nodes)
     term, latencies = await site.highest_term(nodes), []
     async with (

@@ -151,7 +151,7 @@ EVENTS = {
         "Persistent, three nodes", 3, _PERSISTENT, (Target(JetStream, 3), Target(RabbitMQ, 9))
     ),
     "latency": Row(
-        "The same at 1,000 a second",
+        "Persistent, three nodes, 1,000 a second",
         3,
         replace(_PERSISTENT, flags=("--rate=1000",)),
         (Target(RabbitMQ, 2), Target(JetStream, None)),
