@@ -13,11 +13,11 @@ from typing import Any, Protocol
 
 import msgspec
 from msgspec import Struct, field
+from msgspec.structs import replace
 
 from meshmq import msgpack_depth
-from meshmq.cache import TOPICS_MAX
 from meshmq.envelope_bytes import body_start as body_start
-from meshmq.envelope_bytes import end_of_head
+from meshmq.envelope_bytes import first_doubtful, header_bytes_of, pack_head
 from meshmq.envelope_bytes import split_by_size as split_by_size
 from meshmq.envelope_bytes import topic_of as topic_of
 from meshmq.errors import InvalidInput, Problem, body_too_large, invalid, quoted
@@ -36,7 +36,8 @@ TIME_MS_MAX = 2**45  # About 1,100 years. A sum of three such values is still a 
 
 _LENGTHS = struct.Struct("!BH")
 _PROPERTY_TYPES = (str, int, float, bytes, type(None))
-_GOOD_HEAD_BYTES_MAX = 256
+_CACHED_HEADER_BYTES_MAX = 256
+_CACHED_HEADERS_MAX = 4096
 
 
 class Header(Struct, frozen=True, omit_defaults=True):
@@ -80,7 +81,7 @@ class Stamp(Struct, frozen=True, array_like=True):
 
     def skip(self, count: int) -> "Stamp":
         """Return the stamp of the message `count` places further on."""
-        return msgspec.structs.replace(self, ordinal=self.ordinal + count) if count else self
+        return replace(self, ordinal=self.ordinal + count) if count else self
 
 
 # Consecutive messages of one publisher, with the stamp of the first.
@@ -125,7 +126,7 @@ def encode_header(header: Header) -> bytes:
 
 
 def pack(topic: bytes, header: bytes, body: bytes) -> bytes:
-    return _LENGTHS.pack(len(topic), len(header)) + topic + header + body
+    return pack_head(topic, header) + body
 
 
 def header_of(envelope: bytes) -> Header:
@@ -163,27 +164,35 @@ def expiry_ms(header: Timing, stamp_ms: int) -> int:
 def faults(envelopes: list[bytes], body_bytes_max: int) -> dict[int, Problem]:
     """Return what is wrong with each invalid envelope, by its index in the list."""
     found, place = {}, 0
-    while place < len(envelopes):
-        envelope = envelopes[place]
-        size = len(envelope)
+    while (place := first_doubtful(envelopes, place, body_bytes_max, _is_valid)) < len(envelopes):
         try:
-            if size < _LENGTHS.size or size < (end := body_start(envelope)):
-                raise invalid("envelope", "The envelope is shorter than the lengths in it say.")
-            if size - end > body_bytes_max:
-                raise InvalidInput(body_too_large(size - end, body_bytes_max))
-            head = envelope[:end]
-            (_check_head_once if end <= _GOOD_HEAD_BYTES_MAX else _check_head)(head)
+            _check(envelopes[place], body_bytes_max)
         except InvalidInput as error:
             found[place] = error.problem
-            place += 1
-        else:
-            place = end_of_head(envelopes, place + 1, head, end + body_bytes_max)
+        place += 1
     return found
 
 
-def _check_head(head: bytes) -> None:
-    encode_topic(topic_of(head).decode(errors="surrogateescape"))
-    header = head[3 + head[0] :]
+def _check(envelope: bytes, body_bytes_max: int) -> None:
+    size = len(envelope)
+    if size < _LENGTHS.size or size < (end := body_start(envelope)):
+        raise invalid("envelope", "The envelope is shorter than the lengths in it say.")
+    if size - end > body_bytes_max:
+        raise InvalidInput(body_too_large(size - end, body_bytes_max))
+    encode_topic(topic_of(envelope).decode(errors="surrogateescape"))
+    _check_encoded_header(header_bytes_of(envelope))
+
+
+def _is_valid(header: bytes) -> bool:
+    is_small = len(header) <= _CACHED_HEADER_BYTES_MAX
+    try:
+        (_check_header_once if is_small else _check_encoded_header)(header)
+    except InvalidInput:
+        return False
+    return True
+
+
+def _check_encoded_header(header: bytes) -> None:
     if len(header) > HEADER_LEVELS_MAX and msgpack_depth.exceeds(header, HEADER_LEVELS_MAX):
         raise invalid("header", f"The message's header nests over {HEADER_LEVELS_MAX} levels deep.")
     try:
@@ -193,7 +202,7 @@ def _check_head(head: bytes) -> None:
         raise invalid("header", f"The message's header is malformed: {error}.") from None
 
 
-_check_head_once = lru_cache(TOPICS_MAX)(_check_head)
+_check_header_once = lru_cache(_CACHED_HEADERS_MAX)(_check_encoded_header)
 
 
 def _check_number(name: str, value: object, most: int) -> None:

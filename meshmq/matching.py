@@ -2,28 +2,43 @@
 
 A node may hold hundreds of thousands of patterns, so the tree makes as few branches as it can. A
 pattern with no wildcard is only a key in a dictionary. Any other is kept whole in a small bucket,
-at the level where it first differs from the rest.
+at the level where it first differs from the rest. Messages are matched through automaton.py, which
+is built from this tree.
 """
 
-import sys
-from typing import Any, Generic, TypeVar
+from typing import Any, Final, Generic, TypeVar
 
 Target = TypeVar("Target")  # A target must be hashable.
 
-_BUCKET_PATTERNS_MAX = 4
+_BUCKET_PATTERNS_MAX: Final = 4
+_NO_PREFIX: Final = 2**16  # This is longer than any pattern.
 
 
-class _Branch:
+class Branch:
     """One level of the tree. A child is a branch, a bucket, or a lone pattern."""
 
     __slots__ = ("below", "here", "literals", "prefixes")
 
     def __init__(self) -> None:
-        self.literals: dict[str, _Branch | tuple[str, ...] | str] = {}
+        self.literals: dict[str, Branch | tuple[str, ...] | str] = {}
         # By length first, so that a level costs one look-up for each length, not each prefix.
-        self.prefixes: dict[int, dict[str, _Branch | tuple[str, ...] | str]] = {}
+        self.prefixes: dict[int, dict[str, Branch | tuple[str, ...] | str]] = {}
         self.here = ""  # The pattern that ends with this level.
         self.below = ""  # The pattern that ends in ">" after this level.
+
+    @property
+    def is_empty(self) -> bool:
+        return not (self.literals or self.prefixes or self.here or self.below)
+
+    def children(self, level: str, shortest_prefix: int) -> "list[Branch | tuple[str, ...] | str]":
+        """Return the children that match a level, leaving out wildcards with too short a prefix."""
+        found = []
+        if (child := self.literals.get(level)) is not None:
+            found.append(child)
+        for length, by_prefix in self.prefixes.items():
+            if length >= shortest_prefix and (child := by_prefix.get(level[:length])) is not None:
+                found.append(child)
+        return found
 
     def add(self, pattern: str, levels: list[str], depth: int) -> None:
         if depth == len(levels):
@@ -37,12 +52,12 @@ class _Branch:
         child = children.get(key)
         if child is None:
             children[key] = pattern
-        elif isinstance(child, _Branch):
+        elif isinstance(child, Branch):
             child.add(pattern, levels, depth + 1)
-        elif len(bucket := (*_bucket(child), pattern)) <= _BUCKET_PATTERNS_MAX:
+        elif len(bucket := (*bucket_of(child), pattern)) <= _BUCKET_PATTERNS_MAX:
             children[key] = bucket
         else:
-            branch = children[key] = _Branch()
+            branch = children[key] = Branch()
             for each in bucket:
                 branch.add(each, each.split("/"), depth + 1)
 
@@ -56,24 +71,26 @@ class _Branch:
             key = levels[depth].removesuffix("*")
             children = self.literals if key == levels[depth] else self.prefixes[len(key)]
             child = children[key]
-            if isinstance(child, _Branch):
+            if isinstance(child, Branch):
                 if child.remove(pattern, levels, depth + 1):
                     del children[key]
-            elif left := tuple(each for each in _bucket(child) if each != pattern):
+            elif left := tuple(each for each in bucket_of(child) if each != pattern):
                 children[key] = left
             else:
                 del children[key]
             if not children and children is not self.literals:
                 del self.prefixes[len(key)]
-        return not (self.literals or self.prefixes or self.here or self.below)
+        return self.is_empty
 
 
 class SubscriptionTree(Generic[Target]):
     """Finds the targets whose patterns match a topic."""
 
     def __init__(self) -> None:
-        self.visits = 0  # Counts the branches and patterns examined, to measure the cost.
-        self._root = _Branch()
+        self.revision = 0  # Rises with every change.
+        self.count = 0  # How many subscriptions it holds.
+        self.literal_count = 0  # How many distinct patterns have no wildcard.
+        self.root = Branch()
         # By pattern: its only target, or a dictionary of how often each was added.
         self._targets: dict[str, Any] = {}
 
@@ -84,10 +101,14 @@ class SubscriptionTree(Generic[Target]):
         return pattern in self._targets
 
     def add(self, pattern: str, target: Target) -> None:
+        self.revision += 1
+        self.count += 1
         if pattern not in self._targets:
             self._targets[pattern] = target
-            if _has_wildcard(pattern):
-                self._root.add(pattern, pattern.split("/"), 0)
+            if has_wildcard(pattern):
+                self.root.add(pattern, pattern.split("/"), 0)
+            else:
+                self.literal_count += 1
             return
         counts = self._targets[pattern]
         if not isinstance(counts, dict):
@@ -100,13 +121,17 @@ class SubscriptionTree(Generic[Target]):
         counts = held if isinstance(held, dict) else {held: 1}
         if target not in counts:
             return
+        self.revision += 1
+        self.count -= 1
         counts[target] -= 1
         if not counts[target]:
             del counts[target]
         if not counts:
             del self._targets[pattern]
-            if _has_wildcard(pattern):
-                self._root.remove(pattern, pattern.split("/"), 0)
+            if has_wildcard(pattern):
+                self.root.remove(pattern, pattern.split("/"), 0)
+            else:
+                self.literal_count -= 1
 
     def match(self, topic: str) -> list[Target]:
         """Return each matching target once."""
@@ -123,34 +148,22 @@ class SubscriptionTree(Generic[Target]):
         return list(found)
 
     def patterns(self, topic: str) -> tuple[str, ...]:
-        """Return the matching patterns. Topics with the same result can share a cached route."""
-        found = [topic] if topic in self._targets and not _has_wildcard(topic) else []
-        branches, levels = [self._root], topic.split("/")
-        # At the first level, a bare wildcard skips "$" topics and every wildcard skips "#P2P".
-        shortest_prefix = 0
-        if topic.startswith("$"):
-            shortest_prefix = 1
-        elif topic.startswith("#P2P"):
-            shortest_prefix = sys.maxsize
+        """Return the matching patterns."""
+        found = [topic] if topic in self._targets and not has_wildcard(topic) else []
+        branches, levels = [self.root], topic.split("/")
+        shortest_prefix = shortest_first_prefix(topic)
         for depth, level in enumerate(levels, 1):
             children = []
             for branch in branches:
                 if branch.below and not shortest_prefix:
                     found.append(branch.below)
-                if (child := branch.literals.get(level)) is not None:
-                    children.append(child)
-                for length, by_prefix in branch.prefixes.items():
-                    child = by_prefix.get(level[:length])
-                    if child is not None and length >= shortest_prefix:
-                        children.append(child)
-                self.visits += 1 + len(branch.prefixes)
+                children += branch.children(level, shortest_prefix)
             branches, shortest_prefix = [], 0
             for child in children:
-                if isinstance(child, _Branch):
+                if isinstance(child, Branch):
                     branches.append(child)
                     continue
-                for pattern in _bucket(child):
-                    self.visits += len(levels)
+                for pattern in bucket_of(child):
                     if _matches_from(depth, pattern.split("/"), levels):
                         found.append(pattern)
             if not branches:
@@ -159,11 +172,21 @@ class SubscriptionTree(Generic[Target]):
         return tuple(found)
 
 
-def _bucket(child: tuple[str, ...] | str) -> tuple[str, ...]:
+def shortest_first_prefix(topic: str) -> int:
+    """Return how long a wildcard's prefix must be to match the topic's first level.
+
+    A bare wildcard skips "$" topics, and every wildcard skips "#P2P".
+    """
+    if topic.startswith("$"):
+        return 1
+    return _NO_PREFIX if topic.startswith("#P2P") else 0
+
+
+def bucket_of(child: tuple[str, ...] | str) -> tuple[str, ...]:
     return (child,) if isinstance(child, str) else child
 
 
-def _has_wildcard(pattern: str) -> bool:
+def has_wildcard(pattern: str) -> bool:
     return "*/" in pattern or pattern.endswith(("*", "/>")) or pattern == ">"
 
 

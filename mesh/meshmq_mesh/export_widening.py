@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from itertools import zip_longest
 
 from meshmq.topics import pattern_of
-from meshmq_mesh.policy import TopicList
+from meshmq_mesh.topic_list import TopicList
 
 Patterns = tuple[str, ...] | None
 

@@ -1,9 +1,10 @@
 """The fan-out set of a topic: the sites, nodes and shared groups that get its direct messages."""
 
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Final, NamedTuple
 
-from meshmq.topics import INBOX_PREFIX, NO_EXPORT_PREFIX, QUEUE_PREFIX, share_of
+from meshmq.automaton import Match, TopicAutomaton
+from meshmq.topics import INBOX_PREFIX, NO_EXPORT_PREFIX, QUEUE_PREFIX, SubscriptionTree, share_of
 from meshmq_mesh.frames import Origin, Pick
 from meshmq_mesh.link_state import LinkStateDatabase
 from meshmq_mesh.policy import Policy
@@ -15,8 +16,18 @@ class FanOutSet(NamedTuple):
     choices: tuple[tuple[Pick, ...], ...] = ()  # One member of each group gets the message.
     origin: Origin | None = None  # Set if the export lists may bar some sites from relaying.
 
+    def may_overlap(self, other: "FanOutSet") -> bool:
+        """Whether some subscriber could get the messages of both sets."""
+        if self.choices or other.choices:
+            return True
+        return any(site in other.sites for site in self.sites) or any(
+            node in other.nodes for node in self.nodes
+        )
 
-_NOBODY = FanOutSet()
+
+NOBODY: Final = FanOutSet()
+
+_SUBSCRIPTION_SIZE: Final = 16  # What an audience holds for each, counted in references.
 
 
 class Listener(NamedTuple):
@@ -29,15 +40,104 @@ class Listener(NamedTuple):
     barrier: str | None  # Why a message from this node would not reach it.
 
 
+class _Audience:
+    """The subscriptions that have certain patterns, and the fan-out sets of their topics."""
+
+    def __init__(self, subscribed: list[tuple[str, str]], limited_sites: list[str]) -> None:
+        self.subscribed = subscribed
+        # The sites for which an export or import list decides, topic by topic.
+        self.limited_sites = limited_sites
+        self.by_verdicts: dict[object, FanOutSet] = {}
+
+
+class FanOutSets:
+    """Finds the fan-out sets of one tenant's topics, until the mesh or the policy changes."""
+
+    def __init__(self, link_state: LinkStateDatabase, policy: Policy, tenant: str) -> None:
+        self._link_state = link_state
+        self._policy = policy
+        self._tenant = tenant
+        tree = link_state.interest.trees.get(tenant) or SubscriptionTree()
+        self._audiences = TopicAutomaton(tree, self._find_audience)
+
+    def look_up(self, topic: str) -> FanOutSet:
+        link_state, policy = self._link_state, self._policy
+        if topic.startswith(INBOX_PREFIX):
+            # A reply address names its site and its node, so no subscription need spread.
+            site, node, *_ = [*topic.removeprefix(INBOX_PREFIX).split("/"), ""]
+            is_here = node == link_state.own.node
+            return NOBODY if is_here else FanOutSet(choices=(((site, node, ""),),))
+        if topic.startswith(QUEUE_PREFIX):
+            return NOBODY
+        audience = self._audiences.look_up(topic)
+        verdicts: object = None
+        if audience.limited_sites:
+            barriers = [
+                _barrier(link_state, policy, topic, each) for each in audience.limited_sites
+            ]
+            verdicts = _origin(link_state, policy, topic), *barriers
+        if (found := audience.by_verdicts.get(verdicts)) is None:
+            found = audience.by_verdicts[verdicts] = self._build(topic, audience)
+            self._audiences.size += _SUBSCRIPTION_SIZE * (1 + len(audience.subscribed))
+        return found
+
+    def _find_audience(self, match: Match) -> _Audience:
+        link_state = self._link_state
+        routes, own = link_state.routes, link_state.own
+        subscribed = link_state.interest.subscribed(self._tenant, match.patterns)
+        sites = {
+            link_state.adverts[node].site for node, _ in subscribed if node in routes.reachable
+        }
+        limited = [
+            site
+            for site in sorted(sites - {own.site})
+            if self._policy.limits_exports or not routes.imports_of(site).allows_all
+        ]
+        return _Audience(subscribed, limited)
+
+    def _build(self, topic: str, audience: _Audience) -> FanOutSet:
+        link_state, policy, own = self._link_state, self._policy, self._link_state.own
+        sites, nodes = set(), set()
+        groups: dict[str, set[tuple[int, Pick]]] = {}
+        for each in _listeners(link_state, policy, topic, audience.subscribed):
+            site, node, subscription, hops, barrier = each
+            if barrier is not None:
+                continue
+            if share := share_of(subscription):
+                groups.setdefault(share, set()).add((hops, (site, node, share)))
+            elif site != own.site:
+                sites.add(site)
+            elif node != own.node:
+                nodes.add(node)
+        choices = []
+        for share in sorted(groups):
+            members = sorted(groups[share])
+            choices.append(tuple(pick for hops, pick in members if hops == members[0][0]))
+        if not (sites or nodes or choices):
+            return NOBODY
+        # Frames that stay within the site are not relayed, so no list concerns them.
+        origin = _origin(link_state, policy, topic) if audience.limited_sites else None
+        return FanOutSet(tuple(sorted(sites)), tuple(sorted(nodes)), tuple(choices), origin)
+
+
+def _origin(link_state: LinkStateDatabase, policy: Policy, topic: str) -> Origin | None:
+    return link_state.routes.origin_of(topic, policy) if policy.limits_exports else None
+
+
 def listeners(
     link_state: LinkStateDatabase, policy: Policy, tenant: str, topic: str
 ) -> Iterator[Listener]:
     """Yield the matching subscriptions of this node and of every reachable one."""
+    if not topic.startswith(QUEUE_PREFIX):
+        yield from _listeners(link_state, policy, topic, link_state.interest.match(tenant, topic))
+
+
+def _listeners(
+    link_state: LinkStateDatabase, policy: Policy, topic: str, subscribed: list[tuple[str, str]]
+) -> Iterator[Listener]:
     routes, own = link_state.routes, link_state.own
-    if topic.startswith(QUEUE_PREFIX):
-        return
     barriers: dict[str, str | None] = {}
-    for node, subscription in link_state.interest.match(tenant, topic):
+    for node, subscription in subscribed:
         if node != own.node and node not in routes.reachable:
             continue
         site = link_state.adverts[node].site
@@ -63,32 +163,3 @@ def _barrier(link_state: LinkStateDatabase, policy: Policy, topic: str, site: st
         origin = link_state.routes.origin_of(topic, policy)
         return None if link_state.routes.towards(site, origin) else "no-relay"
     return None
-
-
-def fan_out_set_of(
-    link_state: LinkStateDatabase, policy: Policy, tenant: str, topic: str
-) -> FanOutSet:
-    own = link_state.own
-    if topic.startswith(INBOX_PREFIX):
-        # A reply address names its site and its node, so it waits for no subscription to spread.
-        site, node, *_ = [*topic.removeprefix(INBOX_PREFIX).split("/"), ""]
-        return _NOBODY if node == own.node else FanOutSet(choices=(((site, node, ""),),))
-    sites, nodes = set(), set()
-    groups: dict[str, set[tuple[int, Pick]]] = {}
-    for site, node, subscription, hops, barrier in listeners(link_state, policy, tenant, topic):
-        if barrier is not None:
-            continue
-        if share := share_of(subscription):
-            groups.setdefault(share, set()).add((hops, (site, node, share)))
-        elif site != own.site:
-            sites.add(site)
-        elif node != own.node:
-            nodes.add(node)
-    choices = []
-    for share in sorted(groups):
-        members = sorted(groups[share])
-        choices.append(tuple(pick for hops, pick in members if hops == members[0][0]))
-    if not (sites or nodes or choices):
-        return _NOBODY
-    origin = link_state.routes.origin_of(topic, policy) if policy.limits_exports else None
-    return FanOutSet(tuple(sorted(sites)), tuple(sorted(nodes)), tuple(choices), origin)

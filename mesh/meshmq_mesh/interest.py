@@ -57,7 +57,7 @@ class InterestSet:
 class InterestTable:
     def __init__(self) -> None:
         self.sets: dict[str, InterestSet] = {}
-        self._trees: dict[str, SubscriptionTree[_Target]] = {}  # By tenant.
+        self.trees: dict[str, SubscriptionTree[_Target]] = {}  # By tenant.
 
     def version(self, node: str) -> Version:
         return self.sets[node].version if node in self.sets else (0, 0)
@@ -74,17 +74,17 @@ class InterestTable:
         for tenant, subscription in removed:
             if subscription in (subscriptions := held.by_tenant.get(tenant, {})):
                 del subscriptions[subscription]
-                self._trees[tenant].remove(*_placed(change.node, subscription))
+                self.trees[tenant].remove(*_placed(change.node, subscription))
                 if not subscriptions:
                     del held.by_tenant[tenant]
-                if not self._trees[tenant]:
-                    del self._trees[tenant]
+                if not self.trees[tenant]:
+                    del self.trees[tenant]
         for tenant, subscription in change.added:
             if subscription not in (subscriptions := held.by_tenant.setdefault(tenant, {})):
                 subscriptions[subscription] = None
-                if tenant not in self._trees:
-                    self._trees[tenant] = SubscriptionTree()
-                self._trees[tenant].add(*_placed(change.node, subscription))
+                if tenant not in self.trees:
+                    self.trees[tenant] = SubscriptionTree()
+                self.trees[tenant].add(*_placed(change.node, subscription))
 
     def forget(self, node: str) -> None:
         self.apply(Interest(node, None, (0, 0), [], []))
@@ -92,12 +92,15 @@ class InterestTable:
 
     def match(self, tenant: str, topic: str) -> list[tuple[str, str]]:
         """Return each node and subscription that takes a topic."""
-        if (tree := self._trees.get(tenant)) is None:
-            return []
+        tree = self.trees.get(tenant)
+        return [] if tree is None else self.subscribed(tenant, tree.patterns(topic))
+
+    def subscribed(self, tenant: str, patterns: tuple[str, ...]) -> list[tuple[str, str]]:
+        """Return each node and subscription that has one of these patterns."""
         return [
             (target, pattern) if isinstance(target, str) else target
-            for pattern in tree.patterns(topic)
-            for target in tree.targets((pattern,))
+            for pattern in patterns
+            for target in self.trees[tenant].targets((pattern,))
         ]
 
 

@@ -6,33 +6,9 @@ from typing import Annotated
 
 from msgspec import Meta, Struct, field
 
-from meshmq.topics import SubscriptionTree, pattern_of
+from meshmq_mesh.topic_list import TopicList
 
 Patterns = Annotated[tuple[str, ...], Meta(max_length=1000)]
-
-
-class TopicList:
-    """An export or import list, in which a pattern that starts with "!" is an exception.
-
-    None allows every topic, and an empty list allows none. A list of only exceptions allows all
-    other topics.
-    """
-
-    def __init__(self, patterns: tuple[str, ...] | None) -> None:
-        self._tree: SubscriptionTree[bool] = SubscriptionTree()
-        for pattern in patterns or ():
-            self._tree.add(pattern_of(pattern.removeprefix("!")), not pattern.startswith("!"))
-        self._allows_the_rest = patterns is None or (
-            bool(patterns) and all(pattern.startswith("!") for pattern in patterns)
-        )
-
-    def allows(self, topic: str) -> bool:
-        allowed = self._tree.match(topic)
-        return all(allowed) if allowed else self._allows_the_rest
-
-    def attracts(self, topic: str) -> bool:
-        """Match as a queue's subscriptions do, where a list of only exceptions takes nothing."""
-        return self._tree.match(topic) == [True]
 
 
 class Policy(Struct, frozen=True, forbid_unknown_fields=True, dict=True):
@@ -57,7 +33,7 @@ class Policy(Struct, frozen=True, forbid_unknown_fields=True, dict=True):
         export, by_site, _ = self._lists
         return by_site.get(site, export).allows(topic)
 
-    @property
+    @cached_property
     def limits_exports(self) -> bool:
         return self.export is not None or any(each is not None for each in self.export_to.values())
 

@@ -2,17 +2,15 @@
 
 from collections import Counter
 from collections.abc import Iterator
-from functools import partial
-from typing import Protocol
+from typing import Final, Protocol
 
 from msgspec.structs import replace
 
-from meshmq.cache import TOPICS_MAX, TopicCache
 from meshmq.envelope import Stamp
 from meshmq.envelope_bytes import by_topic
 from meshmq.topics import INBOX_PREFIX
 from meshmq_mesh.codec import Opaque
-from meshmq_mesh.fan_out_set import FanOutSet, fan_out_set_of
+from meshmq_mesh.fan_out_set import NOBODY, FanOutSet, FanOutSets
 from meshmq_mesh.frames import (
     HOPS_MAX,
     SUBJECTS_OF_VERSION_1,
@@ -25,6 +23,10 @@ from meshmq_mesh.frames import (
 from meshmq_mesh.link_state import LinkStateDatabase
 from meshmq_mesh.network import Network
 from meshmq_mesh.policy import CLOSED, Policy
+
+_TENANTS_MAX: Final = 1024  # The most tenants whose fan-out sets are kept.
+_JOINABLE_MAX: Final = 16  # How many of the latest frames a run may join.
+_GROUPS_MAX: Final = 16_384  # The most shared subscriptions whose turns are kept.
 
 
 class Host(Protocol):
@@ -45,27 +47,24 @@ class Router:
         self._network = network
         self._host = host
         self._revision = -1
-        self._fan_out_sets: dict[str, TopicCache[FanOutSet]] = {}  # By tenant.
-        self._may_import_cache = TopicCache(self._may_import)
+        self._fan_out_sets: dict[str, FanOutSets] = {}  # By tenant.
         self._turns: Counter[tuple[Pick, ...]] = Counter()
 
     def set_policy(self, policy: Policy) -> None:
         if policy is not self.policy:
             self.policy, self._revision = policy, -1
-            self._may_import_cache.clear()
             self.link_state.advertise(imports=policy.imports, relays=policy.relays)
 
     def publish(self, tenant: str, stamp: Stamp, envelopes: list[bytes]) -> None:
         """Send messages to all who want them, apart from this node's ordinary subscribers."""
-        usual = self.link_state.routes.origin
-        for (sites, nodes, choices, narrowed), start, end in self._runs(tenant, envelopes):
-            origin, run = usual if narrowed is None else narrowed, envelopes[start:end]
-            if not choices:
-                if sites or nodes:
-                    self._forward(Direct(origin, tenant, stamp.skip(start), run, sites, nodes))
+        for fan_out, start, run in _gather(stamp, envelopes, self._runs(tenant, envelopes)):
+            origin, sites, nodes = fan_out.origin, fan_out.sites, fan_out.nodes
+            origin = self.link_state.routes.origin if origin is None else origin
+            if not fan_out.choices:
+                self._forward(Direct(origin, tenant, stamp.skip(start), run, sites, nodes))
                 continue
             for place, packed in enumerate(run, start):  # Members take turns, message by message.
-                picks = tuple(map(self._choose, choices))
+                picks = tuple([self._choose(members) for members in fan_out.choices])
                 self._forward(
                     Direct(origin, tenant, stamp.skip(place), [packed], sites, nodes, picks)
                 )
@@ -118,15 +117,14 @@ class Router:
     def _runs(self, tenant: str, envelopes: list[bytes]) -> list[tuple[FanOutSet, int, int]]:
         if self._revision != self.link_state.revision:
             self._revision, self._fan_out_sets = self.link_state.revision, {}
-        if tenant not in self._fan_out_sets:
-            if len(self._fan_out_sets) >= TOPICS_MAX:
+        if (sets := self._fan_out_sets.get(tenant)) is None:
+            if len(self._fan_out_sets) >= _TENANTS_MAX:
                 self._fan_out_sets.clear()
-            find = partial(fan_out_set_of, self.link_state, self.policy, tenant)
-            self._fan_out_sets[tenant] = TopicCache(find)
-        return by_topic(envelopes, self._fan_out_sets[tenant].__getitem__)
+            sets = self._fan_out_sets[tenant] = FanOutSets(self.link_state, self.policy, tenant)
+        return by_topic(envelopes, sets.look_up)
 
     def _choose(self, members: tuple[Pick, ...]) -> Pick:
-        if len(self._turns) > TOPICS_MAX:
+        if len(self._turns) > _GROUPS_MAX:
             self._turns.clear()
         self._turns[members] += 1
         return members[self._turns[members] % len(members)]
@@ -142,7 +140,7 @@ class Router:
         if self.policy.imports is None or frame.origin.site == self.link_state.own.site:
             yield frame
             return
-        for is_allowed, start, end in by_topic(frame.envelopes, self._may_import_cache.__getitem__):
+        for is_allowed, start, end in by_topic(frame.envelopes, self._may_import):
             if is_allowed:
                 yield replace(
                     frame, stamp=frame.stamp.skip(start), envelopes=frame.envelopes[start:end]
@@ -150,9 +148,10 @@ class Router:
 
     def _fan_out_in_site(self, frame: Direct) -> None:
         self._host.deliver_direct(frame.tenant, frame.stamp, frame.envelopes, "")
-        for fan_out, start, end in self._runs(frame.tenant, frame.envelopes):
+        runs = self._runs(frame.tenant, frame.envelopes)
+        for fan_out, start, run in _gather(frame.stamp, frame.envelopes, runs):
             if nodes := fan_out.nodes:
-                stamp, run = frame.stamp.skip(start), frame.envelopes[start:end]
+                stamp = frame.stamp.skip(start)
                 self._forward(
                     replace(frame, stamp=stamp, envelopes=run, sites=(), nodes=nodes, picks=())
                 )
@@ -217,3 +216,34 @@ class Router:
             self.counters["unreadable_frames"] += 1
         elif frame.urgent or not self._network.is_jammed(peer):
             self.link_state.send(peer, replace(frame, hops=frame.hops + 1), urgent=frame.urgent)
+
+
+def _gather(
+    stamp: Stamp, envelopes: list[bytes], runs: list[tuple[FanOutSet, int, int]]
+) -> list[tuple[FanOutSet, int, list[bytes]]]:
+    """Return the messages of each frame to be sent, with their fan-out set and their first index.
+
+    A run joins an earlier one with the same fan-out set, unless that would change the order for any
+    receiver. Messages with ids are never joined, since a frame numbers its messages consecutively.
+    """
+    frames: list[tuple[FanOutSet, int, list[bytes]]] = []
+    for fan_out, start, end in runs:
+        if fan_out is NOBODY:
+            continue
+        earlier = _joinable(frames, fan_out) if frames and not stamp.index else None
+        if earlier is None:
+            frames.append((fan_out, start, envelopes[start:end]))
+        else:
+            earlier += envelopes[start:end]
+    return frames
+
+
+def _joinable(
+    frames: list[tuple[FanOutSet, int, list[bytes]]], fan_out: FanOutSet
+) -> list[bytes] | None:
+    for other, _, envelopes in reversed(frames[-_JOINABLE_MAX:]):
+        if other == fan_out:
+            return envelopes
+        if fan_out.may_overlap(other):
+            return None
+    return None

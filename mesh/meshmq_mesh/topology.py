@@ -10,7 +10,8 @@ from dataclasses import dataclass
 from msgspec.structs import replace
 
 from meshmq_mesh.frames import Advert, Origin
-from meshmq_mesh.policy import Policy, TopicList
+from meshmq_mesh.policy import Policy
+from meshmq_mesh.topic_list import TopicList
 
 Island = tuple[str, str]  # Its site, and its first node. Of equal paths, the lowest is taken.
 

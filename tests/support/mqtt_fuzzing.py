@@ -49,12 +49,8 @@ def _singly(packet):
         return [Acks(packet.kind, [each], packet.reason) for each in packet.ids]
     if not isinstance(packet, Publishes):
         return [packet]
-    shared_fields = packet.qos, packet.retain, packet.topic, packet.properties
-    ids = [[each] for each in packet.ids] or [[]] * len(packet.payloads)
-    return [
-        Publishes(*shared_fields, *pair)
-        for pair in zip(ids, ([each] for each in packet.payloads), strict=True)
-    ]
+    columns = packet.topics, packet.properties, packet.ids, packet.payloads
+    return [(packet.qos, packet.retain, *each) for each in zip(*columns, strict=True)]
 
 
 def check_splitting(data):

@@ -9,9 +9,7 @@ commands keep their order.
 
 from collections import deque
 from collections.abc import Callable
-from dataclasses import dataclass
-
-import msgspec
+from typing import Final
 
 from meshmq_node.base.fair_queue import FairQueue, TenantQueue
 from meshmq_node.statemachine.effects import Result
@@ -22,35 +20,34 @@ ClientKey = tuple[str, str]  # A tenant, and a client id.
 SITE: ClientKey = "", ""  # The source of the node's own commands, and of management's.
 # A command that takes longer than this to apply is "heavy". The whole site sends only one heavy
 # command at a time: see pacing.py.
-HEAVY_NS = 30_000_000
+HEAVY_NS: Final = 30_000_000
 
-_WINDOW_NS = 50_000_000
-_TRICKLE_NS = 5_000_000  # What a tenant may still have in flight when the window is full.
-_CLIENT_BACKLOG_NS_MAX = 250_000_000
-_TENANT_BACKLOG_NS_MAX = 500_000_000
+_WINDOW_NS: Final = 50_000_000
+_TRICKLE_NS: Final = 5_000_000  # What a tenant may still have in flight when the window is full.
+_CLIENT_BACKLOG_NS_MAX: Final = 250_000_000
+_TENANT_BACKLOG_NS_MAX: Final = 500_000_000
 
 
-@dataclass(slots=True)
 class Waiting:
     """A submitted command, from `Batcher.submit` until its result is known."""
 
-    serial: int
-    tenant: str
-    parts: list[msgspec.Raw]  # The rest of a large message. Each part gets its own log entry.
-    guard: msgspec.Raw | None
-    command: msgspec.Raw
-    items: int
-    done: Done | None
-    apply_ns: int  # The estimated time to apply the command.
-    cost_ns: int  # `apply_ns` plus the time to handle the command's bytes.
-    memory: int
-    submitted_at: float
-    tenant_index: int
-    sets_value: bool = False
-
-    @property
-    def is_heavy(self) -> bool:
-        return self.apply_ns > HEAVY_NS
+    def __init__(
+        self, serial: int, tenant: str, command: bytes, apply_ns: int, cost_ns: int
+    ) -> None:
+        self.serial = serial
+        self.tenant = tenant
+        self.command = command  # Encoded, as are the parts and the guard.
+        self.apply_ns = apply_ns  # The estimated time to apply the command.
+        self.cost_ns = cost_ns  # `apply_ns` plus the time to handle the command's bytes.
+        self.is_heavy = apply_ns > HEAVY_NS
+        self.parts: list[bytes] = []  # The rest of a large message. Each gets its own log entry.
+        self.guard = b""
+        self.items = 1
+        self.done: Done | None = None
+        self.memory = 0
+        self.submitted_at = 0.0
+        self.tenant_index = 0
+        self.sets_value = False
 
 
 class _Client:

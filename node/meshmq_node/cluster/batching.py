@@ -7,11 +7,12 @@ the node installs a snapshot. The node "has caught up" once it has applied the b
 from collections import deque
 from dataclasses import dataclass
 from math import inf
+from typing import Final
 
 import msgspec
 from msgspec.structs import replace
 
-from meshmq.envelope_bytes import by_topic
+from meshmq.envelope_bytes import by_topic, size_of
 from meshmq.errors import outcome_unknown
 from meshmq_mesh.versions import OLDEST
 from meshmq_node.base.counters import Durations
@@ -34,20 +35,19 @@ from meshmq_node.statemachine.commands import (
 from meshmq_node.statemachine.effects import Result
 from meshmq_node.statemachine.state import State
 
-_ENTRY_ITEMS = 4096  # Counts commands and messages, so that each ordinal fits its 16 bits.
+_ENTRY_ITEMS: Final = 4096  # Counts commands and messages, so that each ordinal fits its 16 bits.
 _IN_FLIGHT_BYTES_MAX = 4 * 2**20
 _IN_FLIGHT_BATCHES_MAX = 64
-_COMMAND_OVERHEAD_BYTES = 1000
-_MESSAGE_OVERHEAD_BYTES = 100
+_COMMAND_OVERHEAD_BYTES: Final = 1000
+_MESSAGE_OVERHEAD_BYTES: Final = 100
 # Per byte, a subscription or a setting takes far longer to apply than a message body.
-_DEFINITION_BYTE_NS = 300
+_DEFINITION_BYTE_NS: Final = 300
 _RESEND_S = 2.0
 _LINGER_S = 0.025
 # The longest time between the submissions of one batch's commands, because a batch records only the
 # time of its first command.
-_SPAN_S_MAX = 0.25
+_SPAN_S_MAX: Final = 0.25
 
-_SEALED = msgspec.Raw()  # Replaces a command's bytes once they are copied into a batch.
 _FELL_BEHIND = outcome_unknown("The node fell behind its site and lost track of the request")
 
 
@@ -126,7 +126,7 @@ class Batcher:
         Raises NotStorable, having changed nothing, if the site's version cannot hold the command.
         """
         state = self.view.state()
-        parts: list[msgspec.Raw] = []
+        parts: list[bytes] = []
         sets_value = isinstance(command, Publish) and _sets_value(state, command)
         items, byte_ns = 1, _DEFINITION_BYTE_NS
         if isinstance(command, Settle):
@@ -138,33 +138,23 @@ class Batcher:
             items, byte_ns = max(len(command.envelopes), 1), 0
             if command.envelopes and len(whole := command.envelopes[0]) > ENTRY_BYTES:
                 parts = [
-                    _encode(Part(whole[start : start + ENTRY_BYTES]), state.version)
+                    formats.encode(Part(whole[start : start + ENTRY_BYTES]), state.version)
                     for start in range(ENTRY_BYTES, len(whole), ENTRY_BYTES)
                 ]
                 command = replace(command, envelopes=[whole[:ENTRY_BYTES]], large=True)
-        packed = _encode(command, state.version)
-        packed_guard = _encode(guard, state.version) if guard and state.version > 1 else None
-        size = len(packed) + sum(map(len, parts))
+        packed = formats.encode(command, state.version)
+        packed_guard = formats.encode(guard, state.version) if guard and state.version > 1 else b""
+        size = len(packed) + size_of(parts)
         apply_ns = cost_ns + work.COMMAND_NS + size * byte_ns
         # The size counts twice, because `done` also holds the messages until subscribers have had
         # them.
         memory = 2 * size + items * _MESSAGE_OVERHEAD_BYTES + _COMMAND_OVERHEAD_BYTES
         self._serial += 1
-        waiting = Waiting(
-            self._serial,
-            source[0],
-            parts,
-            packed_guard,
-            packed,
-            items,
-            done,
-            apply_ns,
-            apply_ns + size * work.BYTE_NS,
-            memory,
-            self.view.clock.now,
-            state.newest_tenant_index,
-            sets_value,
-        )
+        total_ns = apply_ns + size * work.BYTE_NS
+        waiting = Waiting(self._serial, source[0], packed, apply_ns, total_ns)
+        waiting.parts, waiting.guard, waiting.items = parts, packed_guard, items
+        waiting.done, waiting.memory, waiting.sets_value = done, memory, sets_value
+        waiting.submitted_at, waiting.tenant_index = self.view.clock.now, state.newest_tenant_index
         self._memory.add(source[0], memory)
         self.admission.add(source, waiting)
         self._is_urgent |= not lingers
@@ -252,7 +242,7 @@ class Batcher:
 
         Later batches wait for its answer, from which the node learns the site's version and time.
         """
-        self._seal([_encode(Barrier(), OLDEST)], [None], 0, ())
+        self._seal([formats.encode(Barrier(), OLDEST)], [None], 0, ())
 
     def _seal_next(self) -> None:
         first = self._admitted.popleft()
@@ -263,42 +253,44 @@ class Batcher:
             self._seal([first.parts.pop(0)], [None], 0, seen)
         taken, size, items, cost_ns = [first], len(first.command), first.items, first.apply_ns
         while self._admitted and _may_follow(first, following := self._admitted[0]):
-            size += len(following.command) + len(following.guard or b"")
+            size += len(following.command) + len(following.guard)
             items += following.items
             is_costly = cost_ns + following.apply_ns > ENTRY_COST_NS
             if size > ENTRY_BYTES or items > _ENTRY_ITEMS or is_costly:
                 break
             cost_ns += following.apply_ns
             taken.append(self._admitted.popleft())
-        commands: list[msgspec.Raw] = []
+        commands: list[bytes] = []
         slots: list[Waiting | None] = []
         for each in taken:
-            if each.guard is not None:
+            if each.guard:
                 commands.append(each.guard)
                 slots.append(None)
             commands.append(each.command)
             slots.append(each)
-            each.command = _SEALED
+            each.command = b""  # The batch now has the only copy.
         self._seal(commands, slots, cost_ns, seen)
 
     def _seal(
         self,
-        commands: list[msgspec.Raw],
+        commands: list[bytes],
         slots: list[Waiting | None],
         cost_ns: int,
         seen: tuple[int, ...],
     ) -> None:
         number = self._lowest + len(self._sealed)
         # The fields of a Batch, whose commands have been encoded already.
-        data = msgspec.msgpack.encode((self._node, self.boot, number, commands, cost_ns, *seen))
+        raw = [msgspec.Raw(each) for each in commands]
+        data = msgspec.msgpack.encode((self._node, self.boot, number, raw, cost_ns, *seen))
         self._sealed.append(_SealedBatch(data, slots))
 
 
 def _sets_value(state: State, command: Publish) -> bool:
     tenant = state.tenants.get(command.tenant)
-    if command.is_retained or command.refusal or tenant is None or not tenant.has_had_last_values:
-        return command.is_retained
-    runs = by_topic(command.envelopes, tenant.routes.__getitem__)
+    is_retained = command.is_retained
+    if is_retained or command.refusal or tenant is None or not tenant.has_had_last_values:
+        return is_retained
+    runs = by_topic(command.envelopes, tenant.route)
     return any(route.has_last_values for route, _, _ in runs)
 
 
@@ -311,10 +303,6 @@ def _may_follow(first: Waiting, other: Waiting) -> bool:
     has_same_tenant_index = other.tenant_index == first.tenant_index
     span_s = abs(other.submitted_at - first.submitted_at)
     return has_same_tenant_index and not other.parts and span_s <= _SPAN_S_MAX
-
-
-def _encode(command: Command, version: int) -> msgspec.Raw:
-    return msgspec.Raw(formats.encode(command, version))
 
 
 class ProposalFilter:

@@ -4,18 +4,19 @@ Every node applies an entry without a break, so all of a site's clients wait for
 "run" is a series of consecutive messages that have the same route.
 """
 
-from meshmq.envelope import body_start, split_by_size, topic_of
-from meshmq.envelope_bytes import by_topic
+from typing import Final
+
+from meshmq.envelope_bytes import body_start, by_topic, split_by_size, topic_of
 from meshmq.errors import Problem
 from meshmq_node.statemachine import work
 from meshmq_node.statemachine.problems import NOWHERE
 from meshmq_node.statemachine.tenant import Route, Tenant
 
-ENTRY_BYTES = 256 * 2**10
-ENTRY_COST_NS = 15_000_000
+ENTRY_BYTES: Final = 256 * 2**10
+ENTRY_COST_NS: Final = 15_000_000
 
 # These limits are for a single message, whose work cannot be split between entries.
-QUEUES_REACHED_MAX = 25_000
+QUEUES_REACHED_MAX: Final = 25_000
 _SELECTING_NS_MAX = 250_000_000
 
 TOO_WIDE = Problem(
@@ -42,7 +43,9 @@ def add_refusals(tenant: Tenant | None, envelopes: list[bytes], faults: dict[int
     """Add to `faults` each message that would take too long even in an entry of its own."""
     if tenant is not None and (tenant.has_had_selectors or len(tenant.queues) > QUEUES_REACHED_MAX):
         for at, each in enumerate(envelopes):
-            if at not in faults and (problem := refusal(tenant.routes[topic_of(each)], each)):
+            if at not in faults and (
+                problem := refusal(tenant.route(topic_of(each).decode()), each)
+            ):
                 faults[at] = problem
 
 
@@ -82,7 +85,7 @@ def _split_by_cost(
 ) -> list[tuple[list[bytes], int]]:
     pieces: list[tuple[list[bytes], int]] = []
     start = total_ns = 0
-    for route, at, end in by_topic(envelopes, tenant.routes.__getitem__):
+    for route, at, end in by_topic(envelopes, tenant.route):
         first_ns = run_ns(route)
         longest = max(envelopes[at:end], key=body_start) if route.search_ns else b""
         each_ns = message_ns(route, longest) + (work.RETAIN_NS if is_retained else 0)

@@ -1,31 +1,47 @@
 """Reads messages back out of this node's own log, by their positions."""
 
-from array import array
-from bisect import bisect_right
-from collections import OrderedDict
-from collections.abc import Callable
-from typing import NamedTuple
+from collections.abc import Callable, Sequence
+from typing import Final
 
-from meshmq.envelope import Stamp, message_id
+from meshmq.envelope import Stamp, StampedRun, message_id
+from meshmq.envelope_bytes import size_of
 from meshmq_node.statemachine.commands import Batch, Import, Part, Publish
 from meshmq_node.statemachine.entries import open_entry
 from meshmq_node.statemachine.queues.backlog import ORDINAL_BITS, ORDINAL_MASK
 
 _CACHE_BYTES_MAX = 4 * 2**20
-_MESSAGE_OVERHEAD_BYTES = 48
-_COMMAND_OVERHEAD_BYTES = 600
-_RUN_OVERHEAD_BYTES = 4096
+_MESSAGE_OVERHEAD_BYTES: Final = 64
+_COMMAND_OVERHEAD_BYTES: Final = 600
 
-_MESSAGE_WORK = 64  # Reading is budgeted in units of work. One unit is about one byte handled.
-NS_PER_WORK = 2
+_MESSAGE_WORK: Final = (
+    64  # Reading is budgeted in units of work. One unit is about one byte handled.
+)
+_RUN_WORK: Final = 1024
+NS_PER_WORK: Final = 2
 WORK_PER_STEP = 4 * 2**20  # About 10 ms.
 
 
-class _Opened(NamedTuple):
-    time_ms: int
-    ordinals: list[int]  # The ordinal of each command's first message.
-    commands: list[Publish | Import]
-    cost: int
+class _Opened:
+    """The messages of one entry."""
+
+    def __init__(self, time_ms: int, batch: Batch, size: int) -> None:
+        self.time_ms = time_ms
+        self.incarnation = ""  # This is looked up when a message is first read.
+        self.commands: list[Publish | Import] = []
+        self.envelopes: list[bytes] = []  # By ordinal.
+        self.slots: list[int] = []  # For each message, the index of its command.
+        self.ordinals = [0]  # The ordinal of each command's first message, and then the end.
+        for command in batch.commands:
+            if isinstance(command, Publish | Import):
+                self.envelopes += command.envelopes
+                self.slots += [len(self.commands)] * (len(self.envelopes) - self.ordinals[-1])
+                self.commands.append(command)
+                self.ordinals.append(len(self.envelopes))
+        self.cost = (
+            size
+            + len(self.envelopes) * _MESSAGE_OVERHEAD_BYTES
+            + len(self.commands) * _COMMAND_OVERHEAD_BYTES
+        )
 
 
 class MessageReader:
@@ -40,7 +56,7 @@ class MessageReader:
         self.work = 0
         self._read = read
         self._incarnation_at = incarnation_at
-        self._cache: OrderedDict[int, _Opened] = OrderedDict()
+        self._cache: dict[int, _Opened] = {}  # The oldest comes first.
         self._cache_bytes = 0
         # The large message that was last reassembled, with the indexes of its parts.
         self._large: tuple[tuple[int, ...], bytes] = (), b""
@@ -48,48 +64,44 @@ class MessageReader:
 
     def remember(self, index: int, time_ms: int, batch: Batch, size: int) -> _Opened:
         """Cache an entry that has been decoded anyway, so that live traffic needs no disk read."""
-        ordinals, carriers, count = [], [], 0
-        for command in batch.commands:
-            if isinstance(command, Publish | Import):
-                ordinals.append(count)
-                carriers.append(command)
-                count += len(command.envelopes)
-        cost = size + count * _MESSAGE_OVERHEAD_BYTES + len(carriers) * _COMMAND_OVERHEAD_BYTES
-        opened = _Opened(time_ms, ordinals, carriers, cost)
-        if carriers:
+        opened = _Opened(time_ms, batch, size)
+        if opened.commands:
             self._cache[index] = opened
-            self._cache_bytes += cost
+            self._cache_bytes += opened.cost
             while self._cache_bytes > _CACHE_BYTES_MAX:
-                self._cache_bytes -= self._cache.popitem(last=False)[1].cost
+                self._cache_bytes -= self._cache.pop(next(iter(self._cache))).cost
         return opened
 
+    def is_cached(self, position: int) -> bool:
+        return position >> ORDINAL_BITS in self._cache
+
     def run_at(
-        self, positions: "array[int]", start: int, parts: tuple[int, ...] | None
-    ) -> tuple[Stamp, list[bytes]]:
+        self, positions: Sequence[int], start: int, parts: tuple[int, ...] | None
+    ) -> StampedRun:
         """Return the message at `start`, with as many after it as share its stamp."""
         position = positions[start]
         index, ordinal = position >> ORDINAL_BITS, position & ORDINAL_MASK
         opened = self._cache.get(index)
         if opened is None:
             opened = self.remember(index, *self._open(index))
-        slot = bisect_right(opened.ordinals, ordinal) - 1
-        command, offset = opened.commands[slot], ordinal - opened.ordinals[slot]
-        count, limit = 1, min(len(command.envelopes) - offset, len(positions) - start)
+        slot = opened.slots[ordinal]
+        count, limit = 1, min(opened.ordinals[slot + 1] - ordinal, len(positions) - start)
         while count < limit and positions[start + count] == position + count:
             count += 1
-        envelopes = command.envelopes[offset : offset + count]
+        envelopes = opened.envelopes[ordinal : ordinal + count]
         if parts:
             envelopes = [self.whole(envelopes[0], parts)]
-        self.work += sum(map(len, envelopes)) + count * _MESSAGE_WORK + _RUN_OVERHEAD_BYTES
+        self.work += size_of(envelopes) + count * _MESSAGE_WORK + _RUN_WORK
+        command = opened.commands[slot]
         if isinstance(command, Import):
-            return command.stamp.skip(offset), envelopes
-        incarnation = self._incarnation_at(index)
-        stamp = Stamp(incarnation, index, ordinal, opened.time_ms, command.user, command.client_id)
-        return stamp, envelopes
+            return command.stamp.skip(ordinal - opened.ordinals[slot]), envelopes
+        opened.incarnation = opened.incarnation or self._incarnation_at(index)
+        user, client_id = command.user, command.client_id
+        return Stamp(opened.incarnation, index, ordinal, opened.time_ms, user, client_id), envelopes
 
     def identify(self, position: int) -> tuple[str | None, int]:
         """Return the id and the time of a message that a queue or an outbox holds."""
-        stamp, _ = self.run_at(array("Q", [position]), 0, None)
+        stamp, _ = self.run_at([position], 0, None)
         return message_id(stamp.incarnation, stamp.index, stamp.ordinal), stamp.time_ms
 
     def whole(self, start: bytes, parts: tuple[int, ...] | None) -> bytes:

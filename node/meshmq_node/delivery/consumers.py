@@ -8,7 +8,7 @@ from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from itertools import count
-from typing import Protocol
+from typing import Final, Protocol
 
 from meshmq.envelope import StampedRun
 from meshmq.errors import Problem, stale_epoch
@@ -45,6 +45,8 @@ Finished = Callable[[Problem | None], None]
 # Acknowledgements may be delayed only while their queue holds at most half of this.
 _DELAYED_ACK_BYTES_MAX = 2**16
 _CONSUMER_WORK = 10_000  # Charged once in a step for each consumer that is sent anything.
+_DELIVERY_WORK: Final = 3072
+_DELIVERY_WORK_MAX: Final = 2**18  # A delivery takes no more runs once it has cost this much.
 
 
 class ConsumerSink(Protocol):
@@ -88,9 +90,9 @@ class Binding:
     link_credit: LinkCredit | None = None
     # Returns why the user may not consume, if so. It is called again whenever access rights change.
     refusal: Callable[[], Problem | None] | None = None
-    # Returns whether the user may read the first of some messages, and for how many consecutive
-    # messages that answer holds.
-    readable: Callable[[list[bytes]], tuple[bool, int]] | None = None
+    # Returns whether the user may read the first of a queue's messages, and for how many
+    # consecutive messages that answer holds.
+    readable: Callable[[str, list[bytes]], tuple[bool, int]] | None = None
     # How much of the log the client can have seen, starting from when it asked to bind.
     log_at_request: ObservedLog | None = None
     claim: LeaseClaim | None = None
@@ -293,14 +295,14 @@ class Consumers:
         work_max = self._reader.work + WORK_PER_STEP
         ready, served = deque(self._backed_up), set()
         while ready and self._reader.work < work_max:
-            # Send one run to each consumer in turn. That is fair, and consumers whose messages are
+            # Send to each consumer in turn. That is fair, and consumers whose messages are
             # in the same entry share one read of it.
             if not (binding := ready.popleft()).may_be_sent:
                 continue
             if binding not in served:
                 served.add(binding)
                 self._reader.work += _CONSUMER_WORK
-            self._send_run(binding)
+            self._send_some(binding)
             self._backed_up.pop(binding, None)
             if binding.unsent:
                 self._backed_up[binding] = None
@@ -350,35 +352,56 @@ class Consumers:
         if not binding.unsent:
             self._backed_up.pop(binding, None)
 
-    def _send_run(self, binding: Binding) -> None:
-        checked_out, offset = binding.unsent[0], binding.offset
-        sequence = checked_out.sequence + offset
-        parts = checked_out.parts.get(sequence)
-        stamp, envelopes = self._reader.run_at(checked_out.positions, offset, parts)
-        is_readable, same_count = (
-            binding.readable(envelopes) if binding.readable else (True, len(envelopes))
-        )
-        envelopes = envelopes[:same_count] if same_count < len(envelopes) else envelopes
-        if is_readable and (link_credit := binding.link_credit) is not None:
-            envelopes = envelopes[: link_credit.allowance]
-            link_credit.allowance -= len(envelopes)
-            link_credit.spent += len(envelopes)
-        binding.offset += len(envelopes)
+    def _send_some(self, binding: Binding) -> None:
+        checked_out, link_credit = binding.unsent[0], binding.link_credit
+        sequence = checked_out.sequence + binding.offset
+        runs, count, is_readable = self._read(binding, checked_out)
+        if is_readable and link_credit is not None:
+            link_credit.allowance -= count
+            link_credit.spent += count
+        binding.offset += count
         if binding.offset == len(checked_out.positions):
             binding.unsent.popleft()
             binding.offset = 0
-        binding.unsettled.add(sequence, sequence + len(envelopes))
+        binding.unsettled.add(sequence, sequence + count)
         if is_readable:
-            binding.sink.deliver([(stamp, envelopes)], binding.epoch, sequence, checked_out.history)
+            binding.sink.deliver(runs, binding.epoch, sequence, checked_out.history)
             return
         # A shared queue's message may be meant for another user, so one that this user may not read
         # becomes a dead letter instead of being dropped.
         is_shared = kind_of(binding.queue).is_shared_by_users
         disposition = MessageDisposition.REJECT if is_shared else MessageDisposition.ACK
-        self.settle(
-            binding, binding.epoch, disposition, [(sequence, sequence + len(envelopes))], None
-        )
+        self.settle(binding, binding.epoch, disposition, [(sequence, sequence + count)], None)
         self.link_credits.recount(binding)
+
+    def _read(
+        self, binding: Binding, checked_out: CheckedOut
+    ) -> tuple[list[StampedRun], int, bool]:
+        """Return a consumer's next messages, their count, and whether its user may read them.
+
+        Only the first may cost a read of the disk, so that consumers whose messages are in the same
+        entries move through the log together, and share each read.
+        """
+        reader, offset, end = self._reader, binding.offset, len(checked_out.positions)
+        if binding.link_credit is not None:
+            end = min(end, offset + binding.link_credit.allowance)
+        positions = checked_out.positions[offset:end].tolist()
+        runs: list[StampedRun] = []
+        count, is_readable, work_max = 0, True, reader.work + _DELIVERY_WORK_MAX
+        while count < len(positions) and reader.work < work_max:
+            if runs and not reader.is_cached(positions[count]):
+                break
+            parts = checked_out.parts.get(checked_out.sequence + offset + count)
+            stamp, envelopes = reader.run_at(positions, count, parts)
+            if binding.readable is not None:
+                may_read, same_count = binding.readable(binding.queue, envelopes)
+                if runs and may_read != is_readable:
+                    break
+                is_readable, envelopes = may_read, envelopes[:same_count]
+            runs.append((stamp, envelopes))
+            count += len(envelopes)
+        reader.work += _DELIVERY_WORK
+        return runs, count, is_readable
 
     def end_unauthorised(self) -> None:
         """End the consumers that have lost their right to their queues."""

@@ -2,9 +2,10 @@
 
 from collections import Counter, deque
 from collections.abc import Callable
+from typing import Final
 
 from meshmq.envelope import Stamp
-from meshmq.envelope_bytes import topic_of
+from meshmq.envelope_bytes import by_topic, size_of, topic_of
 from meshmq_node.base.fair_queue import FairQueue
 from meshmq_node.base.memory import Pool
 from meshmq_node.cluster.admission import ClientKey
@@ -12,14 +13,14 @@ from meshmq_node.delivery.subscribers import Subscribers, SubscriberSink, Tenant
 from meshmq_node.statemachine.work import VISIT_NS
 
 # The budget for immediate delivery between two steps, and also for each step.
-SLICE_NS = 10_000_000
-OFFER_NS = 8_000
-MESSAGE_NS = 100
+SLICE_NS: Final = 10_000_000
+OFFER_NS: Final = 3_000
+MESSAGE_NS: Final = 100
 
-_TURN_NS = 2_000_000
-_MEMBERS_TRIED_MAX = 256  # The next message continues from the following member.
-_DELIVERY_OVERHEAD_BYTES = 400
-_MESSAGE_OVERHEAD_BYTES = 48
+_TURN_NS: Final = 2_000_000
+_MEMBERS_TRIED_MAX: Final = 256  # The next message continues from the following member.
+_DELIVERY_OVERHEAD_BYTES: Final = 400
+_MESSAGE_OVERHEAD_BYTES: Final = 48
 
 
 class _Delivery:
@@ -33,10 +34,12 @@ class _Delivery:
         self.envelopes = envelopes
         self.memory = 0
         self.end = 0  # The end of the current run.
-        self.run: list[bytes] = []
+        self.run = envelopes
         self.sinks: list[SubscriberSink] = []  # The subscribers that matched the run.
-        # The subscribers still to be offered the run, in reverse order.
-        self.left: list[SubscriberSink] = []
+        self.offered = 0  # How many of them have been offered it.
+        # The subscribers of the message after the run, if they were found in looking for its end.
+        self.following: list[SubscriberSink] | None = None
+        self.revision = 0  # The revision of the node's subscriptions by which both were matched.
 
 
 class FanOut:
@@ -72,7 +75,7 @@ class FanOut:
             self.shed += len(envelopes)
             return
         overhead = len(envelopes) * _MESSAGE_OVERHEAD_BYTES + _DELIVERY_OVERHEAD_BYTES
-        delivery.memory = sum(map(len, envelopes)) + overhead
+        delivery.memory = size_of(envelopes) + overhead
         self._memory.add(tenant, delivery.memory)
         self._backlogs[tenant, stamp.client_id] += 1
         if tenant not in self._waiting:
@@ -119,44 +122,51 @@ class FanOut:
         held = self._subscribers.tenants.get(tenant)
         if held is None:
             return True
-        if delivery.left and self.spent_ns < limit_ns:
-            self._drop_unsubscribed(held, delivery)
-        while delivery.left or delivery.end < len(delivery.envelopes):
+        is_stale = delivery.revision != self._subscribers.revision
+        if is_stale and delivery.offered < len(delivery.sinks) and self.spent_ns < limit_ns:
+            _drop_unsubscribed(held, delivery)
+            delivery.following, delivery.revision = None, self._subscribers.revision
+        while delivery.offered < len(delivery.sinks) or delivery.end < len(delivery.envelopes):
             if self.spent_ns >= limit_ns:
                 return False
-            if not delivery.left:
+            if delivery.offered == len(delivery.sinks):
                 self._start_run(held, delivery, limit_ns)
-            run, left = delivery.run, delivery.left
-            stamp = delivery.stamp.skip(delivery.end - len(run))
-            while left and self.spent_ns < limit_ns:
+            run, sinks, stamp = delivery.run, delivery.sinks, delivery.stamp
+            if sinks and stamp.index:  # A message that is in no log has no id to count.
+                stamp = stamp.skip(delivery.end - len(run))
+            while delivery.offered < len(sinks) and self.spent_ns < limit_ns:
                 self.spent_ns += OFFER_NS + len(run) * MESSAGE_NS
-                if not left.pop().offer(stamp, run):
+                delivery.offered += 1
+                if not sinks[delivery.offered - 1].offer(stamp, run):
                     self.dropped += len(run)
         return True
 
     def _start_run(self, held: TenantSubscribers, delivery: _Delivery, limit_ns: int) -> None:
-        envelopes, start, work = delivery.envelopes, delivery.end, held.tree.visits + held.listed
-        first = envelopes[start]
-        opening, sinks = first[: 3 + first[0]], held.matches[topic_of(first)]
-        end, work_max = start + 1, work + (limit_ns - self.spent_ns) // VISIT_NS
+        envelopes, start, automaton = delivery.envelopes, delivery.end, held.automaton
+        first, visits = envelopes[start], automaton.visits
+        sinks = delivery.following
+        if sinks is None or delivery.revision != self._subscribers.revision:
+            sinks = held.match(topic_of(first).decode())
+        opening, end, delivery.following = first[: 3 + first[0]], start + 1, None
         while end < len(envelopes):
-            if not (following := envelopes[end]).startswith(opening):
-                if held.tree.visits + held.listed > work_max:
+            if not (envelope := envelopes[end]).startswith(opening):
+                if self.spent_ns + (automaton.visits - visits) * VISIT_NS > limit_ns:
                     break
-                opening, others = following[: 3 + following[0]], held.matches[topic_of(following)]
+                others = held.match(topic_of(envelope).decode())
                 if others is not sinks and others != sinks:
+                    delivery.following = others
                     break
+                opening = envelope[: 3 + envelope[0]]
             end += 1
-        self.spent_ns += (held.tree.visits + held.listed - work) * VISIT_NS + MESSAGE_NS
+        self.spent_ns += (automaton.visits - visits) * VISIT_NS + MESSAGE_NS
         delivery.run, delivery.end = envelopes[start:end], end
-        delivery.sinks, delivery.left = sinks, sinks[::-1]
+        delivery.sinks, delivery.offered, delivery.revision = sinks, 0, self._subscribers.revision
 
-    def _drop_unsubscribed(self, held: TenantSubscribers, delivery: _Delivery) -> None:
-        if (sinks := held.matches[topic_of(delivery.run[0])]) is not delivery.sinks:
-            # The run's other topics had the same subscribers as its first, but a subscriber may
-            # since have dropped some of them.
-            present = set(sinks)
-            for other in set(map(topic_of, delivery.run)):
-                if (matched := held.matches[other]) is not sinks:
-                    present.intersection_update(matched)
-            delivery.sinks, delivery.left = sinks, [s for s in delivery.left if s in present]
+
+def _drop_unsubscribed(held: TenantSubscribers, delivery: _Delivery) -> None:
+    """Keep only the subscribers that are still to be offered the run, and still want all of it."""
+    left = delivery.sinks[delivery.offered :]
+    for sinks, _, _ in by_topic(delivery.run, held.match):
+        present = set(sinks)
+        left = [each for each in left if each in present]
+    delivery.sinks, delivery.offered = left, 0

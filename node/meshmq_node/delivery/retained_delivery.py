@@ -1,6 +1,5 @@
 """Gives subscriptions their retained messages, in slices, and no faster than clients take them."""
 
-from array import array
 from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -159,7 +158,7 @@ class RetainedDeliveries:
                 topics.append(topic)
                 size += record.size
                 continue
-            stamp, (envelope,) = self._reader.run_at(array("Q", [record.position]), 0, record.parts)
+            stamp, (envelope,) = self._reader.run_at([record.position], 0, record.parts)
             delivery.sink.send_retained(delivery.filter, stamp, envelope)
             if not delivery.sink.has_room or self._reader.work >= work_max:
                 return

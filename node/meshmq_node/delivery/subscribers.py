@@ -3,9 +3,9 @@
 from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Final, Protocol
 
-from meshmq.cache import MATCHES_MAX, TOPICS_MAX, TopicCache
+from meshmq.automaton import Match, TopicAutomaton
 from meshmq.envelope import Stamp
 from meshmq.topics import (
     INBOX_PREFIX,
@@ -45,6 +45,9 @@ class Subscriber:
         return all(each.startswith(INBOX_PREFIX) for each in self.subscriptions)
 
 
+_NOBODY: Final[list[SubscriberSink]] = []
+
+
 class TenantSubscribers:
     def __init__(self) -> None:
         self.tree: SubscriptionTree[SubscriberSink] = SubscriptionTree()
@@ -52,37 +55,21 @@ class TenantSubscribers:
         self.shares: dict[str, deque[SubscriberSink]] = {}
         self.counts: dict[str, int] = {}
         self.totals = [0, 0]  # The counts of ordinary subscriptions and of reply addresses.
-        self.matches = TopicCache(self._match, len)
-        # A running total of the sinks put in match lists. This plus `tree.visits` measures the work
-        # of matching.
-        self.listed = 0
-        self._by_patterns: dict[tuple[str, ...], list[SubscriberSink]] = {}
-        self._size = 0
+        self.automaton = TopicAutomaton(self.tree, self._sinks, len)
 
-    def forget_matches(self) -> None:
-        self.matches.clear()
-        self._by_patterns.clear()
-        self._size = 0
+    def match(self, topic: str) -> list[SubscriberSink]:
+        """Topics that match the same patterns share one list, which must not be changed."""
+        return _NOBODY if topic.startswith(QUEUE_PREFIX) else self.automaton.look_up(topic)
 
-    def _match(self, topic: str) -> list[SubscriberSink]:
-        """Topics that match the same patterns share one list.
-
-        A new topic then costs little, however many subscribers it has.
-        """
-        patterns = () if topic.startswith(QUEUE_PREFIX) else self.tree.patterns(topic)
-        if (sinks := self._by_patterns.get(patterns)) is None:
-            if self._size >= MATCHES_MAX or len(self._by_patterns) >= TOPICS_MAX:
-                self.forget_matches()
-            sinks = self._by_patterns[patterns] = self.tree.targets(patterns)
-            self._size += len(sinks) + len(patterns)
-            self.listed += len(sinks)
-        return sinks
+    def _sinks(self, match: Match) -> list[SubscriberSink]:
+        return self.tree.targets(match.patterns)
 
 
 class Subscribers:
     def __init__(self, link_state: LinkStateDatabase) -> None:
         self.count = 0  # The number of subscriptions.
         self.levels = 0
+        self.revision = 0  # Rises with every change.
         self.tenants: dict[str, TenantSubscribers] = {}
         self._link_state = link_state
 
@@ -122,8 +109,9 @@ class Subscribers:
             del self.tenants[subscriber.tenant]
 
     def _count(self, tenant: TenantSubscribers, subscriber: Subscriber, by: int) -> None:
-        tenant.forget_matches()
+        tenant.automaton.clear()  # This lets go of a sink that has left.
         tenant.totals[subscriber.is_inbox] += by * len(subscriber.subscriptions)
+        self.revision += 1
         self.count += by * len(subscriber.subscriptions)
         self.levels += by * level_count(subscriber.subscriptions)
 

@@ -124,7 +124,7 @@ class Exporter:
         return Export(self._tenant, stream, start, held, runs, notes, routing)
 
     def _count_admitted(self, run: list[bytes], policy: Policy, routes: Routes) -> int:
-        for topic, first, _ in by_topic(run, bytes.decode):
+        for topic, first, _ in by_topic(run, str):
             if not self.path.admit(topic, policy, routes):
                 self._held_up = self._next + first, topic
                 return first

@@ -57,7 +57,7 @@ class Sweeper:
         barred: list[int] = []
         for number, stop in outbox.backlog.held.within(start, end):
             for _, run, _ in runs_of(outbox, self._reader, number, stop, is_whole=False):
-                for topic, first, last in by_topic(run, bytes.decode):
+                for topic, first, last in by_topic(run, str):
                     if not policy.may_export(topic, site):
                         barred += range(number + first, number + last)
                 number += len(run)

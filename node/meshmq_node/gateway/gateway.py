@@ -7,7 +7,7 @@ Answers come as callbacks, in the order of the requests that they answer.
 
 from collections import Counter
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, Final
 
 from meshmq import topics
 from meshmq.errors import Problem, Refused
@@ -38,7 +38,7 @@ from meshmq_node.statemachine.access.users import AuditEntry
 from meshmq_node.statemachine.commands import Barrier
 from meshmq_node.statemachine.settings import SUBSCRIPTION_LEVELS_MAX
 
-_UNCHECKED_BYTES_MAX = 2**17
+_UNCHECKED_BYTES_MAX: Final = 2**17
 
 
 class Gateway:
@@ -102,13 +102,14 @@ class Gateway:
         self.authenticator = Authenticator(
             status, auditor, admin_password, self._passwords, check_token
         )
-        self._encoded: tuple[list[bytes], dict[object, Any]] = [], {}
+        self._encoded: list[bytes] = []
+        self._encodings: dict[object, Any] = {}
         core.step_hooks.append(self._step)
         core.sessions.may_publish = self._may_publish_will
 
     def _step(self) -> None:
         self.publishers.step()
-        self._encoded = [], {}
+        self._encoded, self._encodings = [], {}
         self._passwords.step()
         if self.access.step():
             self._core.consumers.end_unauthorised()
@@ -202,9 +203,9 @@ class Gateway:
 
     def encodings(self, envelopes: list[bytes]) -> dict[object, Any]:
         """Return a cache in which the sinks that get this same list object share its encodings."""
-        if self._encoded[0] is not envelopes:
-            self._encoded = envelopes, {}
-        return self._encoded[1]
+        if self._encoded is not envelopes:
+            self._encoded, self._encodings = envelopes, {}
+        return self._encodings
 
     def inbox_prefix(self, login: Login) -> str:
         """Return the prefix of reply topics that reach this node, and that only this user reads."""

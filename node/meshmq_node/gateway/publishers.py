@@ -1,13 +1,12 @@
 """Checks the messages that clients publish, and passes them to the log and to subscribers."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import partial
 
 from msgspec.structs import replace
 
 from meshmq import envelope
 from meshmq.envelope import Stamp
-from meshmq.envelope_bytes import by_topic
 from meshmq.errors import InvalidInput, Problem
 from meshmq.wire import Outcome
 from meshmq_mesh.router import Router
@@ -24,6 +23,7 @@ from meshmq_node.gateway.security.login import Login
 from meshmq_node.gateway.storage_usage import StorageUsage
 from meshmq_node.gateway.topic_statistics import TopicStatistics
 from meshmq_node.statemachine import problems
+from meshmq_node.statemachine.access.restrictions import PUBLISH_UNMATCHED, SEND
 from meshmq_node.statemachine.access.rights import Rights
 from meshmq_node.statemachine.commands import IdempotencyKey, ProducerSequence, Publish
 from meshmq_node.statemachine.effects import Published, Result
@@ -85,21 +85,32 @@ class Publishers:
         An idempotency key can be given only for a single message that has no producer sequence.
         """
         self._wake()
+        rights, source = self._access.rights(login), login.client
         is_retained = sender is not None and sender.retain
-        mandatory = mandatory or self._access.needs_match(login)
-        for start, run, refusal, cost_ns in self._runs(login, envelopes, is_retained):
-            numbers = producer_sequence and replace(
-                producer_sequence, sequence=producer_sequence.sequence + start
-            )
+        mandatory = mandatory or rights.restrictions.refuse(PUBLISH_UNMATCHED) is not None
+        start = 0
+        for run, refusal, cost_ns in self._runs(login, rights, envelopes, is_retained):
+            numbers, own = producer_sequence, sender
+            if numbers is not None and start:
+                numbers = replace(numbers, sequence=numbers.sequence + start)
+            if own is not None and len(run) < len(envelopes):
+                own = replace(own, ids=own.ids[start : start + len(run)])
             command = Publish(
-                login.tenant, login.user, login.client_id, run, numbers, mandatory, refusal
+                source[0],
+                login.user,
+                source[1],
+                run,
+                numbers,
+                mandatory,
+                refusal,
+                False,
+                idempotency_key,
+                own,
             )
-            command.once = idempotency_key
-            command.sender = sender and replace(sender, ids=sender.ids[start : start + len(run)])
-            self._batcher.submit(
-                command, partial(self._answered, login, run, answer), cost_ns, source=login.client
-            )
-            self._order.submitted(login.client)
+            done = partial(self._answered, login, run, answer)
+            self._batcher.submit(command, done, cost_ns, source=source)
+            self._order.submitted(source)
+            start += len(run)
 
     def _answered(self, login: Login, run: list[bytes], answer: Answer, result: Result) -> None:
         self._published(login, run, answer, result)
@@ -115,55 +126,61 @@ class Publishers:
         )
 
     def _runs(
-        self, login: Login, envelopes: list[bytes], is_retained: bool
-    ) -> Iterator[tuple[int, list[bytes], Problem | None, int]]:
+        self, login: Login, rights: Rights, envelopes: list[bytes], is_retained: bool
+    ) -> list[tuple[list[bytes], Problem | None, int]]:
         """Split messages into runs that each fit one log entry.
 
-        Yields each run's offset, envelopes, refusal and cost. A refused message is replaced by an
-        empty envelope, so that only its refusal goes through the log.
+        Returns each run's envelopes, refusal and cost. A refused message is replaced by an empty
+        envelope, so that only its refusal goes through the log.
         """
         if (node := self._status.full_disk) is not None:
-            yield 0, [b""] * len(envelopes), problems.disk_full(node), 0
-            return
+            return [([b""] * len(envelopes), problems.disk_full(node), 0)]
         faults = envelope.faults(envelopes, self._body_bytes_max)
-        self._access.add_persistent_refusals(login, len(envelopes), faults)
-        self._access.add_refusals(login, envelopes, faults)
+        if (barred := rights.restrictions.refuse(SEND)) is not None:
+            faults |= dict.fromkeys(range(len(envelopes)), self._access.refuse(login, barred))
+        self._access.add_refusals(login, rights, envelopes, faults)
         tenant = self._status.state.tenants.get(login.tenant)
         costs.add_refusals(tenant, envelopes, faults)
-        runs = (
-            equal_runs(map(faults.get, range(len(envelopes))), 0)
-            if faults
-            else [(None, 0, len(envelopes))]
-        )
-        for problem, start, end in runs:
+        spans: list[tuple[Problem | None, int, int]] = [(None, 0, len(envelopes))]
+        if faults:
+            spans = list(equal_runs(map(faults.get, range(len(envelopes))), 0))
+        runs: list[tuple[list[bytes], Problem | None, int]] = []
+        for problem, start, end in spans:
             if problem is not None:
-                yield start, [b""] * (end - start), problem, 0
+                runs.append(([b""] * (end - start), problem, 0))
                 continue
             for run, cost_ns in costs.split(tenant, envelopes[start:end], is_retained=is_retained):
-                yield start, run, None, cost_ns
-                start += len(run)
+                runs.append((run, None, cost_ns))
+        return runs
 
     def _published(self, login: Login, run: list[bytes], answer: Answer, result: Result) -> None:
         if not isinstance(result, Published):
             answer(result if isinstance(result, Problem) else problems.OUT_OF_SEQUENCE)
             return
         start, outcomes = 0, result.outcomes[:]
-        for at, outcome in enumerate(result.outcomes):
+        for at, outcome in enumerate(outcomes):
+            count, problem = outcome.count, outcome.problem
             # A resent message may have reached direct subscribers the first time, and they must not
             # get it twice.
-            if outcome.problem is None and start >= result.repeats:
-                where = outcome.incarnation, outcome.index, outcome.ordinal
-                stamp = Stamp(*where, result.time_ms, login.user, login.client_id)
-                self._distribute(login.tenant, stamp, run[start : start + outcome.count])
-                self.counts.persistent += outcome.count
-            elif outcome.problem is not None:
-                self.counts.refused[outcome.problem.code] += outcome.count
+            if problem is None and start >= result.repeats:
+                stamp = Stamp(
+                    outcome.incarnation,
+                    outcome.index,
+                    outcome.ordinal,
+                    result.time_ms,
+                    login.user,
+                    login.client_id,
+                )
+                self._distribute(login.tenant, stamp, run[start : start + count])
+                self.counts.persistent += count
+            elif problem is not None:
+                self.counts.refused[problem.code] += count
                 # The state machine keeps the original outcome, so only a copy is changed.
-                if outcome.problem.code == problems.TENANT_FULL:
+                if problem.code == problems.TENANT_FULL:
                     rights = self._access.rights(login)
-                    explained = self.explain(outcome.problem, login.tenant, rights)
+                    explained = self.explain(problem, login.tenant, rights)
                     outcomes[at] = replace(outcome, problem=explained)
-            start += outcome.count
+            start += count
         answer(outcomes)
 
     def explain(self, problem: Problem, tenant: str, rights: Rights) -> Problem:
@@ -185,34 +202,30 @@ class Publishers:
         limits forbid is dropped, and its problem is put in `refusals` under its index.
         """
         self._wake()
-        status = self._status
+        status, source = self._status, login.client
+        tenant = status.state.tenants.get(source[0])
         for problem in envelope.faults(envelopes, self._body_bytes_max).values():
             self.counts.refused[problem.code] += len(envelopes)
             raise InvalidInput(problem)
         refusals = {} if refusals is None else refusals
-        self._access.add_refusals(login, envelopes, refusals)
-        costs.add_refusals(status.state.tenants.get(login.tenant), envelopes, refusals)
+        self._access.add_refusals(login, self._access.rights(login), envelopes, refusals)
+        costs.add_refusals(tenant, envelopes, refusals)
         if refusals:
             self._access.direct_refused += len(refusals)
             if not (envelopes := [each for at, each in enumerate(envelopes) if at not in refusals]):
                 return False
         stamp = Stamp("", 0, 0, status.clock.wall_ms, login.user, login.client_id)
-        is_held = self._order.must_wait(login.client) and status.has_quorum
+        is_held = self._order.must_wait(source) and status.has_quorum
         if not is_held:
-            self._send_direct(login.client, stamp, envelopes)
-        elif not self._order.hold(login.client, stamp, envelopes):
+            self._send_direct(source, stamp, envelopes)
+        elif not self._order.hold(source, stamp, envelopes):
             self._fan_out.shed += len(envelopes)
         self.counts.direct += len(envelopes)
-        if (tenant := status.state.tenants.get(login.tenant)) is None:
+        if tenant is None:
             return False
-        to_store = [
-            each
-            for route, start, end in by_topic(envelopes, tenant.routes.__getitem__)
-            if retain or route.is_durable
-            for each in envelopes[start:end]
-        ]
+        to_store = envelopes if retain else tenant.durable_among(envelopes)
         if to_store and (
-            status.full_disk or (not status.has_quorum and self._batcher.is_full(login.client))
+            status.full_disk or (not status.has_quorum and self._batcher.is_full(source))
         ):
             # Waiting for the log now would stop direct messages too, so the queues miss these.
             self.promotions_shed += len(to_store)
@@ -221,7 +234,7 @@ class Publishers:
             for run, cost_ns in costs.split(tenant, to_store, is_retained=retain):
                 command = Publish(login.tenant, login.user, login.client_id, run, sender=sender)
                 command.is_direct = status.state.version > 1
-                self._batcher.submit(command, None, cost_ns, source=login.client)
+                self._batcher.submit(command, None, cost_ns, source=source)
         return is_held or (bool(to_store) and status.has_quorum)
 
     def _send_direct(self, client: ClientKey, stamp: Stamp, envelopes: list[bytes]) -> None:

@@ -47,7 +47,7 @@ class Queries:
     def route_problem(self, tenant: str, topic: bytes) -> Problem | None:
         """Say why no message can go to a topic, as when the topic names a missing queue."""
         found = self._status.state.tenants.get(tenant)
-        return None if found is None else found.routes[topic].problem
+        return None if found is None else found.route(topic.decode()).problem
 
     def queue_settings(self, tenant: str, queue: str) -> QueueSettings | None:
         found = self._status.state.find_queue(tenant, queue)

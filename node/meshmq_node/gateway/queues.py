@@ -1,7 +1,6 @@
 """What a client may do with a queue: consume, settle and browse. This is `Gateway.queues`."""
 
 from collections.abc import Callable
-from functools import partial
 
 from meshmq import topics
 from meshmq.errors import Problem, Refused
@@ -111,7 +110,7 @@ class Queues:
         if problem := binding.refusal():
             raise Refused(self._access.refuse(login, problem))
         if kind.is_filled_by_client:
-            binding.readable = partial(read_rights.readable_run, self._access, login, queue)
+            binding.readable = read_rights.Reader(self._access, login).readable_run
         if replay is None:
             self._consumers.bind(binding)
         else:

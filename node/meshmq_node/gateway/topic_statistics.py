@@ -1,27 +1,31 @@
 """Counts messages by topic on this node, between its reports to the site's topic catalogue."""
 
-from collections import Counter
 from collections.abc import Container
+from heapq import nlargest
+from typing import Final
 
 from meshmq.envelope_bytes import count_topics
 from meshmq_node.statemachine.rules.rule_table import is_listed
 
-_INTERVAL_S = 2.0
-_REPORTED_MAX = 500  # Topics per tenant in one report. The busiest are chosen.
-_COUNTED_MAX = 5000
+_INTERVAL_S: Final = 2.0
+_REPORTED_MAX: Final = 500  # Topics per tenant in one report. The busiest are chosen.
+_COUNTED_MAX: Final = 5000
 
 
 class TopicStatistics:
     def __init__(self) -> None:
-        self._counts: dict[str, Counter[bytes]] = {}
+        self._counts: dict[str, dict[bytes, int]] = {}
         self._due_at = 0.0
 
     def record(self, tenant: str, envelopes: list[bytes]) -> None:
         if (counts := self._counts.get(tenant)) is None:
-            counts = self._counts[tenant] = Counter()
+            counts = self._counts[tenant] = {}
         count_topics(envelopes, counts)
         if len(counts) > _COUNTED_MAX:
-            self._counts[tenant] = Counter(dict(counts.most_common(_REPORTED_MAX)))
+            # Most business topics are used once, and leaving those out first spares a long sort.
+            repeated = {topic: count for topic, count in counts.items() if count > 1}
+            is_few = len(repeated) <= _REPORTED_MAX
+            self._counts[tenant] = repeated if is_few else dict(_busiest(repeated))
 
     def keep_only(self, tenants: Container[str]) -> None:
         """Drop deleted tenants' counts, or a new tenant of the same name would inherit them."""
@@ -35,8 +39,12 @@ class TopicStatistics:
             return []
         taken, self._counts, self._due_at = self._counts, {}, now + _INTERVAL_S
         reported = {
-            tenant: [each for each in counts.most_common() if is_listed(each[0])][:_REPORTED_MAX]
+            tenant: _busiest({topic: count for topic, count in counts.items() if is_listed(topic)})
             for tenant, counts in taken.items()
         }
         # The busiest topics go last, because the catalogue evicts the earliest first.
         return [(tenant, counts[::-1]) for tenant, counts in reported.items() if counts]
+
+
+def _busiest(counts: dict[bytes, int]) -> list[tuple[bytes, int]]:
+    return nlargest(_REPORTED_MAX, counts.items(), key=lambda each: each[1])

@@ -74,7 +74,7 @@ class Republisher:
         packed = self._pipeline.republished(event)
         if not self._rights.is_unlimited or packed.startswith(b"#", 3):
             self._check(topic_of(packed))
-        route = self._tenant.routes[topic_of(packed)]
+        route = self._tenant.route(topic_of(packed).decode())
         if problem := costs.refusal(route, packed):
             raise unusable("too-large", problem.message)
         cost_ns, first_ns = costs.message_ns(route, packed), costs.run_ns(route)
@@ -91,7 +91,7 @@ class Republisher:
     def _check(self, topic: bytes) -> None:
         if not self._rights.may_publish(text := topic.decode()):
             raise unusable("not-authorized", f"The rule's owner may not publish to {quoted(text)}.")
-        if text.startswith(QUEUE_PREFIX) and (problem := self._tenant.routes[topic].problem):
+        if text.startswith(QUEUE_PREFIX) and (problem := self._tenant.route(text).problem):
             raise unusable("bad-topic", problem.message)
 
     def flush(self) -> None:

@@ -4,6 +4,8 @@ from array import array
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from msgspec import Struct
+
 from meshmq.errors import Problem
 from meshmq.wire import DeadLetter, Outcome
 from meshmq_node.statemachine.commands import Command, Interest, Remove
@@ -11,8 +13,7 @@ from meshmq_node.statemachine.commands import Command, Interest, Remove
 _ABSORBED_MAX = 1024
 
 
-@dataclass(frozen=True, slots=True)
-class Published:
+class Published(Struct, frozen=True):  # A Struct is much quicker to make than a dataclass.
     outcomes: list[Outcome]
     repeats: int  # How many of the first messages had been answered before.
     time_ms: int

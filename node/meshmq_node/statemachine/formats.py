@@ -81,7 +81,8 @@ def fields_at(name: str, version: int) -> list[str] | None:
 
 def encode(value: Struct, version: int) -> bytes:
     """Raises NotStorable."""
-    return msgspec.msgpack.encode(_stored(value, version))
+    layout = _layout(type(value), version)
+    return msgspec.msgpack.encode(value if layout is None else _cut(value, layout, version))
 
 
 def structures_in(shape: inspect.Type) -> Iterator[inspect.StructType]:

@@ -298,7 +298,7 @@ def _arrival(boot: Boot, command: commands.Publish | commands.Import, position: 
 
     This uses up the parts of a large message, even if the message is then refused.
     """
-    sizes = list(map(len, command.envelopes))
+    sizes = [len(each) for each in command.envelopes]
     parts: tuple[int, ...] = ()
     if command.large:
         sizes[0] += boot.part_bytes

@@ -214,7 +214,7 @@ class State:
         if self.version > 1:
             outbox.record_routing(number, self.sites[site].routing)
         self.history.record(Event.ARRIVED, outbox.place, number, outbox.backlog.end, run.position)
-        tenant.outbox_bytes += sum(run.sizes)
+        tenant.outbox_bytes += run.size
 
     def find_queue(self, tenant: str, name: str, queue_id: int | None = None) -> Queue | None:
         queue = self.tenants[tenant].queues.get(name) if tenant in self.tenants else None

@@ -6,7 +6,8 @@ from zlib import crc32
 
 from msgspec.structs import replace
 
-from meshmq.cache import MATCHES_MAX, TopicCache
+from meshmq.automaton import Match, TopicAutomaton
+from meshmq.envelope_bytes import by_topic
 from meshmq.errors import Problem
 from meshmq.topics import (
     DEAD_MESSAGE_QUEUE,
@@ -32,10 +33,9 @@ from meshmq_node.statemachine.sites.withdrawn_subscriptions import WithdrawnSubs
 from meshmq_node.statemachine.value_writer import ValueWriter
 
 Subscriber = tuple[str, str]  # A queue's site ("" for this one), and its name.
-Match = tuple[Subscriber, str]  # A subscriber, and its subscription that matched.
+Subscribed = tuple[Subscriber, str]  # A subscriber, and its subscription that matched.
 
-# The cache's memory is bounded by counting matches, and each cached route counts as this many.
-_ROUTE_OVERHEAD = 256
+_ROUTE_SIZE = 64  # The memory of a route with no queues, counted in references.
 # This many visits to the subscription tree are already included in the cost of any message.
 _VISITS_FREE = 50
 
@@ -87,15 +87,19 @@ class Route(NamedTuple):
         return self.tracks_keys and any(each.settings.last_value != "none" for each in self.queues)
 
 
-class _MatchGroup(NamedTuple):
+class _MatchGroup:
     """The routes of all topics that match the same patterns.
 
-    Such topics reach the same local queues. Their routes differ mainly in the remote sites.
+    Such topics reach the same local queues. Their routes differ only in the remote sites, and in
+    whether the replay log takes them.
     """
 
-    sites: list[str]
-    has_remote_groups: bool
-    routes: dict[object, Route]
+    def __init__(self, match: Match, weight: int, limited_sites: list[str], picks: int) -> None:
+        self.match = match
+        self.weight = weight  # The memory of one route, counted in references.
+        self.limited_sites = limited_sites  # The sites for which an export or import list decides.
+        self.picks = picks  # At most this many sites share an MQTT group.
+        self.routes: dict[object, Route] = {}
 
 
 class Tenant:
@@ -133,13 +137,12 @@ class Tenant:
         self.mqtt = SessionTable()
         self.rule_table = RuleTable()
         self.semp_notes = SempNotes()
-        self.routes = TopicCache(self._route, lambda route: len(route.queues))
-        self._match_groups: dict[tuple[str, ...], _MatchGroup] = {}
-        self._match_groups_size = 0
         # The remote sites that want retained messages, by pattern.
         self._retained_interest: SubscriptionTree[str] = SubscriptionTree()
         self._remote_sites = remote_sites
-        self._tree: SubscriptionTree[Match] = SubscriptionTree()
+        self._tree: SubscriptionTree[Subscribed] = SubscriptionTree()
+        self._match_groups = TopicAutomaton(self._tree, self._find_group)
+        self._routes_by_name: dict[str, Route] = {}
 
     def subscribe(self, subscriber: Subscriber, subscription: str) -> None:
         if subscriber[1] == retained.INTEREST:
@@ -156,18 +159,12 @@ class Tenant:
         self.forget_routes()
 
     def forget_routes(self) -> None:
-        self.routes.clear()
         self._match_groups.clear()
-        self._match_groups_size = 0
+        self._routes_by_name = {}
 
     def matches(self, topic: str) -> dict[Subscriber, tuple[list[str], list[str]]]:
         """Return each queue that subscribes to a topic, with the patterns for it and against."""
-        found: dict[Subscriber, tuple[list[str], list[str]]] = {}
-        for subscriber, subscription in self._tree.match(topic):
-            found.setdefault(subscriber, ([], []))[subscription.startswith("!")].append(
-                subscription
-            )
-        return {subscriber: lists for subscriber, lists in found.items() if lists[0]}
+        return _for_and_against(self._tree.match(topic))
 
     def barrier(self, site: str, topic: str) -> str | None:
         """Name the export or import list that forbids sending a topic to a site, if one does."""
@@ -177,21 +174,21 @@ class Tenant:
             return "export-list"
         return None if self._remote_sites.sites[site].imports.allows(topic) else "import-list"
 
-    def retained_route(self, topic: bytes) -> Route:
+    def retained_route(self, topic: str) -> Route:
         """Return a retained message's route, which includes sites that want only to retain it."""
-        route, text = self.routes[topic], topic.decode()
+        route = self.route(topic)
         if not (route.sites or self._retained_interest):
             return route
         retaining_sites = (
             site
-            for site in sorted(self._retained_interest.match(text))
-            if not self.barrier(site, text)
+            for site in sorted(self._retained_interest.match(topic))
+            if not self.barrier(site, topic)
         )
         flags = dict(zip(route.sites, route.flags, strict=True))
         if others := [site for site in retaining_sites if site not in flags]:
             # These sites are not on the route, so their MQTT groups get the message at another
             # site.
-            groups = sorted(each for each in self.matches(text) if _is_group(each[1]))
+            groups = sorted(each for each in self.matches(topic) if _is_group(each[1]))
             for site in others:
                 flags[site] = ForwardingFlags(
                     tuple(name for at, name in groups if at == site), True
@@ -199,48 +196,61 @@ class Tenant:
         marked = tuple(replace(each, is_retained=True) for each in flags.values())
         return route._replace(sites=tuple(flags), flags=marked)
 
-    def _route(self, topic: str) -> Route:
+    def route(self, topic: str) -> Route:
+        """Topics that match the same patterns share a route, so a new topic costs little."""
         is_logged = self.replay_log is not None and self.replay_log.takes(topic)
         if topic.startswith(QUEUE_PREFIX):
-            name = topic.removeprefix(QUEUE_PREFIX)
-            if name not in self.queues:
-                return Route(problem=problems.queue_not_found(name))
-            queue = self.queues[name]
-            if not queue.kind.is_addressable:
-                return Route(problem=_not_addressable(queue))
-            return Route((queue,), is_logged=is_logged, tracks_keys=_tracks_keys(queue))
-        return self._shared_route(topic, is_logged)
-
-    def _shared_route(self, topic: str, is_logged: bool) -> Route:
-        """Return a topic's route, which topics that match the same patterns share.
-
-        A new topic therefore costs little, however many queues it reaches.
-        """
-        visits = self._tree.visits
-        patterns = self._tree.patterns(topic)
-        visits = max(self._tree.visits - visits - _VISITS_FREE, 0)
-        if self._match_groups_size >= MATCHES_MAX:
-            self.forget_routes()
-        if (group := self._match_groups.get(patterns)) is None:
-            remote = [subscriber for subscriber, _ in self._tree.targets(patterns) if subscriber[0]]
-            has_groups = any(_is_group(name) for _, name in remote)
-            group = self._match_groups[patterns] = _MatchGroup(
-                sorted({site for site, _ in remote}), has_groups, {}
-            )
-            self._match_groups_size += len(patterns)
-        barred = {site: barrier for site in group.sites if (barrier := self.barrier(site, topic))}
-        counts = range(2, len(group.sites) + 1) if group.has_remote_groups else range(0)
-        picks = tuple(crc32(topic.encode()) % count for count in counts)  # As in `flags_for`.
-        key = is_logged, tuple(barred.items()), picks, visits.bit_length()
+            return self._route_by_name(topic.removeprefix(QUEUE_PREFIX), is_logged)
+        group = self._match_groups.look_up(topic)
+        key: object = is_logged
+        if group.limited_sites or group.picks:
+            # The checksum picks a group's site, as it does in `flags_for`.
+            picks = [crc32(topic.encode()) % count for count in range(2, group.picks + 1)]
+            barriers = [self.barrier(site, topic) for site in group.limited_sites]
+            key = is_logged, *barriers, *picks
         if (route := group.routes.get(key)) is None:
-            route = self._build_route(topic, is_logged, barred)
-            route = group.routes[key] = route._replace(match_cost=MatchCost(visits * work.VISIT_NS))
-            self._match_groups_size += len(route.queues) + _ROUTE_OVERHEAD
+            route = group.routes[key] = self._build_route(topic, is_logged, group)
+            self._match_groups.size += group.weight
         return route
 
-    def _build_route(self, topic: str, is_logged: bool, barred: dict[str, str]) -> Route:
+    def durable_among(self, envelopes: list[bytes]) -> list[bytes]:
+        """Return the messages that some queue or site wants."""
+        durable: list[bytes] = []
+        for route, start, end in by_topic(envelopes, self.route):
+            if route.queues or route.sites:
+                durable += envelopes[start:end]
+        return durable
+
+    def _route_by_name(self, name: str, is_logged: bool) -> Route:
+        if (route := self._routes_by_name.get(name)) is not None:
+            return route
+        if name not in self.queues:
+            return Route(problem=problems.queue_not_found(name))
+        queue = self.queues[name]
+        if not queue.kind.is_addressable:
+            return Route(problem=_not_addressable(queue))
+        route = Route((queue,), is_logged=is_logged, tracks_keys=_tracks_keys(queue))
+        self._routes_by_name[name] = route
+        return route
+
+    def _find_group(self, match: Match) -> _MatchGroup:
+        subscribers = [subscriber for subscriber, _ in self._tree.targets(match.patterns)]
+        sites = sorted({site for site, _ in subscribers if site})
+        has_groups = any(site and _is_group(name) for site, name in subscribers)
+        policy, known = self._remote_sites.policy, self._remote_sites.sites
+        limited = [
+            site
+            for site in sites
+            if policy.export_list(site) is not None or not known[site].imports.allows_all
+        ]
+        weight = len(subscribers) + _ROUTE_SIZE
+        return _MatchGroup(match, weight, limited, len(sites) if has_groups else 0)
+
+    def _build_route(self, topic: str, is_logged: bool, group: _MatchGroup) -> Route:
+        barred = {site: why for site in group.limited_sites if (why := self.barrier(site, topic))}
+        matches = _for_and_against(self._tree.targets(group.match.patterns))
         # Sorted, because a tree rebuilt from a snapshot has another order than one that grew.
-        wanted = sorted(each for each, (_, against) in self.matches(topic).items() if not against)
+        wanted = sorted(each for each, (_, against) in matches.items() if not against)
         queues = tuple(self.queues[name] for site, name in wanted if not site)
         flags = flags_for(topic, [each for each in wanted if each[0] not in barred])
         selectors = [selector for queue in queues if (selector := queue.selector) is not None]
@@ -253,6 +263,7 @@ class Tenant:
             selector_ns=sum(each.cost_ns for each in selectors),
             search_ns=sum(each.search_ns for each in selectors),
             tracks_keys=any(map(_tracks_keys, queues)),
+            match_cost=MatchCost(max(group.match.visits - _VISITS_FREE, 0) * work.VISIT_NS),
             barred=tuple({site: barred[site] for site, _ in wanted if site in barred}.items()),
         )
 
@@ -264,12 +275,14 @@ class Tenant:
         now_ms: int = 0,
     ) -> Problem | None:
         """Say why messages of these sizes cannot go to every place on their route."""
-        count, size, largest = len(sizes), sum(sizes), max(sizes)
+        count, size, largest = len(sizes), 0, 0
+        for each in sizes:
+            size, largest = size + each, max(largest, each)
         for queue in route.queues:
             if problem := _queue_refusal(queue, count, size, largest, attributes, now_ms):
                 return problem
-        policy = self._remote_sites.policy
         for site in route.sites:
+            policy = self._remote_sites.policy
             outbox = self._remote_sites.sites[site].outboxes.get(self.name)
             depth, held = (outbox.backlog.count, outbox.backlog.bytes) if outbox else (0, 0)
             if (
@@ -302,6 +315,13 @@ class Tenant:
         """
         limit = self.settings.max_bytes
         return limit is None or self.queued_bytes + size <= limit
+
+
+def _for_and_against(matched: list[Subscribed]) -> dict[Subscriber, tuple[list[str], list[str]]]:
+    found: dict[Subscriber, tuple[list[str], list[str]]] = {}
+    for subscriber, subscription in matched:
+        found.setdefault(subscriber, ([], []))[subscription.startswith("!")].append(subscription)
+    return {subscriber: lists for subscriber, lists in found.items() if lists[0]}
 
 
 def _is_group(name: str) -> bool:

@@ -182,7 +182,7 @@ async def test_the_state_machine_itself_makes_all_of_the_changes_or_none():
         result = run(Apply([*sound, last], 0))
         assert isinstance(result, RefusedChange) and result.at == 3
         assert snapshot() == before
-        assert machine.state.tenants["default"].routes[b"a/1"].queues
+        assert machine.state.tenants["default"].route("a/1").queues
     assert run(Apply(sound, 0)) == 0
     assert list(machine.state.tenants) == ["default", "acme"]
-    assert not machine.state.tenants["default"].routes[b"a/1"].queues
+    assert not machine.state.tenants["default"].route("a/1").queues

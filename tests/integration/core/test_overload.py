@@ -34,7 +34,10 @@ def test_a_step_reads_a_bounded_amount_however_many_consumers_pick_from_large_en
     bodies = MessageReader(lambda index: reads.append(index) or entry, lambda index: "incarnation")
     batcher = Batcher("n", 1, LogView(Clock(), State, int), Pool(2**30))
     consumers = Consumers(batcher, bodies, None, None)
-    sink = SimpleNamespace(has_room=True, deliver=lambda *run: delivered.extend(run[1]))
+    sink = SimpleNamespace(
+        has_room=True,
+        deliver=lambda runs, *_: delivered.extend(each for _, run in runs for each in run),
+    )
     for ordinal in range(queues):
         binding = Binding("default", f"q{ordinal}", 1000, "", sink, is_started=True)
         consumers.bind(binding)

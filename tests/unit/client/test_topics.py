@@ -1,12 +1,15 @@
 """The syntax of topics and names, and matching."""
 
 import json
+import tracemalloc
+from random import Random
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from meshmq import InvalidInput, cache, matches, queue_topic, topics
+from meshmq import InvalidInput, matches, queue_topic, topics
+from meshmq.automaton import SIZE_MAX, TopicAutomaton
 from meshmq.topics import SubscriptionTree
 from meshmq_node.statemachine.settings import TenantSettings
 from meshmq_node.statemachine.sites.remote_sites import RemoteSite, RemoteSites
@@ -29,7 +32,7 @@ def test_an_exception_keeps_a_message_off_its_own_queue_only(subscriptions, topi
     for subscription in subscriptions:
         tenant.subscribe(("excepting", "q"), subscription)
     tenant.subscribe(("other", "q"), ">")
-    assert tenant.routes[topic.encode()].sites == (("excepting", "other") if taken else ("other",))
+    assert tenant.route(topic).sites == (("excepting", "other") if taken else ("other",))
 
 
 @pytest.mark.parametrize("text", ["a" * 250, "é" * 125, "/" * 127, "/a/b", "a//b", "a/", "*", " "])
@@ -140,17 +143,48 @@ def test_the_tree_agrees_with_a_naive_matcher_as_it_grows_and_shrinks(entries, p
     assert not tree
 
 
-def test_the_cache_of_matches_is_bounded():
-    lengths = cache.TopicCache(len)
-    for number in range(3 * cache.TOPICS_MAX):
-        assert lengths[b"%d" % number] == len(str(number))
-        assert len(lengths) <= cache.TOPICS_MAX
+def automaton_of(tree, **options):
+    return TopicAutomaton(tree, lambda match: sorted(tree.targets(match.patterns)), len, **options)
 
 
-def test_the_cache_holds_fewer_topics_when_each_has_many_matches():
-    matches = cache.TopicCache(lambda _: range(cache.MATCHES_MAX // 8), len)
-    sizes = []
-    for number in range(16):
-        matches[b"%d" % number]
-        sizes.append(len(matches))
-    assert sizes == [*range(1, 9)] * 2
+@pytest.mark.parametrize("size_max", [0, 300, SIZE_MAX])
+@given(st.lists(st.tuples(paths, st.integers(0, 9)), max_size=30), st.lists(paths, min_size=8))
+def test_the_automaton_agrees_with_the_tree_as_it_grows_and_shrinks(size_max, entries, probes):
+    tree = SubscriptionTree()
+    automaton = automaton_of(tree, size_max=size_max)
+    probes += [pattern.replace("*", "b").replace(">", "a/b") for pattern, _ in entries[:8]]
+    for change in (tree.add, tree.remove):
+        for entry in entries:
+            change(*entry)
+            for topic in probes:
+                assert automaton.look_up(topic) == sorted(tree.match(topic))
+
+
+def test_new_topics_add_no_states_and_share_one_value():
+    tree = SubscriptionTree()
+    for number in range(10):
+        tree.add(f"orders/*/org{number}/eu*/>", number)
+    automaton = automaton_of(tree)
+    first, size = automaton.look_up("orders/0/org3/eu0/0"), automaton.size
+    for number in range(1, 1000):
+        assert automaton.look_up(f"orders/{number}/org3/eu{number}/{number}") is first
+    assert (first, automaton.size) == ([3], size)
+
+
+def test_patterns_with_exponentially_many_states_keep_to_the_limit():
+    """Each pattern names one level, so every subset of them is a state."""
+    tree, random, size_max = SubscriptionTree(), Random(1), 2**15
+    for at in range(24):
+        tree.add("/".join("a" if each == at else "*" for each in range(24)), at)
+    automaton = automaton_of(tree, size_max=size_max)
+    tracemalloc.start()
+    try:
+        for _ in range(150):
+            levels = random.choices("ab", k=24)
+            wanted = [at for at, level in enumerate(levels) if level == "a"]
+            assert automaton.look_up("/".join(levels)) == wanted
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    # The states of one topic are built before the limit is checked, and a reference has 8 bytes.
+    assert peak < 2 * 8 * size_max

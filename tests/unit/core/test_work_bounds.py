@@ -6,7 +6,6 @@ from itertools import pairwise
 from random import Random
 from types import SimpleNamespace
 
-import msgspec
 import pytest
 
 from meshmq import envelope
@@ -100,8 +99,7 @@ def test_what_a_restart_must_apply_again_does_not_grow_with_the_traffic(monkeypa
 
 
 def waiting(serials, tenant, cost_ns):
-    empty = msgspec.Raw()
-    return Waiting(next(serials), tenant, [], None, empty, 1, None, cost_ns, cost_ns, 0, 0.0, 0)
+    return Waiting(next(serials), tenant, b"", cost_ns, cost_ns)
 
 
 def flooded(clients, cost_ns=1_000_000):

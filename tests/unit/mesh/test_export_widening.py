@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from meshmq_mesh.export_widening import ExportListComparer, TooComplex
-from meshmq_mesh.policy import TopicList
+from meshmq_mesh.topic_list import TopicList
 
 _LEVELS = ["a", "ab", "a*", "*", "$s"]
 _patterns = st.builds(

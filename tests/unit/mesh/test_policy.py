@@ -2,7 +2,8 @@
 
 import pytest
 
-from meshmq_mesh.policy import CLOSED, Policy, TopicList
+from meshmq_mesh.policy import CLOSED, Policy
+from meshmq_mesh.topic_list import TopicList
 
 TOPICS = ["a/1", "a/2", "b", "$c"]
 

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from meshmq import topics
+from meshmq import envelope, topics
 from meshmq.errors import InvalidInput, Problem
 from meshmq_node.protocols.mqtt import encoding, fields, message_mapping
 from meshmq_node.protocols.mqtt import packets as read
@@ -52,7 +52,7 @@ def sent_and_meant(draw, version):
         extra = draw(st.sampled_from([{}, {"alias": 1}, {"alias": 2}]))
         sent = packets.publish(version, topic, payload, qos, packet_id, retain, **extra)
         head = qos, retain, topic.encode(), packets.properties(version, **extra)[1:]
-        return sent, read.Publishes(*head, [packet_id] * (qos > 0), [payload])
+        return sent, (*head, packet_id * (qos > 0), payload)
     if kind < 8:
         reason = draw(st.sampled_from([0, 0, 0x80])) * (version == 5)
         return packets.ack(kind, packet_id, reason), read.Acks(Kind(kind), [packet_id], reason)
@@ -108,13 +108,16 @@ def test_any_bytes_are_read_alike_wherever_they_are_cut(data):
 )
 def test_a_message_comes_out_as_it_went_in(topic, extras):
     encoded = packets.properties(5, **extras)[1:] if len(str(extras)) < 100 else b""
-    head = message_mapping.read_head(topic.encode(), encoded, 2, True)
-    mapped = message_mapping.map_head(head.packed, with_properties=True)
+    header = message_mapping.read_properties(encoded, 2, True).header
+    packed = envelope.pack(message_mapping.read_topic(topic.encode(), True), header, b"body")
+    mapped = message_mapping.map_head(packed, True, None)
     counted = fields.varying_number(len(mapped.properties)) + mapped.properties
-    sent = encoding.publish_head(1, True, True, mapped.name, len(counted)) + b"\0\7" + counted
+    rest = fields.binary(mapped.name) + b"\0\7" + counted + packed[mapped.size :]
+    sent = b"\x3b" + fields.varying_number(len(rest)) + rest
     (message,) = packets.Parser(5).feed(sent)
-    assert (message.topic, message.id, message.dup, message.retain) == (topic, 7, True, True)
-    assert (message.properties, mapped.qos, mapped.retain) == (extras if encoded else {}, 2, True)
+    assert (message.topic, message.payload) == (topic, b"body")
+    assert message.properties == (extras if encoded else {})
+    assert (mapped.header.qos, mapped.header.retain) == (2, True)
 
 
 @given(ids, st.integers(8, 80))

@@ -88,7 +88,9 @@ def test_the_parts_of_a_large_message_go_with_it():
     backlog, runs = Backlog(), [Run(0, [1]), Run(1, [600_000], (7, 8))]
     for run in runs:
         backlog.append(run, 0)
-    assert (backlog.parts_in(0, 2), backlog.runs(0, 2)) == ({1: (7, 8)}, runs)
+    assert backlog.parts_in(0, 2) == {1: (7, 8)}
+    found = [(run.position, run.sizes, run.parts) for run in backlog.runs(0, 2)]
+    assert found == [(0, [1], ()), (1, [600_000], (7, 8))]
     backlog.release(1, 2)
     assert backlog.parts == {}
 

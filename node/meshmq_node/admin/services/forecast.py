@@ -5,7 +5,7 @@ from typing import Any
 import msgspec
 
 from meshmq.topics import QUEUE_PREFIX, share_of
-from meshmq_mesh.fan_out_set import fan_out_set_of, listeners
+from meshmq_mesh.fan_out_set import FanOutSets, listeners
 from meshmq_mesh.router import Router
 from meshmq_mesh.topology import SiteRoute
 from meshmq_node.cluster.node_status import NodeStatus
@@ -42,14 +42,14 @@ def remote_queues(tenant: Tenant, topic: str) -> list[tuple[str, str]]:
     `forecast`.
     """
     matches = [] if topic.startswith(QUEUE_PREFIX) else sorted(tenant.matches(topic))
-    sites = tenant.routes[topic.encode()].sites
+    sites = tenant.route(topic).sites
     return [(site, queue) for site, queue in matches[:QUEUES_MAX] if site in sites]
 
 
 def forecast(
     status: NodeStatus, router: Router, tenant: Tenant, topic: str, remote: dict[str, SiteTrace]
 ) -> dict[str, Any]:
-    route = tenant.routes[topic.encode()]
+    route = tenant.route(topic)
     queues, subscribers = (
         _queues(status, tenant, topic, route),
         _subscribers(status, router, tenant, topic),
@@ -144,7 +144,8 @@ def _refusal(tenant: Tenant, route: Route, rows: dict[str, Row], is_by_name: boo
 
 def _subscribers(status: NodeStatus, router: Router, tenant: Tenant, topic: str) -> list[Row]:
     facts, rows = (router.link_state, router.policy, tenant.name, topic), []
-    nearest = {pick for choice in fan_out_set_of(*facts).choices for pick in choice}
+    fan_out = FanOutSets(router.link_state, router.policy, tenant.name).look_up(topic)
+    nearest = {pick for choice in fan_out.choices for pick in choice}
     for site, node, subscription, _, barrier in sorted(listeners(*facts)):
         why = f"It subscribes to {subscription}."
         if share := share_of(subscription):

@@ -13,7 +13,7 @@ from meshmq.envelope import Header, Stamp
 from meshmq.errors import InvalidInput, quoted
 from meshmq.templates.bodies import unusable
 from meshmq.templates.events import Event
-from meshmq_mesh.policy import TopicList
+from meshmq_mesh.topic_list import TopicList
 from meshmq_node.admin.services import request_bodies, rule_secrets
 from meshmq_node.admin.services.management import Document
 from meshmq_node.cluster import costs
@@ -90,7 +90,7 @@ def _check_output(
     from meshmq_node.rules import cycles
     from meshmq_node.rules.pipeline import HOPS_MAX
 
-    route = state.tenants[plan.tenant].routes[envelope.topic_of(packed)]
+    route = state.tenants[plan.tenant].route(envelope.topic_of(packed).decode())
     if route.problem is not None:
         raise unusable("bad-topic", route.problem.message)
     if problem := costs.refusal(route, packed):
@@ -111,7 +111,7 @@ def _matching_rules(
 ) -> Iterator[tuple[Plan, "Pipeline"]]:
     """Yield the rules that would get a message, with the tested rule in place of its saved form."""
     tenant, topic = state.tenants[tried.tenant], event.topic()
-    queues = {queue.name for queue in tenant.routes[topic.encode()].queues}
+    queues = {queue.name for queue in tenant.route(topic).queues}
     plans = [tried] if _subscribes(state, tried, topic) else []
     plans += (
         Plan.of(tenant, name)
@@ -130,7 +130,7 @@ def _matching_rules(
 def _subscribes(state: State, plan: Plan, topic: str) -> bool:
     if plan.rule.subscriptions:
         return TopicList(plan.rule.subscriptions).attracts(topic)
-    route = state.tenants[plan.tenant].routes[topic.encode()]
+    route = state.tenants[plan.tenant].route(topic)
     return any(queue.name == plan.queue for queue in route.queues)
 
 

@@ -1,11 +1,11 @@
 """Finds the logged messages that a replay will deliver, to count them or to propose them."""
 
-from meshmq.cache import TopicCache
 from meshmq.envelope import topic_of
+from meshmq.envelope_bytes import by_topic
 from meshmq.errors import Problem, invalid
 from meshmq.topics import QUEUE_PREFIX, TEMPORARY_PREFIX
 from meshmq.wire import ReplayRequest
-from meshmq_mesh.policy import TopicList
+from meshmq_mesh.topic_list import TopicList
 from meshmq_node.base.selectors import compile_selector
 from meshmq_node.cluster.batching import Batcher
 from meshmq_node.cluster.message_reader import WORK_PER_STEP, MessageReader
@@ -49,9 +49,8 @@ class ReplayFilter:
         self._times = range(
             plan.from_ms or 0, NO_END if plan.until_ms is None else plan.until_ms + 1
         )
-        self._takes = TopicCache(self._takes_topic)
 
-    def _takes_topic(self, topic: str) -> bool:
+    def _takes(self, topic: str) -> bool:
         if topic.startswith((TEMPORARY_PREFIX, QUEUE_PREFIX + TEMPORARY_PREFIX)):
             return False  # The message was for whichever client had that name at the time.
         if topic.startswith(QUEUE_PREFIX):
@@ -61,8 +60,11 @@ class ReplayFilter:
     def select(self, found: Found) -> list[int]:
         if found.stamp.time_ms not in self._times:
             return []
-        topics, takes = list(map(topic_of, found.envelopes)), self._takes
-        taken = [sequence for sequence, topic in enumerate(topics, found.sequence) if takes[topic]]
+        taken = [
+            found.sequence + at
+            for is_taken, start, end in by_topic(found.envelopes, self._takes)
+            for at in (range(start, end) if is_taken else ())
+        ]
         if self._selector is None or not taken:
             return taken
         chosen, by_name = (
@@ -70,7 +72,9 @@ class ReplayFilter:
             self._own_topic.encode(),
         )
         return [
-            each for each in taken if each in chosen or topics[each - found.sequence] == by_name
+            each
+            for each in taken
+            if each in chosen or topic_of(found.envelopes[each - found.sequence]) == by_name
         ]
 
 

@@ -10,6 +10,7 @@ from meshmq_node.statemachine.queues.backlog import CHUNK_MESSAGES, Backlog
 from meshmq_node.statemachine.queues.ranges import Ranges
 
 _MESSAGE_WORK = 256
+_RUN_WORK = 3072
 _SELECTOR_WORK = 1024
 
 
@@ -37,7 +38,7 @@ def walk(
         start = span[0]
         positions = backlog.positions(start, min(span[1], (start | CHUNK_MESSAGES - 1) + 1))
         found = Found(start, *reader.run_at(positions, 0, None))
-        reader.work += len(found.envelopes) * _MESSAGE_WORK
+        reader.work += _RUN_WORK + len(found.envelopes) * _MESSAGE_WORK
         start = found.end
         yield found
 

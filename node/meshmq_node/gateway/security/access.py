@@ -6,7 +6,7 @@ from functools import partial
 from math import inf
 from typing import NamedTuple
 
-from meshmq.envelope import body_start
+from meshmq.envelope_bytes import body_start
 from meshmq.errors import Problem
 from meshmq_node.cluster.node_status import NodeStatus
 from meshmq_node.gateway.security import limits
@@ -56,8 +56,9 @@ class Access:
         self._admitted: dict[object, AdmittedClient] = {}
         self._connection_count = 0
         self._rights: dict[tuple[str, str, str], Rights] = {}
-        self._cached_for: tuple[State | None, int] = None, 0
-        self._swept_for: tuple[State | None, int] = None, 0
+        self._seen_state: State | None = None
+        self._seen_version = 0
+        self._revision = self._cached_for = self._swept_for = 0
         self._expiry_ms: float = inf
         self._has_caught_up = False
 
@@ -65,6 +66,14 @@ class Access:
     def knows_users(self) -> bool:
         """Whether the node has caught up with its site at any time since it started."""
         return self._has_caught_up or self._status.has_caught_up
+
+    def revision(self) -> int:
+        """Return a number that rises whenever any login's rights or pause may have changed."""
+        state = self._status.state
+        if state is not self._seen_state or state.users_version != self._seen_version:
+            self._seen_state, self._seen_version = state, state.users_version
+            self._revision += 1
+        return self._revision
 
     def login_as(self, tenant: str, user: str, client_id: str) -> Login:
         """Make a login for acting in the name of a user who has left, as in publishing a will."""
@@ -86,8 +95,8 @@ class Access:
         # being refused an operation.
         if not user.enabled or self._revocation(login) is not None:
             return NOTHING
-        if self._cached_for != (state, state.users_version) or len(self._rights) > _RIGHTS_MAX:
-            self._cached_for, self._rights = (state, state.users_version), {}
+        if self._cached_for != (revision := self.revision()) or len(self._rights) > _RIGHTS_MAX:
+            self._cached_for, self._rights = revision, {}
         key = login.tenant, login.user, login.account
         if (found := self._rights.get(key)) is None:
             topics = tenant.profiles[user.profile] if user.profile else user
@@ -198,12 +207,9 @@ class Access:
         self.auditor.step()
         self._has_caught_up = self.knows_users
         state = self._status.state
-        if (
-            self._swept_for == (state, state.users_version)
-            and self._status.clock.wall_ms < self._expiry_ms
-        ):
+        if self._swept_for == self.revision() and self._status.clock.wall_ms < self._expiry_ms:
             return False
-        self._swept_for, self._expiry_ms = (state, state.users_version), inf
+        self._swept_for, self._expiry_ms = self.revision(), inf
         for key, admitted in list(self._admitted.items()):
             tenant = admitted.login.tenant
             is_gone = admitted.is_connection and not state.has_tenant_since(
@@ -221,39 +227,30 @@ class Access:
         return True
 
     def add_refusals(
-        self, login: Login, envelopes: list[bytes], faults: dict[int, Problem]
+        self, login: Login, allowed: Rights, envelopes: list[bytes], faults: dict[int, Problem]
     ) -> None:
         """Add to `faults` each message that the user's rights or the tenant's rate limit forbid."""
-        allowed, tenant = self.rights(login), self._status.state.tenants.get(login.tenant)
+        tenant = self._status.state.tenants.get(login.tenant)
         if tenant is not None and tenant.settings.clients_paused:
             faults |= dict.fromkeys(range(len(envelopes)), _PAUSED)
             return
         if not allowed.is_unlimited:
-            refusals: dict[bytes, Problem | None] = {}  # By topic and header.
+            refusals: dict[bytes, Problem] = {}  # By topic and header, so each is audited once.
             head, problem = b"", None
             for at, each in enumerate(envelopes):
                 if at in faults:
                     continue
                 if not (head and each.startswith(head)):
-                    if (head := each[: body_start(each)]) not in refusals:
-                        problem = allowed.refuse_message(head)
-                        refusals[head] = problem and self.refuse(login, problem)
-                    problem = refusals[head]
+                    head = each[: body_start(each)]
+                    problem = refusals.get(head) if refusals else None
+                    if problem is None and (problem := allowed.refuse_message(head)) is not None:
+                        refusals[head] = self.refuse(login, problem)
                 if problem is not None:
                     faults[at] = problem
         if tenant is not None and tenant.settings.max_publish_rate is not None:
             valid = [at for at in range(len(envelopes)) if at not in faults]
             count = self.limits.allowance(tenant, len(valid), self._status.clock.now)
             faults |= dict.fromkeys(valid[count:], limits.too_fast(tenant))
-
-    def needs_match(self, login: Login) -> bool:
-        """Whether each of the user's persistent messages is mandatory."""
-        return self.rights(login).restrictions.refuse(restrictions.PUBLISH_UNMATCHED) is not None
-
-    def add_persistent_refusals(self, login: Login, count: int, faults: dict[int, Problem]) -> None:
-        """Add all of `count` messages to `faults`, if the user may publish only direct ones."""
-        if problem := self.rights(login).restrictions.refuse(restrictions.SEND):
-            faults |= dict.fromkeys(range(count), self.refuse(login, problem))
 
     def refuse(self, login: Login, problem: Problem, action: str = "") -> Problem:
         """Audit a refusal, and return its problem. By default, `action` comes from the problem."""

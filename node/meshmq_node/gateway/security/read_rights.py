@@ -9,29 +9,67 @@ from meshmq_node.delivery.consumers import Binding
 from meshmq_node.delivery.subscribers import Subscriber, Subscribers, SubscriberSink
 from meshmq_node.gateway.security.access import Access
 from meshmq_node.gateway.security.login import Login
-from meshmq_node.statemachine.access.rights import Rights, may_not_use
+from meshmq_node.statemachine.access.rights import NOTHING, Rights, may_not_use
 from meshmq_node.statemachine.mqtt.commands import BINDING_OWNER
 from meshmq_node.statemachine.queues.kinds import QueueKind, kind_of
 from meshmq_node.statemachine.state import State
 
 
+class Reader:
+    """A login's current rights to read, which are looked up again only after a change."""
+
+    __slots__ = ("_access", "_is_paused", "_login", "_revision", "_rights")
+
+    def __init__(self, access: Access, login: Login) -> None:
+        self._access = access
+        self._login = login
+        self._revision = -1
+        self._rights = NOTHING
+        self._is_paused = False
+
+    def rights(self) -> Rights:
+        self._refresh()
+        return self._rights
+
+    def is_paused(self) -> bool:
+        self._refresh()
+        return self._is_paused
+
+    def readable_run(self, queue: str, envelopes: list[bytes]) -> tuple[bool, int]:
+        """Return whether a queue's first message may be read, and for how many that holds."""
+        rights = self.rights()
+        if rights.is_unlimited:
+            return True, len(envelopes)
+
+        def may_read(topic: str) -> bool:
+            return rights.may_read(topic) or topic.removeprefix(QUEUE_PREFIX) == queue
+
+        may, _, count = by_topic(envelopes, may_read)[0]
+        return may, count
+
+    def _refresh(self) -> None:
+        access = self._access
+        if self._revision != (revision := access.revision()):
+            self._revision, self._rights = revision, access.rights(self._login)
+            self._is_paused = access.pause(self._login) is not None
+
+
 class GuardedSink:
     """Checks rights at each delivery, so that a change of rights needs no new subscription."""
 
-    __slots__ = ("_access", "_login", "_sink")
+    __slots__ = ("_reader", "_sink")
 
     def __init__(self, access: Access, login: Login, sink: SubscriberSink) -> None:
-        self._access = access
-        self._login = login
+        self._reader = Reader(access, login)
         self._sink = sink
 
     def offer(self, stamp: Stamp, envelopes: list[bytes]) -> bool:
-        if self._access.pause(self._login):
+        if self._reader.is_paused():
             return False
-        rights = self._access.rights(self._login)
+        rights = self._reader.rights()
         if rights.is_unlimited:
             return self._sink.offer(stamp, envelopes)
-        runs = by_topic(envelopes, lambda name: rights.may_read(name.decode()))
+        runs = by_topic(envelopes, rights.may_read)
         if len(runs) == 1:  # Pass on the same list object, so that sinks can share its encoding.
             return runs[0][0] and self._sink.offer(stamp, envelopes)
         taken = [
@@ -97,16 +135,3 @@ def refuse_binding(rights: Rights, state: State, binding: Binding) -> Problem | 
         return None
     wanted = [each for each in subscriptions if not each.startswith("!")]
     return rights.refuse_subscriptions(wanted, is_shared=is_shared)
-
-
-def readable_run(
-    access: Access, login: Login, queue: str, envelopes: list[bytes]
-) -> tuple[bool, int]:
-    """Return whether the first message may be read, and how many in a row have that answer."""
-    rights = access.rights(login)
-    if rights.is_unlimited:
-        return True, len(envelopes)
-    own = queue.encode(), (QUEUE_PREFIX + queue).encode()
-    runs = by_topic(envelopes, lambda name: name in own or rights.may_read(name.decode()))
-    may, _, count = runs[0]
-    return may, count

@@ -4,6 +4,8 @@ The codec is written here because every MQTT message passes through it. It must 
 the other hot modules, and refuse an oversized packet before buffering it.
 """
 
+from typing import Final
+
 from meshmq.errors import quoted
 from meshmq_node.protocols.mqtt import packets
 from meshmq_node.protocols.mqtt.fields import Cursor, decode_properties
@@ -22,8 +24,8 @@ from meshmq_node.protocols.mqtt.packets import (
 )
 from meshmq_node.statemachine.mqtt.filters import QUEUE_PREFIXES
 
-CONTROL_BYTES_MAX = 256 * 2**10  # The size limit for every packet except PUBLISH.
-RUN_PACKETS_MAX = 1024
+CONTROL_BYTES_MAX: Final = 256 * 2**10  # The size limit for every packet except PUBLISH.
+RUN_PACKETS_MAX: Final = 1024
 
 _MESSAGE_PROPERTIES = {
     Property.PAYLOAD_FORMAT,
@@ -69,7 +71,9 @@ _KINDS_OF_V31 = _KINDS_OF_V311 | {0x6A: Kind.PUBREL, 0x8A: Kind.SUBSCRIBE, 0xAA:
 _KINDS_BY_LEVEL = {V31: _KINDS_OF_V31, V311: _KINDS_OF_V311, V5: _KINDS}
 _LEVELS = {"MQIsdp": (V31,), "MQTT": (V311, V5)}
 _BRIDGE_FLAG = 0x80  # Mosquitto's bridges add it to the protocol level.
-_PUBLISH_BYTES = frozenset(b"\x30\x31\x32\x33\x34\x35\x3a\x3b\x3c\x3d")  # No QoS 3, no DUP at 0.
+_PUBLISH_BYTES: Final = frozenset(
+    b"\x30\x31\x32\x33\x34\x35\x3a\x3b\x3c\x3d"
+)  # No QoS 3, no DUP at 0.
 
 
 class Reader:
@@ -120,34 +124,34 @@ class Reader:
         if self._pieces is not None:
             self._data, self._at, self._pieces = self._data[self._at :] + self._pieces, 0, None
         data, start = self._data, self._at
-        cursor = self._frame(data, start)
+        first = data[start]
+        if not (first in _PUBLISH_BYTES or first in self._kinds if self.version else first == 0x10):
+            raise self._unexpected(first)
+        cursor = self._bounds(start)
         if cursor is None:
             self._data, self._at = data[start:], 0
             return None
         self._at = cursor.end
-        packet = self._decode(data[start], cursor, start)
+        packet = self._decode(first, cursor, start)
         self.unread = len(data) - self._at
         if not self.unread:
             self._data, self._at = b"", 0  # An idle connection holds no buffer.
         return packet
 
-    def _frame(self, data: bytes, start: int) -> Cursor | None:
-        """Find one packet's bounds. Its type and length are checked before its body is awaited."""
-        first = data[start]
-        if not (first in _PUBLISH_BYTES or first in self._kinds if self.version else first == 0x10):
-            raise self._unexpected(first)
-        size, at = 0, start + 1
-        for shift in (0, 7, 14, 21):
+    def _bounds(self, start: int) -> Cursor | None:
+        """Find one packet's bounds. Its length is checked before its body is awaited."""
+        data, size, shift, at = self._data, 0, 0, start + 1
+        while True:
             if at == len(data):
                 return None
             byte, at = data[at], at + 1
-            size |= (byte & 0x7F) << shift
+            size, shift = size | (byte & 0x7F) << shift, shift + 7
             if byte < 0x80:
                 break
-        else:
-            raise malformed("its length takes more than four bytes")
+            if shift == 28:
+                raise malformed("its length takes more than four bytes")
         whole, limit = at + size - start, self.packet_bytes_max
-        if whole > (limit := limit if first >> 4 == 3 else min(limit, CONTROL_BYTES_MAX)):
+        if whole > (limit := limit if data[start] >> 4 == 3 else min(limit, CONTROL_BYTES_MAX)):
             message = (
                 f"A packet of {whole:,} bytes is over the limit of {limit:,}, and was dropped."
             )
@@ -184,35 +188,28 @@ class Reader:
         return packet
 
     def _publishes(self, first: int, cursor: Cursor, start: int) -> packets.Publishes:
-        """Decode a PUBLISH, with all that follow it with the same length, topic and properties.
+        """Decode a PUBLISH, with all that follow it with the same flags."""
+        data, run = self._data, packets.Publishes(first >> 1 & 3, bool(first & 1))
+        self._add_publish(run, cursor)
+        try:
+            while self._at < len(data) and data[self._at] == first:
+                if len(run.ids) >= RUN_PACKETS_MAX or (more := self._bounds(self._at)) is None:
+                    break
+                self._add_publish(run, more)
+                self._at = more.end
+        except Violation:
+            pass  # The next `take` raises it again, after the good packets have been handled.
+        run.size, self._missing = self._at - start, 0
+        return run
 
-        The later packets differ only in id and payload, so they need no checks of their own.
-        """
-        data, qos = self._data, first >> 1 & 3
+    def _add_publish(self, run: packets.Publishes, cursor: Cursor) -> None:
         topic = cursor.binary()
-        id_at = cursor.at
-        ids = [cursor.packet_id()] if qos else []
-        tail_at = cursor.at
-        properties = cursor.property_bytes() if self.version == V5 else b""
-        payload_at, at = cursor.at, cursor.end
-        payloads = [data[payload_at:at]]
-        size = at - start
-        head = data[start : id_at if qos else payload_at]
-        if data.startswith(head, at):
-            last = min(len(data) - size, start + size * (RUN_PACKETS_MAX - 1))
-            tail = data[tail_at:payload_at]
-            id_at, tail_at, payload_at = id_at - start, tail_at - start, payload_at - start
-            # Compiled, a slice is compared several times faster than `startswith` is called.
-            while at <= last and data[at : at + len(head)] == head:
-                if qos:
-                    packet_id = data[at + id_at] << 8 | data[at + id_at + 1]
-                    if not packet_id or (tail and data[at + tail_at : at + payload_at] != tail):
-                        break
-                    ids.append(packet_id)
-                payloads.append(data[at + payload_at : at + size])
-                at += size
-            self._at = at
-        return packets.Publishes(qos, bool(first & 1), topic, properties, ids, payloads)
+        packet_id = cursor.packet_id() if run.qos else 0
+        run.properties.append(cursor.property_bytes() if self.version == V5 else b"")
+        run.topics.append(topic)
+        run.ids.append(packet_id)
+        run.payloads.append(self._data[cursor.at : cursor.end])
+        run.largest = max(run.largest, cursor.end - cursor.at)
 
     def _acks(self, kind: Kind, first: int, cursor: Cursor) -> packets.Acks:
         ids = [cursor.packet_id()]

@@ -1,13 +1,16 @@
 """Works out a message's QoS, retain flag and identifiers from the subscriptions it matches."""
 
-from enum import Enum, auto
+from enum import IntEnum, auto
 from functools import lru_cache
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
+from meshmq.matching import shortest_first_prefix
 from meshmq_node.protocols.mqtt.fields import encode_properties
 from meshmq_node.protocols.mqtt.packets import Property
 from meshmq_node.statemachine.mqtt.commands import Subscription
 from meshmq_node.statemachine.mqtt.filters import Filter
+
+Key = TypeVar("Key")
 
 SHAPES_MAX = 1000  # Each shape adds to the cost of matching a topic.
 _SHAPE_NS = 500
@@ -16,7 +19,7 @@ _SHAPE_NS = 500
 _Shape = tuple[str, ...]
 
 
-class Retain(Enum):
+class Retain(IntEnum):  # An IntEnum is hashed far faster than an Enum.
     NEVER = auto()
     AS_PUBLISHED = auto()
     ALWAYS = auto()
@@ -60,12 +63,16 @@ class FilterTable:
     in a dictionary.
     """
 
-    __slots__ = ("_shapes", "held", "loose_count")
+    __slots__ = ("_by_options", "_shapes", "held", "loose_count", "uniform_options")
 
     def __init__(self) -> None:
         self.held: dict[str, Subscription] = {}
         self.loose_count = 0
+        # The options for every message that the filters' patterns match, if no matching is needed.
+        # A loose filter prevents that, because its native patterns match more topics than it does.
+        self.uniform_options: DeliveryOptions | None = None
         self._shapes: dict[_Shape, int] = {}
+        self._by_options: dict[DeliveryOptions, int] = {}  # How many subscriptions have each.
 
     @property
     def cost_ns(self) -> int:
@@ -77,42 +84,43 @@ class FilterTable:
 
     def add(self, subscription: Subscription, parsed: Filter) -> None:
         self.held[subscription.filter] = subscription
-        self._count(parsed, 1)
+        self._count(subscription, parsed, 1)
 
     def remove(self, parsed: Filter) -> None:
-        del self.held[parsed.text]
-        self._count(parsed, -1)
-
-    def sole_options(self) -> DeliveryOptions | None:
-        """Return the options for all messages if there is just one filter, and else None.
-
-        A loose filter does not qualify, because its native patterns match more topics than it does.
-        """
-        is_sole = len(self.held) == 1 and not self.loose_count
-        return options_of(next(iter(self.held.values()))) if is_sole else None
+        self._count(self.held.pop(parsed.text), parsed, -1)
 
     def matching(self, topic: str) -> list[Subscription]:
-        names, found = topic.split("/"), {}
-        is_special = topic.startswith(("$", "#P2P"))
+        names = topic.split("/")
+        found: list[Subscription] = []
+        is_special = shortest_first_prefix(topic) > 0
         for shape in self._shapes:
             fits = len(names) >= len(shape) - 1 if shape[-1] == "#" else len(names) == len(shape)
             if fits and not (is_special and shape[0]):
                 text = "/".join([level or names[at] for at, level in enumerate(shape)])
                 if (subscription := self.held.get(text)) is not None:
-                    found[text] = subscription
-        return list(found.values())
+                    found.append(subscription)
+        # A topic with a level of "+" or "#" can spell one filter in several shapes.
+        return found if len(found) < 2 else list({each.filter: each for each in found}.values())
 
     def options(self, topic: str, is_own: bool) -> DeliveryOptions | None:
-        matched = [each for each in self.matching(topic) if not (is_own and each.no_local)]
-        return options_of(*matched) if matched else None
+        matched = self.matching(topic)
+        if is_own:
+            matched = [each for each in matched if not each.no_local]
+        return self.uniform_options or options_of(*matched) if matched else None
 
-    def _count(self, parsed: Filter, by: int) -> None:
+    def _count(self, subscription: Subscription, parsed: Filter, by: int) -> None:
         self.loose_count += by * parsed.is_loose
-        shape = _shape_of(parsed)
-        if count := self._shapes.get(shape, 0) + by:
-            self._shapes[shape] = count
-        else:
-            del self._shapes[shape]
+        _tally(self._shapes, _shape_of(parsed), by)
+        _tally(self._by_options, options_of(subscription), by)
+        is_uniform = len(self._by_options) == 1 and not self.loose_count
+        self.uniform_options = next(iter(self._by_options)) if is_uniform else None
+
+
+def _tally(counts: dict[Key, int], key: Key, by: int) -> None:
+    if count := counts.get(key, 0) + by:
+        counts[key] = count
+    else:
+        del counts[key]
 
 
 def _shape_of(parsed: Filter) -> _Shape:

@@ -1,8 +1,8 @@
 """Encodes the packets that a node sends, and maps each problem to a reason code."""
 
-from collections.abc import Iterable
 from dataclasses import dataclass
 
+from meshmq.envelope_bytes import BYTES
 from meshmq.errors import Problem
 from meshmq_node.protocols.mqtt.fields import encode_properties, varying_number
 from meshmq_node.protocols.mqtt.packets import V5, V31, V311, Kind, Properties, Property, Reason
@@ -59,15 +59,13 @@ def _first_byte(kind: Kind) -> int:
     return kind << 4 | (2 if kind is Kind.PUBREL else 0)
 
 
-def acks(kind: Kind, ids: Iterable[int]) -> bytes:
-    head = bytes((_first_byte(kind), 2))
-    return b"".join([head + packet_id.to_bytes(2) for packet_id in ids])
-
-
-def publish_head(qos: int, retain: bool, dup: bool, topic_field: bytes, rest_bytes: int) -> bytes:
-    """Encode a PUBLISH up to its packet id. `rest_bytes` counts properties and payload."""
-    size = len(topic_field) + (2 if qos else 0) + rest_bytes
-    return (0x30 | dup << 3 | qos << 1 | retain).to_bytes() + varying_number(size) + topic_field
+def acks(kind: Kind, ids: list[int]) -> bytes:
+    head, pieces = BYTES[_first_byte(kind)] + b"\2", []
+    for packet_id in ids:
+        pieces.append(head)
+        pieces.append(BYTES[packet_id >> 8])
+        pieces.append(BYTES[packet_id & 0xFF])
+    return b"".join(pieces)
 
 
 @dataclass(slots=True)

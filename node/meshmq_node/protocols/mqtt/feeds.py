@@ -1,8 +1,11 @@
 """The sinks through which a client gets messages from direct subscriptions and from queues."""
 
+from typing import Final
+
 from meshmq.envelope import Stamp, StampedRun, topic_of
-from meshmq.envelope_bytes import uniform_run
+from meshmq.envelope_bytes import by_topic, end_of_head
 from meshmq.errors import Problem
+from meshmq_node.base.memory import Piece
 from meshmq_node.delivery.retained_delivery import RetainedDelivery
 from meshmq_node.delivery.subscribers import Subscriber
 from meshmq_node.protocols.mqtt.client import Client
@@ -19,24 +22,17 @@ from meshmq_node.statemachine.effects import DeliveryHistory
 from meshmq_node.statemachine.mqtt import commands, filters
 from meshmq_node.statemachine.mqtt.filters import Filter
 from meshmq_node.statemachine.mqtt.session_lifecycle import CUT_OFF
+from meshmq_node.statemachine.mqtt.session_table import MqttSession
 from meshmq_node.statemachine.queues.ranges import joined
 
-_DIRECT_BYTES_MAX = 8 * 2**20  # Direct messages are dropped when this much output is unwritten.
+_DIRECT_BYTES_MAX: Final = (
+    8 * 2**20
+)  # Direct messages are dropped when this much output is unwritten.
 _RETAINED_BYTES_MAX = 2**20
 _SESSION_CREDIT = 4096
 _SHARED_CREDIT_MAX = 256  # Kept low, since no other member can get what one has prefetched.
 
 _PURGED = Problem("session-purged", "The session's queue was purged.", "Connect again.")
-
-
-class _Messages:
-    """Consecutive messages that have the same topic, header and size."""
-
-    def __init__(self, mapped: MappedHead, start: int, end: int, body_at: int) -> None:
-        self.mapped = mapped
-        self.start = start
-        self.end = end
-        self.body_at = body_at
 
 
 class _DirectSink:
@@ -53,39 +49,43 @@ class _DirectSink:
             return True
         if writer.unwritten_bytes > _DIRECT_BYTES_MAX or not client.socket.has_memory:
             return False
-        shared = client.gateway.encodings(envelopes)
-        if (parts := shared.get(key := ("mqtt", client.dialect.version))) is None:
-            parts = shared[key] = self._split_by_head(envelopes)
-        all_options = self.options_for(parts, stamp.client_id == client.login.client_id)
-        packet_key = key, client.dialect.packet_bytes_max, all_options
-        if writer.has_aliases or (pieces := shared.get(packet_key)) is None:
-            for at, part in enumerate(parts):
-                if (options := all_options[at if len(all_options) > 1 else 0]) is not None:
-                    writer.add(
-                        stamp, part.mapped, options, envelopes[part.start : part.end], part.body_at
-                    )
-            pieces = writer.take()
-            if not writer.has_aliases:
-                shared[packet_key] = pieces
+        all_options = self.options_for(envelopes, stamp.client_id == client.login.client_id)
+        if writer.has_aliases:
+            writer.send(self._encode(stamp, envelopes, all_options))
+            return True
+        shared, dialect = client.gateway.encodings(envelopes), client.dialect
+        key = dialect.version, dialect.packet_bytes_max, all_options
+        if (pieces := shared.get(key)) is None:
+            pieces = shared[key] = self._encode(stamp, envelopes, all_options)
         writer.send(pieces)
         return True
 
     def options_for(
-        self, parts: list[_Messages], is_own: bool
+        self, envelopes: list[bytes], is_own: bool
     ) -> tuple[DeliveryOptions | None, ...]:
-        """Return the delivery options for each part, or a single value for all parts.
+        """Return the delivery options for each message, or a single value for all.
 
-        None means that the client must not get that part through this sink.
+        None means that the client must not get that message through this sink.
         """
         raise NotImplementedError
 
-    def _split_by_head(self, envelopes: list[bytes]) -> list[_Messages]:
-        parts, start = [], 0
+    def _encode(
+        self, stamp: Stamp, envelopes: list[bytes], all_options: tuple[DeliveryOptions | None, ...]
+    ) -> list[Piece]:
+        writer = self._writer
+        for mapped, start, end in self._by_head(envelopes):
+            if (options := all_options[start if len(all_options) > 1 else 0]) is not None:
+                for at in range(start, end):
+                    writer.add(stamp, mapped, options, envelopes[at])
+        return writer.take()
+
+    def _by_head(self, envelopes: list[bytes]) -> list[tuple[MappedHead, int, int]]:
+        runs, start = [], 0
         while start < len(envelopes):
-            head, end = uniform_run(envelopes, start, len(envelopes))
-            parts.append(_Messages(self._writer.map_head(head), start, end, len(head)))
+            end = end_of_head(envelopes, start, len(envelopes))
+            runs.append((self._writer.map_head(envelopes[start]), start, end))
             start = end
-        return parts
+        return runs
 
 
 class DirectFeed(_DirectSink):
@@ -116,30 +116,28 @@ class DirectFeed(_DirectSink):
         client.gateway.unsubscribe(Subscriber(client.login.tenant, parsed.patterns, self._sink))
 
     def options_for(
-        self, parts: list[_Messages], is_own: bool
+        self, envelopes: list[bytes], is_own: bool
     ) -> tuple[DeliveryOptions | None, ...]:
         """Skip a message that also matches a filter of QoS 1 or 2, since the queue delivers it."""
         table = self._table
-        if not (is_own or self._retained) and (sole := table.sole_options()) is not None:
-            return (sole,)
+        if not (is_own or self._retained) and table.uniform_options is not None:
+            return (table.uniform_options,)
         all_options: list[DeliveryOptions | None] = []
-        for part in parts:
-            mapped = part.mapped
-            options = table.options(mapped.topic, is_own and mapped.is_mqtt)
-            all_options.append(None if options is None or options.qos else options)
-            for each in table.matching(mapped.topic) if mapped.retain else ():
+        for mapped, start, end in (runs := self._by_head(envelopes)):
+            options = table.options(mapped.topic, is_own and mapped.header.is_mqtt)
+            all_options += [None if options is None or options.qos else options] * (end - start)
+            for each in table.matching(mapped.topic) if mapped.header.retain else ():
                 if not each.qos and (delivery := self._retained.get(each.filter)) is not None:
                     delivery.hear(mapped.topic)
-        self._client.gateway.count_delivery(len(parts) * table.cost_ns)
+        self._client.gateway.count_delivery(len(runs) * table.cost_ns)
         return tuple(all_options)
 
     def send_retained(self, parsed: Filter, stamp: Stamp, envelope: bytes) -> None:
         client, writer = self._client, self._writer
         if client.gateway.access.rights(client.login).may_read(topic_of(envelope).decode()):
-            head, _ = uniform_run([envelope], 0, 1)
             options = options_of(self._table.held[parsed.text])._replace(retain=Retain.ALWAYS)
-            if not (mapped := writer.map_head(head)).is_immediate:
-                writer.add(stamp, mapped, options, [envelope], len(head))
+            if not (mapped := writer.map_head(envelope)).header.is_immediate:
+                writer.add(stamp, mapped, options, envelope)
                 writer.send(writer.take())
 
 
@@ -161,14 +159,15 @@ class GroupFeed(_DirectSink):
         self._client.gateway.unsubscribe(self._subscriber)
 
     def options_for(
-        self, parts: list[_Messages], is_own: bool
+        self, envelopes: list[bytes], is_own: bool
     ) -> tuple[DeliveryOptions | None, ...]:
         parsed = self._filter
         if self._client.gateway.queries.queue_settings(self._client.login.tenant, parsed.queue):
             return (None,)  # The group has a queue, and gets its messages from that.
-        return tuple(
-            [self._options if parsed.matches(each.mapped.topic) else None for each in parts]
-        )
+        all_options: list[DeliveryOptions | None] = []
+        for is_wanted, start, end in by_topic(envelopes, parsed.matches):
+            all_options += [self._options if is_wanted else None] * (end - start)
+        return tuple(all_options)
 
 
 class _QueueFeed:
@@ -199,12 +198,7 @@ class _QueueFeed:
     def deliver(
         self, runs: list[StampedRun], epoch: int, sequence: int, history: DeliveryHistory
     ) -> None:
-        for stamp, envelopes in runs:
-            size = sum(map(len, envelopes))
-            self._outbound.send(
-                Run(self, stamp, envelopes, epoch, sequence, history.redelivered, size)
-            )
-            sequence += len(envelopes)
+        self._outbound.send(Run(self, runs, epoch, sequence, history.redelivered))
 
     def ended(self, problem: Problem) -> None:
         self._client.end(problem)
@@ -257,6 +251,14 @@ class SessionFeed(_QueueFeed):
         queue = filters.session_queue(client.login.client_id)
         super().__init__(client, outbound, queue, _SESSION_CREDIT)
         self._table = table
+        self._client_id = client.login.client_id
+        self._session: MqttSession | None = None
+
+    def deliver(
+        self, runs: list[StampedRun], epoch: int, sequence: int, history: DeliveryHistory
+    ) -> None:
+        self._session = self._client.gateway.sessions.find(self._client.attachment.client)
+        super().deliver(runs, epoch, sequence, history)
 
     def epoch_changed(self, epoch: int) -> None:
         # The consumer was deactivated. Unfinished QoS 2 exchanges can be resumed only from the log,
@@ -265,11 +267,11 @@ class SessionFeed(_QueueFeed):
             self._client.end(_PURGED if self._client.gateway.has_quorum else CUT_OFF)
 
     def options_for(self, run: Run, mapped: MappedHead) -> DeliveryOptions | None:
-        client, table = self._client, self._table
-        session = client.gateway.sessions.find(client.attachment.client)
-        if session and (text := session.recalled.get(run.sequence)) in session.subscriptions:
-            return options_of(session.subscriptions[text or ""])._replace(retain=Retain.ALWAYS)
-        is_own = mapped.is_mqtt and run.stamp.client_id == client.login.client_id
+        table, session = self._table, self._session
+        text = session.recalled.get(run.sequence) if session is not None else None
+        if session is not None and text is not None and text in session.subscriptions:
+            return options_of(session.subscriptions[text])._replace(retain=Retain.ALWAYS)
+        is_own = mapped.header.is_mqtt and run.stamp.client_id == self._client_id
         options = table.options(mapped.topic, is_own)
         if options is not None and options.qos:
             return options

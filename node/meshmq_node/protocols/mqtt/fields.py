@@ -1,8 +1,9 @@
 """Encodes and decodes MQTT's data types, and the properties that are made of them."""
 
 from collections.abc import Callable, Collection
-from typing import Any
+from typing import Any, Final
 
+from meshmq.envelope_bytes import BYTES
 from meshmq.errors import quoted
 from meshmq_node.protocols.mqtt.packets import (
     Properties,
@@ -13,7 +14,7 @@ from meshmq_node.protocols.mqtt.packets import (
     malformed,
 )
 
-PROPERTY_BYTES_MAX = 128 * 2**10
+PROPERTY_BYTES_MAX: Final = 128 * 2**10
 
 _WIDTHS = {
     Property.PAYLOAD_FORMAT: 1,
@@ -65,7 +66,13 @@ class Cursor:
         return self._data[start : self.at]
 
     def number(self, width: int) -> int:
-        return int.from_bytes(self.take(width))
+        start, value = self.at, 0
+        self.at += width
+        if self.at > self.end:
+            raise malformed("a field runs past its end")
+        for at in range(start, self.at):
+            value = value << 8 | self._data[at]
+        return value
 
     def packet_id(self) -> int:
         if not (packet_id := self.number(2)):
@@ -142,16 +149,15 @@ def varying_number(value: int) -> bytes:
 
 
 def _encode_number(value: int) -> bytes:
-    encoded = bytearray()
+    encoded = b""
     while value > 0x7F:
-        encoded.append(value & 0x7F | 0x80)
+        encoded += BYTES[value & 0x7F | 0x80]
         value >>= 7
-    encoded.append(value)
-    return bytes(encoded)
+    return encoded + BYTES[value]
 
 
 # Computed in advance, because every packet's length is encoded in this way.
-_SHORT_NUMBERS = [_encode_number(each) for each in range(2048)]
+_SHORT_NUMBERS: Final = [_encode_number(each) for each in range(2048)]
 
 
 def binary(value: bytes) -> bytes:

@@ -89,7 +89,7 @@ class MqttHandler:
     def input_bytes(self) -> tuple[int, int]:
         held = self._reader.unread
         if isinstance(self._next, packets.Publishes):
-            held += len(self._next.payloads) * len(self._next.payloads[0])
+            held += self._next.size
         return held, held + self._reader.missing
 
     def receive(self, data: bytes) -> None:
@@ -210,7 +210,7 @@ class MqttHandler:
         if self._has_hung_up:  # No more input can come, and there is no socket to pause.
             return False
         if isinstance(packet, packets.Publishes):
-            return packet.qos > 0 or self._gateway.may_need_log(len(packet.payloads[0]))
+            return packet.qos > 0 or self._gateway.may_need_log(packet.largest)
         if isinstance(packet, packets.Subscribe | packets.Unsubscribe):
             return self._gateway.has_quorum
         return isinstance(packet, packets.Acks)

@@ -2,8 +2,10 @@
 
 from collections.abc import Callable, Iterable
 from functools import partial
+from typing import Final
 
-from meshmq.errors import Problem, body_too_large
+from meshmq.envelope_bytes import pack_head
+from meshmq.errors import InvalidInput, Problem, body_too_large
 from meshmq.wire import Outcome
 from meshmq_node.protocols.mqtt import bridges, encoding, message_mapping
 from meshmq_node.protocols.mqtt.client import Client
@@ -16,18 +18,19 @@ from meshmq_node.statemachine.mqtt.commands import Exchanges, Sender
 # refuse a burst of QoS 1, because it stops reading while the log is behind.
 RECEIVE_MAXIMUM = 1024
 ALIAS_MAXIMUM = 128
-_BATCH_MESSAGES = 1024
+_BATCH_MESSAGES: Final = 1024
 _ALIASED_BYTES_MAX = 1024  # A longer name is refused anyway.
-_ANSWERS = {1: Kind.PUBACK, 2: Kind.PUBREC}
+_ANSWERS: Final = {1: Kind.PUBACK, 2: Kind.PUBREC}
 
 
 class Inbound:
     __slots__ = (
         "_aliases",
-        "_batch_flags",
         "_client",
         "_envelopes",
         "_ids",
+        "_qos",
+        "_retain",
         "_room",
         "_unreleased",
     )
@@ -35,11 +38,7 @@ class Inbound:
     def __init__(self, client: Client, unreleased: Iterable[int]) -> None:
         self._client = client
         self._aliases: dict[int, bytes] = {}
-        # The QoS and retain flag of the current batch.
-        self._batch_flags = (
-            0,
-            False,
-        )
+        self._qos, self._retain = 0, False  # The flags of the current batch.
         self._envelopes: list[bytes] = []
         self._ids: list[int] = []
         # QoS 2 ids that await their PUBREL, and whether each counts against this connection's
@@ -49,33 +48,46 @@ class Inbound:
 
     def take(self, packet: Publishes) -> None:
         """Gather messages, for `flush` to publish. Raises Violation."""
-        qos, ids, payloads = packet.qos, packet.ids, packet.payloads
-        head = message_mapping.read_head(packet.topic, packet.properties, qos, packet.retain)
-        if head.alias is not None:
-            head = self._follow_alias(head.alias, packet)
-        problem, bytes_max = head.problem, self._client.gateway.body_bytes_max
-        if len(payloads[0]) > bytes_max:
-            problem = body_too_large(len(payloads[0]), bytes_max)
-        if problem is not None:
-            self._refuse(packet, problem)
-            return
-        if qos == 1 and packet.topic.startswith(b"$SYS/") and self._drop_notification(packet):
-            return
-        if (qos, packet.retain) != self._batch_flags or len(self._envelopes) >= _BATCH_MESSAGES:
+        client, qos = self._client, packet.qos
+        if qos != self._qos or packet.retain != self._retain or len(self._ids) >= _BATCH_MESSAGES:
             self.flush()
-            self._batch_flags = qos, packet.retain
-        packed = head.packed
-        if qos == 2:
-            for packet_id, payload in zip(ids, payloads, strict=True):
-                self._take_once(packet_id, packed + payload)
-            return
-        self._envelopes += [packed + payload for payload in payloads]
-        self._ids += ids
+            self._qos, self._retain = qos, packet.retain
+        topic = properties = head = b""  # Neighbours often have the same head.
+        for at in range(len(packet.ids)):
+            packet_id, payload = packet.ids[at], packet.payloads[at]
+            try:
+                if not head or packet.topics[at] != topic or packet.properties[at] != properties:
+                    topic, properties, head = packet.topics[at], packet.properties[at], b""
+                    head = self._read_head(topic, properties)
+                if len(payload) > client.gateway.body_bytes_max:
+                    raise InvalidInput(body_too_large(len(payload), client.gateway.body_bytes_max))
+            except InvalidInput as error:
+                self._refuse(packet_id, error.problem)
+                if client.holds:
+                    return
+                continue
+            if qos == 2:
+                self._take_once(packet_id, head + payload)
+            elif not (qos and topic.startswith(b"$SYS/") and self._drop_notice(topic, packet_id)):
+                self._envelopes.append(head + payload)
+                self._ids.append(packet_id)
+
+    def _read_head(self, name: bytes, properties: bytes) -> bytes:
+        """Raises Violation, or InvalidInput for what MQTT allows and a node cannot take."""
+        read = message_mapping.read_properties(properties, self._qos, self._retain)
+        if read.alias is not None:
+            name = self._follow_alias(read.alias, name)
+        elif not name:
+            raise forbidden("a PUBLISH with neither a topic nor an alias")
+        topic = message_mapping.read_topic(name, self._retain)
+        if read.problem is not None:
+            raise InvalidInput(read.problem)
+        return pack_head(topic, read.header)
 
     def flush(self) -> None:
         if not self._envelopes:
             return
-        client, (qos, retain) = self._client, self._batch_flags
+        client, qos, retain = self._client, self._qos, self._retain
         envelopes, ids, self._envelopes, self._ids = self._envelopes, self._ids, [], []
         if not qos:
             is_logged = client.gateway.publishers.publish_direct(
@@ -106,37 +118,35 @@ class Inbound:
         else:
             client.socket.write(b"".join(answers))
 
-    def _drop_notification(self, packet: Publishes) -> bool:
+    def _drop_notice(self, name: bytes, packet_id: int) -> bool:
         """Drop a bridge's forbidden report of its state, and return whether this was one.
 
         An MQTT 5 client can be refused without being disconnected, so it gets the usual refusal.
         """
-        client, topic = self._client, packet.topic.decode()
+        client, topic = self._client, name.decode()
         gateway = client.gateway
         if client.dialect.version == V5:
             return False
         if not bridges.is_forbidden_notification(gateway, client.login, topic):
             return False
         problem = gateway.access.refuse(client.login, may_not_publish(topic))
-        gateway.publishers.counts.refused[problem.code] += len(packet.ids)
+        gateway.publishers.counts.refused[problem.code] += 1
         self._after_earlier_answers(
-            partial(client.socket.write, encoding.acks(Kind.PUBACK, packet.ids))
+            partial(client.socket.write, encoding.acks(Kind.PUBACK, [packet_id]))
         )
         return True
 
-    def _follow_alias(self, alias: int, packet: Publishes) -> message_mapping.Head:
+    def _follow_alias(self, alias: int, name: bytes) -> bytes:
         if not 1 <= alias <= ALIAS_MAXIMUM:
             message = f"A topic alias must be from 1 to {ALIAS_MAXIMUM}, not {alias}."
             raise Violation(Reason.ALIAS_INVALID, message)
-        if len(packet.topic) > _ALIASED_BYTES_MAX:
+        if len(name) > _ALIASED_BYTES_MAX:
             raise Violation(Reason.TOPIC_INVALID, f"The topic for alias {alias} is far too long.")
-        if packet.topic:
-            self._aliases[alias] = packet.topic
+        if name:
+            self._aliases[alias] = name
         elif alias not in self._aliases:
             raise forbidden(f"the use of topic alias {alias} before it is set")
-        return message_mapping.read_head(
-            self._aliases[alias], packet.properties, packet.qos, packet.retain
-        )
+        return self._aliases[alias]
 
     def _take_once(self, packet_id: int, envelope: bytes) -> None:
         if packet_id in self._unreleased:
@@ -160,14 +170,14 @@ class Inbound:
         self.flush()
         self._client.commit(Barrier(), lambda _: act())
 
-    def _refuse(self, packet: Publishes, problem: Problem) -> None:
+    def _refuse(self, packet_id: int, problem: Problem) -> None:
         client = self._client
-        client.gateway.publishers.counts.refused[problem.code] += len(packet.payloads)
-        if packet.qos and client.dialect.version == V5:
-            if packet.qos == 2:
-                self._use_room(len(packet.ids))
+        client.gateway.publishers.counts.refused[problem.code] += 1
+        if self._qos and client.dialect.version == V5:
+            if self._qos == 2:
+                self._use_room(1)
             self._after_earlier_answers(
-                partial(self._answer_refused, _ANSWERS[packet.qos], packet.ids, problem)
+                partial(self._answer_refused, _ANSWERS[self._qos], [packet_id], problem)
             )
             return
         client.hold()

@@ -1,29 +1,34 @@
 """Converts between MQTT messages and envelopes, as docs/mapping.md describes.
 
-The topic and the header together are called the head. Traffic has few distinct heads, so their
-conversions are cached.
+The topic and the header together are called the head. Topics seldom repeat, but most need no
+conversion. Headers do repeat, so their conversions are cached.
 """
 
 from functools import lru_cache
-from typing import NamedTuple
+from typing import Final
 
 from msgspec.structs import replace
 
 from meshmq import envelope, topics
-from meshmq.cache import TOPICS_MAX
 from meshmq.envelope import Header
+from meshmq.envelope_bytes import body_start, header_bytes_of, is_within_limits, topic_of
 from meshmq.errors import InvalidInput, Problem, invalid, quoted
 from meshmq_node.base import mapping
 from meshmq_node.protocols.mqtt import fields
 from meshmq_node.protocols.mqtt.decoding import PUBLISH_PROPERTIES
-from meshmq_node.protocols.mqtt.packets import Properties, Property, Reason, Violation, forbidden
+from meshmq_node.protocols.mqtt.packets import Properties, Property, Reason, Violation
 from meshmq_node.statemachine.mqtt.filters import Filter
 
 # MQTT counts expiry in whole seconds, so a message has this long to reach a connected subscriber,
 # even if its interval is 0.
 LIFETIME_MS_MIN = 1000
 
-_CACHED_BYTES_MAX = 512
+_CACHED_BYTES_MAX: Final = 512
+_CACHED_HEADERS_MAX = 4096
+# This changes each byte that could need a check or an escape, and no other.
+_CHANGE_UNUSUAL: Final = bytes(
+    each if 0x20 <= each < 0x7F and each not in b"+#$" else ord("_") for each in range(256)
+)
 _QOS_FLAGS, _RETAIN_FLAG, _IMMEDIATE_FLAG = 0x03, 0x04, 0x08
 _TOPIC_PROPERTY = "meshmq-topic"
 
@@ -36,9 +41,9 @@ def _topic(name: str) -> str:
     return mapping.from_mqtt_topic(name)
 
 
-@lru_cache(8)
-def _bare_header(qos: int, retain: bool) -> bytes:
-    return _header({}, qos, retain)
+def _is_plain(name: bytes) -> bool:
+    """Whether a name is plainly valid, and the same as a topic and as MQTT's topic name."""
+    return is_within_limits(name) and name.translate(_CHANGE_UNUSUAL) == name
 
 
 def _header(properties: Properties, qos: int, retain: bool) -> bytes:
@@ -60,82 +65,106 @@ def _header(properties: Properties, qos: int, retain: bool) -> bytes:
     return envelope.encode_header(header)
 
 
-def head_for(name: str, properties: Properties, qos: int, retain: bool) -> bytes:
+def read_topic(name: bytes, retain: bool) -> bytes:
     """Raises Violation, or InvalidInput for what MQTT allows and a node cannot take."""
-    topic = _topic(name)
+    if _is_plain(name):
+        return name
+    topic = _topic(text := fields.text_of(name))
     if retain and topic.startswith(topics.QUEUE_PREFIX):
-        message = f"A message for {quoted(name)} cannot be retained. It was stored nowhere."
+        message = f"A message for {quoted(text)} cannot be retained. It was stored nowhere."
         raise invalid("topic", message, "Publish it without the retain flag.")
-    header = _header(properties, qos, retain) if properties else _bare_header(qos, retain)
-    return envelope.pack(topic.encode(), header, b"")
+    return topic.encode()
 
 
-class Head(NamedTuple):
-    packed: bytes
-    alias: int | None
-    problem: Problem | None = None
+def head_for(name: str, properties: Properties, qos: int, retain: bool) -> bytes:
+    """Raises Violation or InvalidInput."""
+    return envelope.pack(read_topic(name.encode(), retain), _header(properties, qos, retain), b"")
 
 
-def read_head(topic: bytes, properties: bytes, qos: int, retain: bool) -> Head:
-    """Convert a PUBLISH's head. With no topic, only the alias is returned. Raises Violation."""
-    is_small = len(topic) + len(properties) <= _CACHED_BYTES_MAX
-    return (_read_cached if is_small else _read)(topic, properties, qos, retain)
+class ReadProperties:
+    """What a PUBLISH's properties and flags stand for."""
+
+    def __init__(self, header: bytes, alias: int | None, problem: Problem | None) -> None:
+        self.header = header
+        self.alias = alias
+        self.problem = problem
 
 
-def _read(topic: bytes, encoded: bytes, qos: int, retain: bool) -> Head:
-    properties = fields.decode_properties(encoded, PUBLISH_PROPERTIES) if encoded else {}
+def read_properties(encoded: bytes, qos: int, retain: bool) -> ReadProperties:
+    """Raises Violation."""
+    if len(encoded) <= _CACHED_BYTES_MAX:
+        return _read_cached(encoded, qos, retain)
+    return _read(encoded, qos, retain)
+
+
+def _read(encoded: bytes, qos: int, retain: bool) -> ReadProperties:
+    properties = fields.decode_properties(encoded, PUBLISH_PROPERTIES)
     alias = properties.get(Property.ALIAS)
-    if not topic:
-        if alias is None:
-            raise forbidden("a PUBLISH with neither a topic nor an alias")
-        return Head(b"", alias)
     try:
-        return Head(head_for(fields.text_of(topic), properties, qos, retain), alias)
+        return ReadProperties(_header(properties, qos, retain), alias, None)
     except InvalidInput as error:
-        return Head(b"", alias, error.problem)
+        return ReadProperties(b"", alias, error.problem)
 
 
-_read_cached = lru_cache(TOPICS_MAX)(_read)
+_read_cached: Final = lru_cache(_CACHED_HEADERS_MAX)(_read)
 
 
-class MappedHead(NamedTuple):
-    topic: str
-    name: bytes  # The topic name, encoded for a PUBLISH.
-    properties: bytes  # The properties that are the same for every delivery.
-    is_mqtt: bool
-    qos: int  # The highest QoS that the message may be delivered with.
-    retain: bool
-    timing: Header | None  # Set only if the message expires.
-    is_immediate: bool  # The expiry interval is 0, so only clients connected now get it.
+class MappedHeader:
+    def __init__(self, header: Header, properties: bytes) -> None:
+        self.properties = properties  # The properties that are the same for every delivery.
+        self.is_mqtt = header.source_protocol == "mqtt"
+        flags = header.source_flags if self.is_mqtt else 2
+        self.qos = flags & _QOS_FLAGS  # The highest QoS that the message may be delivered with.
+        self.retain = bool(flags & _RETAIN_FLAG)
+        # This is set only if the message expires.
+        self.timing = header if header.ttl_ms or header.expires_at_ms else None
+        # The expiry interval is 0, so only clients that are connected now get the message.
+        self.is_immediate = bool(flags & _IMMEDIATE_FLAG)
 
 
-def map_head(head: bytes, with_properties: bool, queue_filter: Filter | None = None) -> MappedHead:
-    is_small = len(head) <= _CACHED_BYTES_MAX
-    return (_map_head_cached if is_small else _map_head)(head, with_properties, queue_filter)
+class MappedHead:
+    def __init__(self, topic: bytes, name: bytes, header: MappedHeader, size: int) -> None:
+        self._topic = topic
+        self.name = name  # The topic name of a PUBLISH.
+        self.header = header
+        self.properties = header.properties
+        self.size = size  # The size of the head in the envelope.
+
+    @property
+    def topic(self) -> str:
+        return self._topic.decode()
 
 
-def _map_head(head: bytes, with_properties: bool, queue_filter: Filter | None) -> MappedHead:
-    topic, header = envelope.topic_of(head).decode(), envelope.header_of(head)
-    is_mqtt = header.source_protocol == "mqtt"
-    name, properties = mapping.to_mqtt_topic(topic), _properties(header) if with_properties else {}
+def map_head(packed: bytes, with_properties: bool, queue_filter: Filter | None) -> MappedHead:
+    topic, encoded = topic_of(packed), header_bytes_of(packed)
+    name = topic if _is_plain(topic) else mapping.to_mqtt_topic(topic.decode()).encode()
+    if len(encoded) <= _CACHED_BYTES_MAX:
+        header: MappedHeader = _map_header_cached(encoded, with_properties)
+    else:
+        header = _map_header(encoded, with_properties)
+    mapped = MappedHead(topic, name, header, body_start(packed))
     if queue_filter is not None:
-        # Remove a publisher's property of this name, which could be mistaken for the broker's.
-        pairs = [each for each in properties.get(Property.USER, ()) if each[0] != _TOPIC_PROPERTY]
-        properties[Property.USER] = [*pairs, (_TOPIC_PROPERTY, name)]
-        name = _name_under(queue_filter, topic)
-    return MappedHead(
-        topic,
-        fields.text(name),
-        fields.encode_properties(properties) if with_properties else b"",
-        is_mqtt,
-        header.source_flags & _QOS_FLAGS if is_mqtt else 2,
-        is_mqtt and bool(header.source_flags & _RETAIN_FLAG),
-        header if header.ttl_ms or header.expires_at_ms else None,
-        is_mqtt and bool(header.source_flags & _IMMEDIATE_FLAG),
-    )
+        mapped.name = _name_under(queue_filter, mapped.topic).encode()
+        if with_properties:
+            mapped.properties = _properties_with_topic(envelope.header_of(packed), name.decode())
+    return mapped
 
 
-_map_head_cached = lru_cache(TOPICS_MAX)(_map_head)
+def _map_header(encoded: bytes, with_properties: bool) -> MappedHeader:
+    header = envelope.header_of(envelope.pack(b"", encoded, b""))
+    properties = fields.encode_properties(_properties(header)) if with_properties else b""
+    return MappedHeader(header, properties)
+
+
+_map_header_cached: Final = lru_cache(_CACHED_HEADERS_MAX)(_map_header)
+
+
+def _properties_with_topic(header: Header, name: str) -> bytes:
+    properties = _properties(header)
+    # Remove a publisher's property of this name, which could be mistaken for the broker's.
+    pairs = [each for each in properties.get(Property.USER, ()) if each[0] != _TOPIC_PROPERTY]
+    properties[Property.USER] = [*pairs, (_TOPIC_PROPERTY, name)]
+    return fields.encode_properties(properties)
 
 
 def _name_under(queue_filter: Filter, topic: str) -> str:

@@ -5,22 +5,19 @@ it. The ids of QoS 2 messages are also stored in the log, because reusing one to
 message.
 """
 
-from dataclasses import dataclass, field
 from functools import partial
-from itertools import groupby
-from operator import itemgetter
-from typing import Protocol
+from typing import Final, Protocol
 
 from meshmq import envelope
-from meshmq.envelope import Stamp
-from meshmq.envelope_bytes import uniform_run
+from meshmq.envelope import Stamp, StampedRun
+from meshmq.envelope_bytes import end_of_head, size_of
 from meshmq.errors import Problem
 from meshmq.wire import MessageDisposition
-from meshmq_node.delivery.consumers import Binding
+from meshmq_node.delivery.consumers import Binding, Finished
 from meshmq_node.protocols.mqtt import encoding
 from meshmq_node.protocols.mqtt.client import Client
 from meshmq_node.protocols.mqtt.delivery_options import DeliveryOptions, Retain
-from meshmq_node.protocols.mqtt.message_mapping import LIFETIME_MS_MIN, MappedHead
+from meshmq_node.protocols.mqtt.message_mapping import LIFETIME_MS_MIN, MappedHead, MappedHeader
 from meshmq_node.protocols.mqtt.packets import Acks, Kind, Reason, forbidden
 from meshmq_node.protocols.mqtt.writer import Writer
 from meshmq_node.statemachine.mqtt.commands import Exchanges
@@ -31,9 +28,10 @@ WINDOW_MAX = 2048
 _PUBREC_WAIT_S_MAX = 1.0  # How long a silent client's PUBREC holds up messages of a lower QoS.
 _UNWRITTEN_BYTES_MAX = 2**20  # Beyond this, messages wait on disk.
 
-_SESSION_IDS = range(1, 32_769)
-_EXCHANGE_IDS = range(32_769, 49_153)
-_SHARED_IDS = range(49_153, 65_536)  # For groups and named queues.
+# Each pool of packet ids is its first id and its size.
+_SESSION_IDS: Final = 1, 32_768
+_EXCHANGE_IDS: Final = 32_769, 16_384
+_SHARED_IDS: Final = 49_153, 16_383  # For groups and named queues.
 _ONLY_TO_FINISH = DeliveryOptions(2, Retain.NEVER, b"")
 
 
@@ -47,26 +45,50 @@ class Source(Protocol):
         """Return the options for the run's next message, or None if the client must not get it."""
 
 
-@dataclass(slots=True)
 class Run:
-    source: Source
-    stamp: Stamp
-    envelopes: list[bytes]
-    epoch: int
-    first: int
-    redelivered: bool
-    size: int
-    sent: int = 0
-    # Sequences to acknowledge without the client's answer.
-    skipped: list[int] = field(default_factory=list)
+    """Consecutive messages of one queue, which are sent one after another."""
+
+    def __init__(
+        self, source: Source, runs: list[StampedRun], epoch: int, first: int, redelivered: bool
+    ) -> None:
+        self.source = source
+        self.is_session = source.is_session
+        self.envelopes: list[bytes] = []
+        self.stamps: list[Stamp] = []  # For each message, the stamp of its publisher's run.
+        for stamp, envelopes in runs:
+            for each in envelopes:
+                self.envelopes.append(each)
+                self.stamps.append(stamp)
+        self.origin = _Origin(source, epoch)
+        self.first = first
+        self.redelivered = redelivered
+        self.size = size_of(self.envelopes)
+        self.sent = 0
+        # Sequences to settle without the client's answer.
+        self.skipped: list[int] = []
+        self.rejected: list[int] = []
 
     @property
     def sequence(self) -> int:
         return self.first + self.sent
 
+    @property
+    def stamp(self) -> Stamp:
+        return self.stamps[self.sent]
 
-Origin = tuple[Source, int]  # A queue, and the consumer's epoch.
-_InFlight = tuple[Origin, int]  # Where a message came from, and its sequence.
+
+class _Origin:
+    """A queue, and the consumer's epoch."""
+
+    def __init__(self, source: Source, epoch: int) -> None:
+        self.source = source
+        self.epoch = epoch
+
+    def is_same(self, other: "_Origin") -> bool:
+        return self.source is other.source and self.epoch == other.epoch
+
+
+_InFlight = tuple[_Origin, int]  # Where a message came from, and its sequence.
 
 
 class Outbound:
@@ -142,8 +164,8 @@ class Outbound:
         """Drop a queue's unsent messages. Returns the sequences that the client has been sent."""
         self._runs = [run for run in self._runs if run.source is not source]
         self._count_held()
-        flights = self._in_flight.values()
-        return sorted(at for origin, at in flights if origin == (source, source.binding.epoch))
+        current = _Origin(source, source.binding.epoch)
+        return sorted(at for origin, at in self._in_flight.values() if origin.is_same(current))
 
     def take(self, packet: Acks) -> None:
         """Raises Violation."""
@@ -153,7 +175,7 @@ class Outbound:
         elif packet.kind is Kind.PUBREC:
             self._take_pubrecs(packet)
         else:
-            if any(each in _EXCHANGE_IDS and each in self._in_flight for each in packet.ids):
+            if any(_is_for_exchange(each) and each in self._in_flight for each in packet.ids):
                 raise forbidden("a PUBACK for a message of QoS 2")
             self._settle(packet.ids, packet.reason)
         self._pump()
@@ -164,7 +186,7 @@ class Outbound:
     def _take_pubrecs(self, packet: Acks) -> None:
         client, in_flight = self._client, self._in_flight
         ids = [each for each in dict.fromkeys(packet.ids) if each in in_flight]
-        if any(each not in _EXCHANGE_IDS for each in ids):
+        if any(not _is_for_exchange(each) for each in ids):
             raise forbidden("a PUBREC for a message of QoS 1")
         if packet.reason >= Reason.FAILED:
             self._settle(ids, packet.reason)
@@ -190,11 +212,26 @@ class Outbound:
         disposition = (
             MessageDisposition.REJECT if reason >= Reason.FAILED else MessageDisposition.ACK
         )
-        pop, done = self._in_flight.pop, partial(self._settled, ids) if then_release else None
-        flights = [flight for each in ids if (flight := pop(each, None))]
-        for (source, epoch), group in groupby(flights, itemgetter(0)):
-            ranges = joined(sorted(map(itemgetter(1), group)))
-            self._client.gateway.queues.settle(source.binding, epoch, disposition, ranges, done)
+        done = partial(self._settled, ids) if then_release else None
+        groups: list[tuple[_Origin, list[int]]] = []
+        for each in ids:
+            if (flight := self._in_flight.pop(each, None)) is not None:
+                origin, sequence = flight
+                if not (groups and groups[-1][0].is_same(origin)):
+                    groups.append((origin, []))
+                groups[-1][1].append(sequence)
+        for origin, sequences in groups:
+            self._settle_in_queue(origin, disposition, sorted(sequences), done)
+
+    def _settle_in_queue(
+        self,
+        origin: _Origin,
+        disposition: MessageDisposition,
+        sequences: list[int],
+        done: Finished | None = None,
+    ) -> None:
+        queues = self._client.gateway.queues
+        queues.settle(origin.source.binding, origin.epoch, disposition, joined(sequences), done)
 
     def _settled(self, ids: list[int], problem: Problem | None) -> None:
         if problem is None:
@@ -231,11 +268,11 @@ class Outbound:
             run = self._runs[0]
             while run.sent < len(run.envelopes) and self._send_some(run, begun):
                 pass
+            if run.rejected:
+                self._settle_in_queue(run.origin, MessageDisposition.REJECT, run.rejected)
             if run.skipped:
-                ranges, run.skipped = joined(run.skipped), []
-                self._client.gateway.queues.settle(
-                    run.source.binding, run.epoch, MessageDisposition.ACK, ranges
-                )
+                self._settle_in_queue(run.origin, MessageDisposition.ACK, run.skipped)
+            run.rejected, run.skipped = [], []
             if run.sent < len(run.envelopes):
                 break
             del self._runs[0]
@@ -250,91 +287,99 @@ class Outbound:
 
     def _send_some(self, run: Run, begun: list[tuple[int, int]]) -> bool:
         """Send or skip the run's next messages with one head. Returns False if they must wait."""
-        room = self.window - len(self._in_flight) - len(self._completing)
-        # A resumed message may have its own packet id, so then messages go one at a time.
-        most = 1 if self._resumed or room < 1 else room
-        head, end = uniform_run(run.envelopes, run.sent, min(len(run.envelopes), run.sent + most))
-        mapped, count = self.writer.map_head(head), end - run.sent
-        options = run.source.options_for(run, mapped)
-        resumed_id = self._resumed.get(run.sequence) if run.source.is_session else None
+        mapped = self.writer.map_head(run.envelopes[run.sent])
+        options, stamp = run.source.options_for(run, mapped), run.stamp
+        most = max(self.window - len(self._in_flight), 1)
+        end = end_of_head(run.envelopes, run.sent, min(len(run.envelopes), run.sent + most))
+        while run.sent < end and run.stamp is stamp:
+            if not self._send_next(run, mapped, options, begun):
+                return False
+        return True
+
+    def _send_next(
+        self,
+        run: Run,
+        mapped: MappedHead,
+        options: DeliveryOptions | None,
+        begun: list[tuple[int, int]],
+    ) -> bool:
+        packed, published_qos = run.envelopes[run.sent], mapped.header.qos
+        resumed_id = self._resumed.get(run.sequence, 0) if self._resumed and run.is_session else 0
         if resumed_id:
             options, qos = options or _ONLY_TO_FINISH, 2
         elif options is None:
-            return self._skip(run, count, MessageDisposition.ACK)
+            return _skip(run, run.skipped)
         else:
-            qos = min(options.qos, mapped.qos) if options.queue_filter is None else options.qos
-            if self._is_stale(run, mapped, options):
-                return self._skip(
-                    run, count, MessageDisposition.REJECT if mapped.qos else MessageDisposition.ACK
-                )
+            qos = min(options.qos, published_qos) if options.queue_filter is None else options.qos
+            if self._is_stale(run, mapped.header, options):
+                return _skip(run, run.rejected if published_qos else run.skipped)
         if qos < 2 and self._unreleased and run.stamp.client_id in self._unreleased.values():
             return False
-        ids = [resumed_id] if resumed_id else self._choose_ids(run, qos, count)
-        if qos and (room < 1 or not ids):
+        if qos and len(self._in_flight) + len(self._completing) >= self.window:
             return False
-        count = len(ids) or count
-        some = run.envelopes[run.sent : run.sent + count]
-        dup = bool(resumed_id) or (run.redelivered and qos == 1)
+        if not (packet_id := resumed_id or self._choose_id(run, qos)) and qos:
+            return False
         if resumed_id:
             del self._resumed[run.sequence]
         if options.queue_filter is not None:
-            mapped = self.writer.map_head(head, options.queue_filter)
-        if not self.writer.add(run.stamp, mapped, options, some, len(head), qos, ids, dup):
-            self._send_releases(ids if resumed_id else [])
-            return self._skip(run, count, MessageDisposition.REJECT)
+            mapped = self.writer.map_head(packed, options.queue_filter)
+        dup = bool(resumed_id) or (run.redelivered and qos == 1)
+        if not self.writer.add(run.stamp, mapped, options, packed, qos, packet_id, dup):
+            self._send_releases([resumed_id] if resumed_id else [])
+            return _skip(run, run.rejected)
         if not qos:
-            return self._skip(run, count, MessageDisposition.ACK)
-        origin = run.source, run.epoch
-        self._in_flight.update({each: (origin, at) for at, each in enumerate(ids, run.sequence)})
+            return _skip(run, run.skipped)
+        self._in_flight[packet_id] = run.origin, run.sequence
         if qos == 2:
-            self._unreleased.update(dict.fromkeys(ids, run.stamp.client_id))
-        if qos == 2 and not resumed_id:
-            begun += ((each, at) for at, each in enumerate(ids, run.sequence))
-        run.sent += count
+            self._unreleased[packet_id] = run.stamp.client_id
+            if not resumed_id:
+                begun.append((packet_id, run.sequence))
+        run.sent += 1
         return True
 
-    def _is_stale(self, run: Run, mapped: MappedHead, options: DeliveryOptions) -> bool:
-        if run.redelivered and not mapped.qos and options.queue_filter is None:
+    def _is_stale(self, run: Run, header: MappedHeader, options: DeliveryOptions) -> bool:
+        if run.redelivered and not header.qos and options.queue_filter is None:
             return True  # The client may have had it, and QoS 0 is at most once.
-        if mapped.timing is None or not run.source.is_session:
+        if header.timing is None or not run.is_session:
             return False
         has_waited = run.sequence < self._resumed_end or options.retain is Retain.ALWAYS
-        if mapped.is_immediate and has_waited:
+        if header.is_immediate and has_waited:
             return True
         stamp_ms, now_ms = run.stamp.time_ms, self._client.gateway.wall_ms
         return (
-            max(envelope.expiry_ms(mapped.timing, stamp_ms), stamp_ms + LIFETIME_MS_MIN) <= now_ms
+            max(envelope.expiry_ms(header.timing, stamp_ms), stamp_ms + LIFETIME_MS_MIN) <= now_ms
         )
 
-    def _skip(self, run: Run, count: int, disposition: MessageDisposition) -> bool:
-        span = run.sequence, run.sequence + count
-        if disposition is MessageDisposition.ACK:
-            run.skipped += range(*span)
-        else:
-            self._client.gateway.queues.settle(run.source.binding, run.epoch, disposition, [span])
-        run.sent += count
-        return True
-
-    def _choose_ids(self, run: Run, qos: int, count: int) -> list[int]:
+    def _choose_id(self, run: Run, qos: int) -> int:
+        """Return the next message's packet id, or 0 if it needs none or must wait for one."""
         if not qos:
-            return []
-        pool = _EXCHANGE_IDS if qos == 2 else _SESSION_IDS if run.source.is_session else _SHARED_IDS
-        start = run.sequence % len(pool)
-        ids = list(pool[start : start + count])
-        if qos == 1 and self._in_flight.keys().isdisjoint(ids):
-            return ids
-        if pool is _SESSION_IDS:
-            return [] if ids[0] in self._in_flight else ids[:1]
-        if not any(map(self._is_taken, ids)):
-            return ids
-        for at in range(start, start + len(pool)):
-            if not self._is_taken(packet_id := pool[at % len(pool)]):
-                return [packet_id]
-        return []
+            return 0
+        lowest, size = (
+            _EXCHANGE_IDS if qos == 2 else _SESSION_IDS if run.is_session else _SHARED_IDS
+        )
+        packet_id = lowest + run.sequence % size
+        if qos == 1 and packet_id not in self._in_flight:
+            return packet_id
+        if qos == 1 and run.is_session:
+            return 0
+        for sequence in range(run.sequence, run.sequence + size):
+            if not self._is_taken(packet_id := lowest + sequence % size):
+                return packet_id
+        return 0
 
     def _is_taken(self, packet_id: int) -> bool:
         is_open = packet_id in self._in_flight or packet_id in self._completing
         return is_open or self._is_resumed(packet_id)
 
     def _is_resumed(self, packet_id: int) -> bool:
-        return packet_id in self._resumed.values()
+        return bool(self._resumed) and packet_id in self._resumed.values()
+
+
+def _is_for_exchange(packet_id: int) -> bool:
+    return 0 <= packet_id - _EXCHANGE_IDS[0] < _EXCHANGE_IDS[1]
+
+
+def _skip(run: Run, sequences: list[int]) -> bool:
+    sequences.append(run.sequence)
+    run.sent += 1
+    return True

@@ -2,12 +2,15 @@
 
 from dataclasses import dataclass, field
 from enum import IntEnum
-from typing import Any
+from typing import Any, Final
 
 from meshmq.errors import MeshMQError, Problem
 
 PORT = 1883
-V31, V311, V5 = 3, 4, 5  # The protocol levels.
+# The protocol levels.
+V31: Final = 3
+V311: Final = 4
+V5: Final = 5
 
 
 class Kind(IntEnum):
@@ -122,19 +125,21 @@ class Connect:
     is_bridge: bool = False
 
 
-@dataclass(slots=True)
 class Publishes:
-    """Consecutive PUBLISH packets that differ only in id and payload.
+    """Consecutive PUBLISH packets with the same flags. Each list has an item for each packet.
 
-    The topic and the properties stay encoded, so that the result of decoding them can be cached.
+    The properties stay encoded, so that the result of decoding them can be cached.
     """
 
-    qos: int
-    retain: bool
-    topic: bytes
-    properties: bytes
-    ids: list[int]  # Empty at QoS 0.
-    payloads: list[bytes]
+    def __init__(self, qos: int, retain: bool) -> None:
+        self.qos = qos
+        self.retain = retain
+        self.topics: list[bytes] = []
+        self.properties: list[bytes] = []
+        self.ids: list[int] = []  # Each is 0 at QoS 0.
+        self.payloads: list[bytes] = []
+        self.size = 0  # The size of all the packets.
+        self.largest = 0  # The size of the largest payload.
 
 
 @dataclass(slots=True)

@@ -29,8 +29,8 @@ def send(client: Client, writer: Writer, table: FilterTable, new_filter: str = "
             options = options_of(*matched)._replace(
                 retain=Retain.ALWAYS if new_filter else Retain.NEVER
             )
-            head = envelope.pack(topic.encode(), b"", b"")
-            writer.add(stamp, writer.map_head(head), options, [head + value.encode()], len(head))
+            packed = envelope.pack(topic.encode(), b"", value.encode())
+            writer.add(stamp, writer.map_head(packed), options, packed)
     writer.send(writer.take())
 
 

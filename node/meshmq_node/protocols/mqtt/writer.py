@@ -1,25 +1,23 @@
 """Writes one client's PUBLISH packets, in order."""
 
-from collections.abc import Iterable
-from itertools import repeat
+from typing import Final
 
 from meshmq.envelope import Stamp
+from meshmq.envelope_bytes import BYTES
 from meshmq_node.base.memory import Piece
 from meshmq_node.protocols.mqtt import message_mapping
 from meshmq_node.protocols.mqtt.client import Client
 from meshmq_node.protocols.mqtt.delivery_options import DeliveryOptions, Retain
-from meshmq_node.protocols.mqtt.encoding import publish_head
 from meshmq_node.protocols.mqtt.fields import encode_properties, varying_number
 from meshmq_node.protocols.mqtt.message_mapping import MappedHead
 from meshmq_node.protocols.mqtt.packets import V5, Property
 from meshmq_node.statemachine.mqtt.commands import Exchanges
 from meshmq_node.statemachine.mqtt.filters import Filter
 
-_ALIASES_MAX = 128
-_SHARED_BYTES_MIN = 2**17  # A body of this size is not copied, so its subscribers share it.
-_PIECE_NS = 400
-_NO_NAME = b"\0\0"
-_EXPIRES_AT_ONCE = encode_properties({Property.MESSAGE_EXPIRY: 0})
+_ALIASES_MAX: Final = 128
+_SHARED_BYTES_MIN: Final = 2**17  # A body of this size is not copied, so its subscribers share it.
+_PIECE_NS: Final = 60
+_EXPIRES_AT_ONCE: Final = encode_properties({Property.MESSAGE_EXPIRY: 0})
 
 
 class Writer:
@@ -52,54 +50,65 @@ class Writer:
     def has_aliases(self) -> bool:
         return self._alias_maximum > 0
 
-    def map_head(self, head: bytes, queue_filter: Filter | None = None) -> MappedHead:
-        return message_mapping.map_head(head, self._client.dialect.version == V5, queue_filter)
+    def map_head(self, envelope: bytes, queue_filter: Filter | None = None) -> MappedHead:
+        return message_mapping.map_head(envelope, self._client.dialect.version == V5, queue_filter)
 
     def add(
         self,
         stamp: Stamp,
         mapped: MappedHead,
         options: DeliveryOptions,
-        envelopes: list[bytes],
-        body_at: int,
+        envelope: bytes,
         qos: int = 0,
-        ids: Iterable[int] = (),
+        packet_id: int = 0,
         dup: bool = False,
     ) -> bool:
-        """Encode messages of one size. Returns False if they are over the client's size limit."""
-        retain = options.retain is Retain.ALWAYS or (
-            mapped.retain and options.retain is Retain.AS_PUBLISHED
-        )
-        name, properties, size = mapped.name, b"", len(envelopes[0]) - body_at
+        """Encode a message. Returns False if it is over the client's size limit."""
+        name, properties, body_bytes = mapped.name, b"", len(envelope) - mapped.size
         if self._client.dialect.version == V5:
-            properties = mapped.properties + options.identifiers
-            if mapped.is_immediate:
-                properties += _EXPIRES_AT_ONCE
-            elif mapped.timing is not None:
-                now_ms = self._client.gateway.wall_ms
-                properties += message_mapping.expiry_property(mapped.timing, stamp.time_ms, now_ms)
-            if (alias := self._aliases.get(name)) is not None:
-                name, properties = _NO_NAME, properties + alias
-            elif len(self._aliases) < self._alias_maximum:
-                alias = encode_properties({Property.ALIAS: len(self._aliases) + 1})
-                if self._fits(qos, name, _with_length(properties + alias), size):
-                    self._aliases[name], properties = alias, properties + alias
-            properties = _with_length(properties)
-            if not self._fits(qos, name, properties, size):
+            name, properties = self._with_properties(stamp, mapped, options, qos, body_bytes)
+            if not self._fits(qos, name, properties, body_bytes):
                 return False
-        head = publish_head(qos, retain, dup, name, len(properties) + size)
-        if size >= _SHARED_BYTES_MIN:
-            for packet_id, each in zip(ids if qos else repeat(0), envelopes, strict=bool(qos)):
-                self._small += head, packet_id.to_bytes(2) if qos else b"", properties
-                self._pieces += b"".join(self._small), memoryview(each)[body_at:]
-                self._small = []
-        elif qos:
-            for packet_id, each in zip(ids, envelopes, strict=True):
-                self._small += head, packet_id.to_bytes(2), properties, each[body_at:]
+        first, small = 0x30 | qos << 1 | (8 if dup else 0), self._small
+        if options.retain is Retain.ALWAYS or (
+            mapped.header.retain and options.retain is Retain.AS_PUBLISHED
+        ):
+            first |= 1
+        small.append(BYTES[first])
+        small.append(varying_number(_remaining_length(qos, name, properties, body_bytes)))
+        small.append(BYTES[len(name) >> 8])
+        small.append(BYTES[len(name) & 0xFF])
+        small.append(name)
+        if qos:
+            small.append(BYTES[packet_id >> 8])
+            small.append(BYTES[packet_id & 0xFF])
+        if properties:
+            small.append(properties)
+        if body_bytes < _SHARED_BYTES_MIN:
+            small.append(envelope[mapped.size :])
         else:
-            head += properties
-            self._small += head, head.join([each[body_at:] for each in envelopes])
+            self._pieces += b"".join(small), memoryview(envelope)[mapped.size :]
+            self._small = []
         return True
+
+    def _with_properties(
+        self, stamp: Stamp, mapped: MappedHead, options: DeliveryOptions, qos: int, body_bytes: int
+    ) -> tuple[bytes, bytes]:
+        """Return a message's topic name, which an alias makes empty, and its properties."""
+        name, header = mapped.name, mapped.header
+        properties = mapped.properties + options.identifiers
+        if header.is_immediate:
+            properties += _EXPIRES_AT_ONCE
+        elif header.timing is not None:
+            now_ms = self._client.gateway.wall_ms
+            properties += message_mapping.expiry_property(header.timing, stamp.time_ms, now_ms)
+        if self._aliases and (alias := self._aliases.get(name)) is not None:
+            name, properties = b"", properties + alias
+        elif len(self._aliases) < self._alias_maximum:
+            alias = encode_properties({Property.ALIAS: len(self._aliases) + 1})
+            if self._fits(qos, name, _with_length(properties + alias), body_bytes):
+                self._aliases[name], properties = alias, properties + alias
+        return name, _with_length(properties)
 
     def take(self) -> list[Piece]:
         """Return the packets that have been added."""
@@ -131,9 +140,13 @@ class Writer:
             self._client.socket.write(piece)
 
     def _fits(self, qos: int, name: bytes, properties: bytes, body_bytes: int) -> bool:
-        size = len(name) + (2 if qos else 0) + len(properties) + body_bytes
+        size = _remaining_length(qos, name, properties, body_bytes)
         bytes_max = self._client.dialect.packet_bytes_max
         return size + 5 <= bytes_max or size + 1 + len(varying_number(size)) <= bytes_max
+
+
+def _remaining_length(qos: int, name: bytes, properties: bytes, body_bytes: int) -> int:
+    return 2 + len(name) + (2 if qos else 0) + len(properties) + body_bytes
 
 
 def _with_length(properties: bytes) -> bytes:

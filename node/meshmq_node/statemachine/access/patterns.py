@@ -1,13 +1,18 @@
 """A list of patterns with exceptions, and how it compares with topics and with subscriptions."""
 
-from functools import lru_cache
 from itertools import zip_longest
+from typing import Final
 
+from meshmq.automaton import Match, TopicAutomaton
 from meshmq.topics import SubscriptionTree
 
 USER_VARIABLE = "$client-username"
 
-_PRIVATE = "#P2P"
+_PRIVATE: Final = "#P2P"
+# Only busy users' patterns get an automaton, so that memory does not grow with the number of users.
+_BUSY_AFTER: Final = 64  # Topics.
+_BUSY_MAX = 1024
+_AUTOMATON_SIZE_MAX = 2**12
 
 
 class Patterns:
@@ -17,6 +22,8 @@ class Patterns:
         """No wildcard at the first level matches what starts with `private`."""
         self._private = private
         self._tree: SubscriptionTree[bool] = SubscriptionTree()
+        self._automaton: TopicAutomaton[bool | None] | None = None
+        self._asked = 0
         self._grants: list[list[str]] = []
         self._exceptions: list[list[str]] = []
         # A user's name may hold any character, and must not be able to widen a pattern.
@@ -44,10 +51,30 @@ class Patterns:
         return f"private/{text}" if text.startswith(self._private) else f"public/{text}"
 
     def allows(self, topic: str) -> bool:
-        return _verdicts(self, topic) == (True,)
+        return self._verdict(topic) is True
 
     def forbids(self, topic: str) -> bool:
-        return False in _verdicts(self, topic)
+        return self._verdict(topic) is False
+
+    def _verdict(self, topic: str) -> bool | None:
+        """Return None if no pattern matches, and otherwise whether no exception does."""
+        rooted = self._rooted(topic)
+        if self._automaton is not None:
+            return self._automaton.look_up(rooted)
+        self._asked += 1
+        if self._asked >= _BUSY_AFTER:
+            self._become_busy()
+        return self._judge(Match(self._tree.patterns(rooted), 0))
+
+    def _judge(self, match: Match) -> bool | None:
+        return all(self._tree.targets(match.patterns)) if match.patterns else None
+
+    def _become_busy(self) -> None:
+        if len(_busy) >= _BUSY_MAX:
+            oldest = _busy.pop(0)
+            oldest._automaton, oldest._asked = None, 0
+        self._automaton = TopicAutomaton(self._tree, self._judge, None, _AUTOMATON_SIZE_MAX)
+        _busy.append(self)
 
     def covers(self, pattern: str) -> bool:
         """Return whether one grant matches all that a pattern does, and no exception does too."""
@@ -60,10 +87,7 @@ class Patterns:
         return any(_overlaps(each, levels) for each in self._exceptions)
 
 
-# One cache for all users, so that its size does not grow with their number.
-@lru_cache(maxsize=32_768)
-def _verdicts(patterns: Patterns, topic: str) -> tuple[bool, ...]:
-    return tuple(patterns._tree.match(patterns._rooted(topic)))
+_busy: Final[list[Patterns]] = []
 
 
 def _is_open(levels: list[str], at: int) -> bool:

@@ -1,8 +1,10 @@
 """What one user may do with topics and queues."""
 
 from collections.abc import Callable, Sequence
+from typing import Final
 
 from meshmq import envelope, topics
+from meshmq.envelope_bytes import header_bytes_of, topic_of
 from meshmq.errors import Problem, quoted
 from meshmq.topics import INBOX_PREFIX, QUEUE_PREFIX, TEMPORARY_PREFIX
 from meshmq_node.statemachine.access.patterns import Patterns
@@ -20,12 +22,11 @@ _OWNER_LEVELS = {
     TEMPORARY_PREFIX: 2,
     RESPONSE_PREFIX: 1,
 }
-_REPLY_PREFIXES = (*_OWNER_LEVELS, QUEUE_PREFIX + TEMPORARY_PREFIX)
+_REPLY_PREFIXES: Final = (*_OWNER_LEVELS, QUEUE_PREFIX + TEMPORARY_PREFIX)
+_REMEMBERED_BYTES_MAX = 128
 
 
 class Rights:
-    is_unlimited = False
-
     def __init__(
         self,
         user: str = "",
@@ -38,9 +39,11 @@ class Rights:
         restrictions: Restrictions = NONE,
     ) -> None:
         """`user_hash` identifies the user's own reply addresses. If empty, the user has none."""
+        self.is_unlimited = False
         self.role = role
         self.restrictions = restrictions
         self._user_hash = user_hash
+        self._harmless_header = b""  # The last header that was found to have no reply address.
         self._is_invited = is_invited
         self._publish = Patterns(publish, user)
         self._subscribe = Patterns(subscribe, user)
@@ -61,9 +64,13 @@ class Rights:
         A responder publishes with its own rights, so a requester must not be able to direct the
         reply to a topic that the requester has no right to.
         """
-        if not self.may_publish(topic := envelope.topic_of(packed).decode()):
+        if not self.may_publish(topic := topic_of(packed).decode()):
             return may_not_publish(topic)
+        if (header := header_bytes_of(packed)) == self._harmless_header:
+            return None
         address = envelope.header_of(packed).reply_to
+        if not address and len(header) <= _REMEMBERED_BYTES_MAX:
+            self._harmless_header = header
         if not address or address.startswith(_REPLY_PREFIXES):
             return None
         if self.may_read(address) or self.may_publish(address):
@@ -129,7 +136,9 @@ class Rights:
 
 
 class _Unlimited(Rights):
-    is_unlimited = True
+    def __init__(self) -> None:
+        super().__init__(role="admin")
+        self.is_unlimited = True
 
     def may_publish(self, topic: str) -> bool:
         return True
@@ -147,7 +156,7 @@ class _Unlimited(Rights):
         return True
 
 
-EVERYTHING: Rights = _Unlimited(role="admin")
+EVERYTHING: Rights = _Unlimited()
 NOTHING = Rights()
 
 

@@ -12,6 +12,7 @@ from meshmq_node.statemachine.effects import ImportGap
 from meshmq_node.statemachine.history.message_history import Event
 from meshmq_node.statemachine.mqtt import retained_commands
 from meshmq_node.statemachine.queues.backlog import ORDINAL_BITS, Run
+from meshmq_node.statemachine.queues.delivery_attributes import NO_ATTRIBUTES
 from meshmq_node.statemachine.state import State
 from meshmq_node.statemachine.tenant import Route, Tenant
 
@@ -27,32 +28,34 @@ def import_messages(state: State, command: Import, arrival: Run) -> None:
     site, stamp, flags = state.sites[command.site], command.stamp, command.note
     origin = tenant.name, stamp.incarnation, 0
     origin_position = stamp.index << ORDINAL_BITS | stamp.ordinal
+    # An origin whose clock is ahead must not be able to stretch a delay.
+    counted_from = replace(stamp, time_ms=min(stamp.time_ms, state.now_ms))
+    is_bare = not publish_commands.any_has_attributes(command.envelopes)
     for route, first, end in _runs(state, tenant, command, repeats):
         is_untaken = not (route.queues or flags.is_optional)
         # A message that a selector rejected still had a subscriber, so it is no dead letter.
         is_dead = is_untaken and not route.is_selective
         copies = len(route.queues) + is_dead
-        # An origin whose clock is ahead must not be able to stretch a delay.
-        counted_from = replace(stamp, time_ms=min(stamp.time_ms, state.now_ms))
-        attributes = publish_commands.attributes_for(
-            route, command.envelopes[first:end], counted_from
-        )
-        whole = tenant.has_import_room(sum(arrival.sizes[first:end]) * copies)
-        for start, stop in [(first, end)] if whole else ((n, n + 1) for n in range(first, end)):
+        attributes = NO_ATTRIBUTES
+        if not is_bare:
+            some = command.envelopes[first:end]
+            attributes = publish_commands.attributes_for(route, some, counted_from)
+        whole = tenant.has_import_room(arrival.cut(first, end).size * copies)
+        for start, stop in [(first, end)] if whole else [(n, n + 1) for n in range(first, end)]:
             run = arrival.cut(start, stop)
             # One message always fits into empty queues, or a large one would wait for ever.
-            if tenant.queued_bytes and not tenant.has_import_room(sum(run.sizes) * copies):
+            if tenant.queued_bytes and not tenant.has_import_room(run.size * copies):
                 return
             state.history.count(stop - start)
             seen: dict[bytes, int] = {}
             count_topics(command.envelopes[start:stop], seen)
             tenant.rule_table.record_topics(seen.items(), state.now_ms)
-            span = origin_position + start, origin_position + stop
-            state.history.record(Event.IMPORTED, origin, *span, run.position)
-            exclusions.record_unselected(state, tenant.name, route, run)
-            publish_commands.put(
-                state, tenant, route, run, attributes.cut(start - first, stop - first)
-            )
+            low, high = origin_position + start, origin_position + stop
+            state.history.record(Event.IMPORTED, origin, low, high, run.position)
+            if route.unselected:
+                exclusions.record_unselected(state, tenant.name, route, run)
+            own = attributes if is_bare else attributes.cut(start - first, stop - first)
+            publish_commands.put(state, tenant, route, run, own)
             if is_dead:
                 message_lifecycle.enqueue(state, tenant.dead_queue, run, dead_letter=_UNWANTED)
             elif is_untaken and state.version > 1:
@@ -120,19 +123,21 @@ def _runs(
     The origin accepted them, so one that is no longer wanted or allowed gets an empty route, and
     becomes a dead letter.
     """
-    policy, envelopes = state.remote_sites.policy, command.envelopes
+    policy, envelopes, flags = state.remote_sites.policy, command.envelopes, command.note
     for route, first, end in publish_commands.routed_runs(
         state, tenant, envelopes, command.stamp, start
     ):
-        queues = tuple(each for each in route.queues if each.name not in command.note.passed_over)
-        local = (
-            Route() if command.note.is_copy else route._replace(queues=queues, sites=(), flags=())
-        )
-        is_turned_down = local.is_selective and not queues and state.version > 1
+        local = route
+        if flags.is_copy:
+            local = Route()
+        elif route.sites or flags.passed_over:
+            queues = tuple(each for each in route.queues if each.name not in flags.passed_over)
+            local = route._replace(queues=queues, sites=(), flags=())
+        is_turned_down = local.is_selective and not local.queues and state.version > 1
         if policy.imports is None and not is_turned_down:
             yield local, first, end
             continue
-        for topic, low, high in by_topic(envelopes[first:end], bytes.decode):
+        for topic, low, high in by_topic(envelopes[first:end], str):
             if not policy.may_import(topic):
                 yield Route(), first + low, first + high
             elif is_turned_down and _may_have_lost_its_queue(state, tenant, command, topic):

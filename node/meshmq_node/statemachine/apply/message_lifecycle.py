@@ -24,7 +24,7 @@ def enqueue(
     is_replayed: bool = False,
 ) -> None:
     """Store a run of messages in a queue. The caller has already checked the limits."""
-    backlog, count, size = queue.backlog, len(run.sizes), sum(run.sizes)
+    backlog, count, size = queue.backlog, len(run.sizes), run.size
     state.work.add(work.RUN_NS + count * work.COPY_NS)
     if is_replayed and (replay := queue.replay):
         start = replay.next
@@ -42,8 +42,11 @@ def enqueue(
     state.history.record(Event.ARRIVED, queue.place, start, start + count, run.position)
     state.tenants[queue.tenant].queued_bytes += size
     queue.counters.received += count
-    for due in queue.add(start, run, attributes, state.now_ms):
-        (admit if is_replayed else admit_live)(state, queue, *due)
+    for first, end in queue.add(start, run, attributes, state.now_ms):
+        if is_replayed:
+            admit(state, queue, first, end)
+        else:
+            admit_live(state, queue, first, end)
     state.dirty_queues[queue] = None
 
 

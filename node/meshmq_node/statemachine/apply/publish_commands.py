@@ -1,10 +1,10 @@
 """Applies Publish: routes clients' messages, checks limits, and stores them where they belong."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import partial
 
 from meshmq.envelope import Stamp, message_id, topic_of
-from meshmq.envelope_bytes import by_topic
+from meshmq.envelope_bytes import by_topic, headers
 from meshmq.errors import Problem
 from meshmq.wire import Outcome
 from meshmq_node.base.selectors.fields import Candidate
@@ -77,52 +77,150 @@ def _store(
     if tenant is None or command.refusal is not None:
         refusal = command.refusal or problems.tenant_not_found(command.tenant)
         return [Outcome(sequence + start, count - start, refusal)]
-    outcomes: list[Outcome] = []
-    index, ordinal = arrival.position >> ORDINAL_BITS, arrival.position & ORDINAL_MASK
-    stamp = Stamp(state.incarnation, index, ordinal, state.now_ms, command.user, command.client_id)
-    runs = _checked_runs(state, tenant, command, stamp, arrival.sizes, start)
-    is_best_effort = _is_best_effort(state, command)
-    stops_at_refusal = command.source is not None or (
-        command.sender is not None and command.sender.halts
-    )
-    for route, first, end, attributes, problem in runs:
-        outcome = Outcome(sequence + first, end - first, problem)
-        if problem is None:
-            state.history.count(end - first if route.is_durable else 0)
-            run = arrival.cut(first, end)
-            if route.barred or route.unselected:
-                exclusions.record_published(state, tenant.name, route, run)
-            if is_best_effort and tenant.refusal(route, run.sizes, attributes, state.now_ms):
-                promotion.put_where_room(state, tenant, route, run, attributes)
-                _append_to_replay_log(state, tenant, route, run)
-            else:
-                put(state, tenant, route, run, attributes)
-            if command.is_retained:
-                kept, own = command.envelopes[first:end], stamp.skip(first)
-                retained_commands.keep(
-                    state, tenant, own, kept, run, None, is_checked=not is_best_effort
-                )
-            outcome.incarnation, outcome.index = stamp.incarnation, index
-            outcome.ordinal = ordinal + first
-            outcome.queues, outcome.sites = len(route.queues), len(route.sites)
-        elif is_best_effort:
-            promotion.miss_all(tenant, route, end - first)
-        elif stops_at_refusal:
-            return [*outcomes, Outcome(sequence + first, count - first, problem)]
-        if outcomes and _outcome_key(outcomes[-1]) == _outcome_key(outcome):
-            outcomes[-1].count += outcome.count
+    return _Publication(state, tenant, command, arrival, sequence).store(start)
+
+
+class _Publication:
+    """One command's messages, which are checked and stored a run at a time."""
+
+    def __init__(
+        self, state: State, tenant: Tenant, command: Publish, arrival: Run, sequence: int
+    ) -> None:
+        self._state = state
+        self._tenant = tenant
+        self._command = command
+        self._envelopes = command.envelopes
+        self._arrival = arrival
+        self._sequence = sequence
+        self._index = arrival.position >> ORDINAL_BITS
+        self._ordinal = arrival.position & ORDINAL_MASK
+        self._stamp = Stamp(
+            state.incarnation,
+            self._index,
+            self._ordinal,
+            state.now_ms,
+            command.user,
+            command.client_id,
+        )
+        sender = command.sender
+        self._is_mandatory = command.mandatory
+        self._is_retained = sender is not None and sender.retain
+        is_will = sender is not None and sender.will != 0
+        self._is_best_effort = command.is_direct or (is_will and state.version > 1)
+        self._stops_at_refusal = command.source is not None or (sender is not None and sender.halts)
+        self._outcomes: list[Outcome] = []
+        # What the last outcome says: its problem, and its counts of queues and of sites.
+        self._last: tuple[Problem | None, int, int] = None, -1, -1
+
+    def store(self, start: int) -> list[Outcome]:
+        state, envelopes, stamp = self._state, self._envelopes, self._stamp
+        runs = routed_runs(state, self._tenant, envelopes, stamp, start, self._is_retained)
+        is_bare = not any_has_attributes(envelopes)
+        for route, first, end in runs:
+            attributes = (
+                NO_ATTRIBUTES if is_bare else attributes_for(route, envelopes[first:end], stamp)
+            )
+            if not self._store_run(route, first, end, attributes):
+                break
+        return self._outcomes
+
+    def _store_run(self, route: Route, first: int, end: int, whole: DeliveryAttributes) -> bool:
+        """Store what fits of messages that have one route. Returns whether to go on after them."""
+        is_unroutable = self._is_mandatory and not (route.queues or route.sites or route.problem)
+        is_halving = self._state.version > 1
+        at, count = first, end - first
+        while at < end:
+            stop = min(at + count, end)
+            run = self._arrival.cut(at, stop)
+            attributes = whole if whole is NO_ATTRIBUTES else whole.cut(at - first, stop - first)
+            problem = self._refusal(route, at, run, attributes)
+            if stop - at > 1 and (is_unroutable or problem is not None):
+                # Halving finds what still fits in few runs. That matters because each run may go to
+                # many queues.
+                count = (stop - at) // 2 if is_halving else 1
+                continue
+            if is_unroutable:
+                problem = problems.no_match(topic_of(self._envelopes[at]).decode())
+            if problem is None:
+                self._accept(route, at, run, attributes)
+            elif self._is_best_effort:
+                promotion.miss_all(self._tenant, route, stop - at)
+            elif self._stops_at_refusal:
+                rest = len(self._envelopes) - at
+                self._outcomes.append(Outcome(self._sequence + at, rest, problem))
+                return False
+            self._record(route, at, stop, problem)
+            at, count = stop, count * 2 if problem is None and is_halving else count
+        return True
+
+    def _refusal(
+        self, route: Route, first: int, run: Run, attributes: DeliveryAttributes
+    ) -> Problem | None:
+        tenant, end = self._tenant, first + len(run.sizes)
+        replaces_value = self._is_retained or (route.tracks_keys and route.has_last_values)
+        if replaces_value and self._is_overtaken(route, first, end, attributes):
+            return late_commands.VALUE_OVERTAKEN
+        if self._is_best_effort:
+            return route.problem
+        problem = tenant.refusal(route, run.sizes, attributes, self._state.now_ms)
+        if problem is None and self._is_retained:
+            kept = self._envelopes[first:end]
+            return tenant.mqtt.retained.refusal(tenant.settings, kept, run.sizes)
+        return problem
+
+    def _is_overtaken(
+        self, route: Route, first: int, end: int, attributes: DeliveryAttributes
+    ) -> bool:
+        """Whether the messages came late, and one would replace a value that came meanwhile."""
+        tenant, command = self._tenant, self._command
+        delay = late_commands.record_value_write(self._state, tenant, self._index)
+        # Two kinds of message cannot arrive after a newer value. One with a producer sequence is
+        # resent through another node, so a late copy is a repeat. A rule's is refused after its
+        # epoch ends.
+        if delay is None or command.numbering is not None or command.source is not None:
+            return False
+        for at in range(first, end):
+            own = attributes.cut(at - first, at - first + 1)
+            if late_commands.would_replace_newer_value(
+                delay, tenant, route, self._envelopes[at], own, self._is_retained
+            ):
+                return True
+        return False
+
+    def _accept(self, route: Route, first: int, run: Run, attributes: DeliveryAttributes) -> None:
+        state, tenant = self._state, self._tenant
+        state.history.count(len(run.sizes) if route.queues or route.sites else 0)
+        if route.barred or route.unselected:
+            exclusions.record_published(state, tenant.name, route, run)
+        if self._is_best_effort and tenant.refusal(route, run.sizes, attributes, state.now_ms):
+            promotion.put_where_room(state, tenant, route, run, attributes)
+            _append_to_replay_log(state, tenant, route, run)
         else:
-            outcomes.append(outcome)
-    return outcomes
+            put(state, tenant, route, run, attributes)
+        if self._is_retained:
+            kept, own = self._envelopes[first : first + len(run.sizes)], self._stamp.skip(first)
+            retained_commands.keep(
+                state, tenant, own, kept, run, None, is_checked=not self._is_best_effort
+            )
 
-
-def _is_best_effort(state: State, command: Publish) -> bool:
-    is_will = command.sender is not None and command.sender.will != 0
-    return command.is_direct or (is_will and state.version > 1)
-
-
-def _outcome_key(outcome: Outcome) -> tuple[Problem | None, int, int]:
-    return outcome.problem, outcome.queues, outcome.sites
+    def _record(self, route: Route, first: int, end: int, problem: Problem | None) -> None:
+        queues, sites = (len(route.queues), len(route.sites)) if problem is None else (0, 0)
+        last_problem, last_queues, last_sites = self._last
+        is_same_problem = problem is last_problem or problem == last_problem
+        if queues == last_queues and sites == last_sites and is_same_problem:
+            self._outcomes[-1].count += end - first
+            return
+        self._last, sequence, count = (problem, queues, sites), self._sequence + first, end - first
+        if problem is None:
+            incarnation, index, ordinal = (
+                self._state.incarnation,
+                self._index,
+                self._ordinal + first,
+            )
+            outcome = Outcome(sequence, count, None, incarnation, index, ordinal, queues, sites)
+        else:
+            outcome = Outcome(sequence, count, problem)
+        self._outcomes.append(outcome)
 
 
 def put(
@@ -130,8 +228,8 @@ def put(
 ) -> None:
     for queue in route.queues:
         message_lifecycle.enqueue(state, queue, run, attributes)
-    for site, flags in zip(route.sites, route.flags, strict=True):
-        state.export(tenant, site, run, flags)
+    for at, site in enumerate(route.sites):
+        state.export(tenant, site, run, route.flags[at])
     _append_to_replay_log(state, tenant, route, run)
 
 
@@ -141,63 +239,8 @@ def _append_to_replay_log(state: State, tenant: Tenant, route: Route, run: Run) 
         state.dirty_logs[log] = None
 
 
-def _checked_runs(
-    state: State,
-    tenant: Tenant,
-    command: Publish,
-    stamp: Stamp,
-    sizes: list[int],
-    start: int,
-) -> Iterator[tuple[Route, int, int, DeliveryAttributes, Problem | None]]:
-    """Yield runs of messages that have the same route and the same refusal, if any.
-
-    The caller stores each run before the next is checked against the limits.
-    """
-    envelopes, store = command.envelopes, tenant.mqtt.retained
-    # Two kinds of message cannot arrive after a newer value. One with a producer sequence is resent
-    # through another node, so a late copy is a repeat. A rule's is refused after its epoch ends.
-    may_arrive_late = command.numbering is None and command.source is None
-    is_best_effort = _is_best_effort(state, command)
-
-    def refusal(
-        route: Route, first: int, end: int, attributes: DeliveryAttributes
-    ) -> Problem | None:
-        replaces_value = command.is_retained or route.has_last_values
-        if (
-            replaces_value
-            and (delay := late_commands.record_value_write(state, tenant, stamp.index)) is not None
-        ):
-            for at in range(first, end) if may_arrive_late else ():
-                own = attributes.cut(at - first, at - first + 1)
-                if late_commands.would_replace_newer_value(
-                    delay, tenant, route, envelopes[at], own, command.is_retained
-                ):
-                    return late_commands.VALUE_OVERTAKEN
-        if is_best_effort:
-            return route.problem
-        problem = tenant.refusal(route, sizes[first:end], attributes, stamp.time_ms)
-        if problem is None and command.is_retained:
-            return store.refusal(tenant.settings, envelopes[first:end], sizes[first:end])
-        return problem
-
-    is_retained = command.is_retained
-    for route, first, end in routed_runs(state, tenant, envelopes, stamp, start, is_retained):
-        attributes = attributes_for(route, envelopes[first:end], stamp)
-        is_unroutable = command.mandatory and not (route.is_durable or route.problem)
-        at, count = first, end - first
-        while at < end:
-            stop = min(at + count, end)
-            own = attributes.cut(at - first, stop - first)
-            problem = refusal(route, at, stop, own)
-            if stop - at > 1 and (is_unroutable or problem is not None):
-                # Halving finds what still fits in few runs. That matters because each run may go to
-                # many queues.
-                count = (stop - at) // 2 if state.version > 1 else 1
-                continue
-            if is_unroutable:
-                problem = problems.no_match(topic_of(envelopes[at]).decode())
-            yield route, at, stop, own, problem
-            at, count = stop, count * 2 if problem is None and state.version > 1 else count
+def any_has_attributes(envelopes: list[bytes]) -> bool:
+    return any(delivery_attributes.has_attributes(header) for header, _ in headers(envelopes))
 
 
 def attributes_for(route: Route, envelopes: list[bytes], stamp: Stamp) -> DeliveryAttributes:
@@ -214,9 +257,10 @@ def routed_runs(
     stamp: Stamp,
     start: int,
     is_retained: bool = False,
-) -> Iterator[tuple[Route, int, int]]:
-    route_of = tenant.retained_route if is_retained else tenant.routes.__getitem__
+) -> list[tuple[Route, int, int]]:
+    route_of = tenant.retained_route if is_retained else tenant.route
     look_up = route_of if state.version > 1 else partial(_without_barred, route_of)
+    runs: list[tuple[Route, int, int]] = []
     for route, first, end in by_topic(envelopes, look_up, start):
         state.work.add((end - first) * route.match_cost.ns)
         if route.is_selective:
@@ -226,12 +270,13 @@ def routed_runs(
                 _narrow(route, Candidate(stamp, at, envelopes[at], is_strict))
                 for at in range(first, end)
             ]
-            yield from equal_runs(narrowed, first)
+            runs += equal_runs(narrowed, first)
         else:
-            yield route, first, end
+            runs.append((route, first, end))
+    return runs
 
 
-def _without_barred(route_of: Callable[[bytes], Route], topic: bytes) -> Route:
+def _without_barred(route_of: Callable[[str], Route], topic: str) -> Route:
     """Version 1 keeps no record of barred sites, so they must not end a run."""
     route = route_of(topic)
     return route._replace(barred=()) if route.barred else route

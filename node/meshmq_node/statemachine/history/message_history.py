@@ -1,6 +1,6 @@
 """What happened to recent messages, as part of the replicated state.
 
-A record covers a run of messages, so batched traffic costs almost nothing. Full pages are
+A record covers a run of messages that are neighbours in the log. Full pages are
 compressed and never change, so a search may read them on another thread.
 """
 
@@ -60,14 +60,16 @@ class History:
         if len(self._records) >= PAGE_RECORDS * FIELDS:
             self._turn_page()
         summary = self._summary
-        summary.since_ms, summary.last_index = summary.since_ms or self.now_ms, self.index
+        if summary.last_index != self.index or not summary.since_ms:
+            summary.since_ms, summary.last_index = summary.since_ms or self.now_ms, self.index
         if event is Event.IMPORTED:
             low, high = summary.imports.get(place[1], (start, end))
             summary.imports[place[1]] = min(low, start), max(high, end)
         elif 0 < position < summary.lowest_position:
             summary.lowest_position = position
-        number = self._places.setdefault(place, len(self._places))
-        self._records.extend((event, number, start, end - start, self.now_ms, position))
+        if (number := self._places.get(place)) is None:
+            number = self._places[place] = len(self._places)
+        self._records.fromlist([event, number, start, end - start, self.now_ms, position])
 
     def capture(self) -> tuple[list[Page], tuple[Summary, list[Place], "array[int]"]]:
         """Return the full pages, and a copy of what `Page.pack` needs for the open one."""

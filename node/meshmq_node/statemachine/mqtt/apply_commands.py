@@ -59,7 +59,7 @@ def publish(state: State, boot: Boot, command: Publish, sender: Sender, arrival:
     if session.is_halted:
         return _HALTED
     result = publish_commands.publish(state, command, arrival)
-    for outcome in result.outcomes if isinstance(result, Published) else ():
+    for outcome in result.outcomes if isinstance(result, Published) else []:
         if outcome.problem is not None:
             session.is_halted = sender.halts
             continue

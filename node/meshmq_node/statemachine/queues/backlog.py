@@ -4,15 +4,15 @@ from array import array
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Iterator
 from enum import IntEnum
-from typing import NamedTuple
+from typing import Final
 
 from meshmq.wire import DeadLetter
 from meshmq_node.statemachine.queues.ranges import Ranges, equal_runs
 
-CHUNK_BITS = 10
-CHUNK_MESSAGES = 1 << CHUNK_BITS
-ORDINAL_BITS = 16  # A position is (log index << ORDINAL_BITS | ordinal).
-ORDINAL_MASK = 2**ORDINAL_BITS - 1
+CHUNK_BITS: Final = 10
+CHUNK_MESSAGES: Final = 1 << CHUNK_BITS
+ORDINAL_BITS: Final = 16  # A position is (log index << ORDINAL_BITS | ordinal).
+ORDINAL_MASK: Final = (1 << ORDINAL_BITS) - 1
 _SPARSE = 16  # A chunk is compacted when it holds less than one in this many of its messages.
 
 # Names a backlog in the history: a tenant, a queue's name and its id. The source of an import is
@@ -38,15 +38,21 @@ class Column(IntEnum):
 TYPECODES = "bHHQQQQH"
 
 
-class Run(NamedTuple):
+class Run:
     """Messages that are next to each other in one log entry."""
 
-    position: int  # The position of the first message.
-    sizes: list[int]
-    # The further entries of a large message, which is then the run's only message.
-    parts: tuple[int, ...] = ()
+    def __init__(self, position: int, sizes: list[int], parts: tuple[int, ...] = ()) -> None:
+        self.position = position  # The position of the first message.
+        self.sizes = sizes
+        # The further entries of a large message, which is then the run's only message.
+        self.parts = parts
+        self.size = 0
+        for size in sizes:
+            self.size += size
 
     def cut(self, start: int, end: int) -> "Run":
+        if start == 0 and end == len(self.sizes):
+            return self
         return Run(self.position + start, self.sizes[start:end], self.parts)
 
 
@@ -57,6 +63,7 @@ class Chunk:
     """
 
     __slots__ = (
+        "_last_ms",
         "columns",
         "dead_letters",
         "end",
@@ -75,10 +82,30 @@ class Chunk:
         self.sizes = array("I")
         # One item wherever the time of arrival changes: (time << CHUNK_BITS | offset).
         self.times = array("Q")
+        self._last_ms = -1  # The last of those times, if known, which is quicker to read here.
         # Only in a compacted chunk: each message's distance from `first`.
         self.offsets = array("H")
         self.columns: dict[int, array[int]] = {}
         self.dead_letters: list[DeadLetter] = []
+
+    def extend(self, sequence: int, run: Run, start: int, count: int, time_ms: int) -> None:
+        """Add `count` messages of a run, from its message `start` on."""
+        if time_ms != self._last_ms:
+            self._last_ms = time_ms
+            if not self.times or self.times[-1] >> CHUNK_BITS != time_ms:
+                self.times.append(time_ms << CHUNK_BITS | sequence - self.first)
+        position = run.position + start
+        if count == 1:  # This is the usual case with many queues, and appending is much quicker.
+            self.positions.append(position)
+            self.sizes.append(run.sizes[start])
+        else:
+            self.positions.fromlist(list(range(position, position + count)))
+            self.sizes.fromlist(run.sizes[start : start + count])
+        if self.columns:
+            for column, values in self.columns.items():
+                values.extend(_zeros(column, count))
+        self.held += count
+        self.end = sequence + count
 
     def slot(self, sequence: int) -> int:
         offset = sequence - self.first
@@ -144,26 +171,18 @@ class Backlog:
         return start
 
     def put(self, sequence: int, run: Run, time_ms: int) -> None:
-        position, sizes, parts = run
-        if parts:
-            self.parts[sequence] = parts
+        sizes, done = run.sizes, 0
+        if run.parts:
+            self.parts[sequence] = run.parts
         self.count += len(sizes)
-        self.bytes += sum(sizes)
+        self.bytes += run.size
         self.held.add(sequence, sequence + len(sizes))
-        while sizes:
-            number, slot = divmod(sequence, CHUNK_MESSAGES)
-            if (chunk := self.chunks.get(number)) is None:
-                chunk = self.chunks[number] = Chunk(sequence)
-            taken, sizes = sizes[: CHUNK_MESSAGES - slot], sizes[CHUNK_MESSAGES - slot :]
-            if not chunk.times or chunk.times[-1] >> CHUNK_BITS != time_ms:
-                chunk.times.append(time_ms << CHUNK_BITS | sequence - chunk.first)
-            chunk.positions.extend(range(position, position + len(taken)))
-            chunk.sizes.extend(taken)
-            for column, values in chunk.columns.items():
-                values.extend(_zeros(column, len(taken)))
-            chunk.held += len(taken)
-            position += len(taken)
-            chunk.end = sequence = sequence + len(taken)
+        while done < len(sizes):
+            if (chunk := self.chunks.get(sequence >> CHUNK_BITS)) is None:
+                chunk = self.chunks[sequence >> CHUNK_BITS] = Chunk(sequence)
+            count = min(len(sizes) - done, CHUNK_MESSAGES - sequence % CHUNK_MESSAGES)
+            chunk.extend(sequence, run, done, count, time_ms)
+            sequence, done = sequence + count, done + count
 
     def slices(self, start: int, end: int) -> Iterator[tuple[Chunk, slice]]:
         """Yield each chunk that a range covers, with the range's slice of it.

@@ -1,5 +1,6 @@
 """Reads what a queue needs from messages' headers: keys, priorities, due times and expiry."""
 
+from functools import lru_cache
 from hashlib import blake2b
 
 import msgspec
@@ -19,7 +20,7 @@ class DeliveryAttributes(Struct, frozen=True, array_like=True, forbid_unknown_fi
     expiry_ms: list[int] = []
 
     def cut(self, start: int, end: int) -> "DeliveryAttributes":
-        if self == NO_ATTRIBUTES:
+        if self is NO_ATTRIBUTES:
             return self
         part = slice(start, end)
         return DeliveryAttributes(
@@ -39,8 +40,21 @@ class _HeaderFields(Struct, gc=False):
 
 
 NO_ATTRIBUTES = DeliveryAttributes()
+_CACHED_BYTES_MAX = 256
 _NO_FIELDS = _HeaderFields()
 _decode = msgspec.msgpack.Decoder(_HeaderFields).decode
+
+
+def has_attributes(header: bytes) -> bool:
+    """Whether an encoded header has anything that `read` looks for."""
+    return (_decodes_to_any_once if len(header) <= _CACHED_BYTES_MAX else _decodes_to_any)(header)
+
+
+def _decodes_to_any(header: bytes) -> bool:
+    return bool(header) and _decode(header) != _NO_FIELDS
+
+
+_decodes_to_any_once = lru_cache(1024)(_decodes_to_any)
 
 
 def read(

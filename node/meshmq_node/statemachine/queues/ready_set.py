@@ -18,9 +18,9 @@ class ReadySet:
         return self.by_priority[max(self.by_priority)].first()
 
     def add(self, priority: int, start: int, end: int) -> None:
-        if priority not in self.by_priority:
-            self.by_priority[priority] = Ranges()
-        self.by_priority[priority].add(start, end)
+        if (ranges := self.by_priority.get(priority)) is None:
+            ranges = self.by_priority[priority] = Ranges()
+        ranges.add(start, end)
         self.count += end - start
 
     def remove(self, start: int, end: int) -> None:

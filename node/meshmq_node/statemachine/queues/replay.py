@@ -4,7 +4,7 @@ from bisect import bisect_left
 
 from msgspec import Struct
 
-from meshmq_mesh.policy import TopicList
+from meshmq_mesh.topic_list import TopicList
 from meshmq_node.statemachine.access.users import AuditEntry
 from meshmq_node.statemachine.queues.backlog import Backlog
 from meshmq_node.statemachine.queues.ranges import Range, Ranges

@@ -5,7 +5,8 @@ from operator import itemgetter
 
 from msgspec import Struct
 
-from meshmq_mesh.policy import Policy, TopicList
+from meshmq_mesh.policy import Policy
+from meshmq_mesh.topic_list import TopicList
 from meshmq_node.statemachine.commands import Interest, SiteInterest
 from meshmq_node.statemachine.mqtt import retained
 from meshmq_node.statemachine.queues.backlog import Backlog, Place
