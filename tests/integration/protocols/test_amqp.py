@@ -85,9 +85,9 @@ async def test_a_drain_on_any_node_finds_what_was_just_accepted(eu, queue):
 async def test_credit_that_is_taken_back_returns_messages_in_order(eu, queue):
     async with opened(eu.nodes[0], window=1) as client:
         await client.store(queue, b"0")
-        await client.store(queue, *NUMBERS[1:])
         receiver = await client.receiver(queue, credit=10)
         await client.take(1)
+        await client.store(queue, *NUMBERS[1:])  # The window is shut, so they wait unsent.
         await queue_reaches(eu, queue, in_flight=10)
         client.window = 0
         client.credit(receiver, 2)
