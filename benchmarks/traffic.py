@@ -3,9 +3,7 @@
 import asyncio
 import time
 from collections import deque
-from collections.abc import Coroutine
 from functools import partial
-from typing import Any
 
 import meshmq
 from benchmarks.results import progress
@@ -50,15 +48,3 @@ async def fill(url: str, numbers: range) -> None:
                 reported_at = time.monotonic()
                 progress(f"{number:,} of {numbers.stop:,} queued")
         await asyncio.gather(*receipts)
-
-
-async def until_first(*coroutines: Coroutine[Any, Any, object]) -> None:
-    """Run the coroutines until one ends, cancel the others, and raise its error, if any."""
-    tasks = list(map(asyncio.create_task, coroutines))
-    try:
-        for task in (await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED))[0]:
-            task.result()
-    finally:
-        for task in tasks:
-            task.cancel()
-        await asyncio.gather(*tasks, return_exceptions=True)

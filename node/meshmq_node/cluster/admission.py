@@ -20,7 +20,7 @@ ClientKey = tuple[str, str]  # A tenant, and a client id.
 SITE: ClientKey = "", ""  # The source of the node's own commands, and of management's.
 # A command that takes longer than this to apply is "heavy". The whole site sends only one heavy
 # command at a time: see pacing.py.
-HEAVY_NS: Final = 30_000_000
+HEAVY_NS = 30_000_000
 
 _WINDOW_NS: Final = 50_000_000
 _TRICKLE_NS: Final = 5_000_000  # What a tenant may still have in flight when the window is full.

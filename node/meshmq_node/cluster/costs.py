@@ -13,10 +13,10 @@ from meshmq_node.statemachine.problems import NOWHERE
 from meshmq_node.statemachine.tenant import Route, Tenant
 
 ENTRY_BYTES: Final = 256 * 2**10
-ENTRY_COST_NS: Final = 15_000_000
+ENTRY_COST_NS = 15_000_000
 
 # These limits are for a single message, whose work cannot be split between entries.
-QUEUES_REACHED_MAX: Final = 25_000
+QUEUES_REACHED_MAX = 25_000
 _SELECTING_NS_MAX = 250_000_000
 
 TOO_WIDE = Problem(

@@ -37,13 +37,13 @@ async def until(condition: Callable[[], object], seconds: float) -> bool:
     return True
 
 
-def _unanswered() -> Problem:
+def unanswered() -> Problem:
     return outcome_unknown(f"The site did not answer within {ANSWER_S_MAX:g} s")
 
 
 async def callback(
     start: Callable[[Callable[[Value], None]], None],
-    timed_out: Callable[[], Problem] = _unanswered,
+    timed_out: Callable[[], Problem] = unanswered,
 ) -> Value:
     """Await what the core gives to a callback. Raises MeshMQError if nothing comes in time."""
     future: asyncio.Future[Value] = asyncio.get_running_loop().create_future()

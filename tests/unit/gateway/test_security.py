@@ -48,6 +48,15 @@ def test_patterns_agree_with_brute_force():
             assert patterns.has_exception_in(asked) == bool(topics & excepted), (given, asked)
 
 
+def test_only_so_many_users_have_an_automaton_and_the_others_get_the_same_answers():
+    users = [Patterns((f"{number}/>", "!*/secret"), "") for number in range(1100)]
+    for _ in range(2):
+        for number, patterns in enumerate(users):
+            assert all(patterns.allows(f"{number}/{each}") for each in range(64))
+            assert not patterns.allows(f"{number}/secret") and not patterns.allows("other/1")
+    assert sum(each._automaton is not None for each in users) == 1024
+
+
 @pytest.mark.parametrize("user", ["", "*", ">", "a*", "a/b", "!a", "#P2P"])
 def test_an_odd_name_gains_nothing_and_escapes_no_exception(user):
     topics = [*TOPICS, f"a/{user}", f"{user}/a"]

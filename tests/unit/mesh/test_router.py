@@ -2,6 +2,8 @@
 
 import msgspec
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from meshmq import envelope
 from meshmq.envelope import Stamp
@@ -160,3 +162,36 @@ def test_a_direct_message_goes_round_a_site_that_it_may_not_enter():
     assert net.publish("e1", "private") == ["e1-x1", "x1-y1", "y1-p1"]
     net.cut("x1", "y1")
     assert net.publish("e1", "private") == []
+
+
+def test_interleaved_topics_share_a_frame_for_each_node():
+    net = RouterNetwork("a1-a2 a1-a3 a2-a3")
+    net.set_interest("a2", "two/>")
+    net.set_interest("a3", "three/>")
+    net.settle()
+    topics = [f"{first}/{number}" for number in range(10) for first in ("two", "three", "none")]
+    packed = [envelope.pack(each.encode(), b"", b"") for each in topics]
+    net["a1"].router.publish("default", STAMP, packed)
+    assert len(net.settle(Direct)) == 2
+    assert (net["a2"].topics, net["a3"].topics) == (topics[0::3], topics[1::3])
+
+
+@pytest.mark.parametrize("index", [0, 7])
+@given(st.lists(st.sets(st.sampled_from("wxyz"))), st.lists(st.sampled_from("wxyz"), min_size=1))
+def test_sharing_frames_changes_no_order_and_no_id(index, interests, firsts):
+    net = RouterNetwork("a1-a2 a1-b1 b1-b2 b1-b3 b2-b3 b1-c1")
+    wanted = dict(zip(["a2", "b1", "b2", "b3", "c1"], interests, strict=False))
+    for node, levels in wanted.items():
+        for level in sorted(levels):
+            net.set_interest(node, f"{level}/>")
+    net.settle()
+    topics = [f"{first}/{number}" for number, first in enumerate(firsts)]
+    packed = [envelope.pack(each.encode(), b"", b"") for each in topics]
+    net["a1"].router.publish("default", Stamp("life", index, 0, 0, "", ""), packed)
+    for _, _, frame in net.settle(Direct):
+        start = frame.stamp.ordinal
+        assert not index or frame.envelopes == packed[start : start + len(frame.envelopes)]
+    for node, levels in wanted.items():
+        # A site's first node is given all that enters there, and its subscribers pick from that.
+        taken = [each for each in net[node].topics if each[0] in levels]
+        assert taken == [each for each in topics if each[0] in levels]

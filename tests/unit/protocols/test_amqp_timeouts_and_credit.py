@@ -2,8 +2,10 @@
 
 import pytest
 
+from meshmq import envelope
 from meshmq_node.protocols.amqp import frames
 from meshmq_node.protocols.amqp import performatives as amqp
+from meshmq_node.statemachine.commands import Publish
 from meshmq_node.statemachine.snapshot import state_snapshot
 from meshmq_node.transport.protocol_handler import TICK_S
 from tests.support.amqp import (
@@ -190,3 +192,19 @@ def test_one_disposition_answers_a_read_whatever_each_message_matched():
     memory.settle()
     answers = [(each.first, each.last, type(each.state)) for each in wire.bodies(amqp.Disposition)]
     assert answers == [(0, 2, amqp.Accepted), (3, None, amqp.Rejected), (4, None, amqp.Accepted)]
+
+
+def test_messages_before_one_that_is_too_large_for_the_link_are_sent():
+    memory = MemoryNode()
+    wire = MemorySocket(memory)
+    packed = [envelope.pack(b"#P2P/QUE/a", b"", bytes(size)) for size in (1, 1, 5000, 1)]
+    memory.core.batcher.submit(Publish("default", "", "", packed))
+    memory.settle()
+    source = amqp.Source("a")
+    wire.send(
+        amqp.Attach("out", 1, amqp.RECEIVER, amqp.SETTLED, source=source, max_message_size=1000)
+    )
+    wire.send(flow(0, 99, 1, 0, 4))
+    memory.settle()
+    assert (len(wire.bodies(amqp.Transfer)), len(wire.bodies(amqp.Detach))) == (2, 1)
+    assert memory.core.state.find_queue("default", "a").backlog.count == 2

@@ -13,7 +13,7 @@ from meshmq_node.delivery.scanning.walk import Found, selected, walk
 from meshmq_node.statemachine.apply.dispatch import history_of
 from meshmq_node.statemachine.effects import DeliveryHistory
 from meshmq_node.statemachine.history.search import MessageId
-from meshmq_node.statemachine.queues import delivery_attributes
+from meshmq_node.statemachine.queues import attribute_reading
 from meshmq_node.statemachine.queues.backlog import (
     CHUNK_BITS,
     CHUNK_MESSAGES,
@@ -168,7 +168,7 @@ def _offset_in(found: Found, wanted: MessageId) -> int | None:
 
 
 def _attributes(found: Found) -> DeliveryAttributes:
-    return delivery_attributes.read(found.envelopes, found.stamp.time_ms, keys=True, expiry=False)
+    return attribute_reading.read(found.envelopes, found.stamp.time_ms, keys=True, expiry=False)
 
 
 def to_move(

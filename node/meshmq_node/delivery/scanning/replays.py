@@ -16,7 +16,7 @@ from meshmq_node.statemachine import problems
 from meshmq_node.statemachine.apply import replay_commands
 from meshmq_node.statemachine.commands import Replayed, ReplayScanned
 from meshmq_node.statemachine.history.search import parse_id
-from meshmq_node.statemachine.queues import delivery_attributes
+from meshmq_node.statemachine.queues import attribute_reading
 from meshmq_node.statemachine.queues.backlog import Backlog
 from meshmq_node.statemachine.queues.delivery_attributes import DeliveryAttributes
 from meshmq_node.statemachine.queues.queue import Queue
@@ -250,7 +250,7 @@ class ReplayFeeder:
             for first, stop in joined(replay_filter.select(found)):
                 last, size = log.backlog.fit(first, min(stop, first + room), room_bytes)
                 envelopes = found.envelopes[first - found.sequence : last - found.sequence]
-                attributes = delivery_attributes.read(
+                attributes = attribute_reading.read(
                     envelopes, found.stamp.time_ms, keys=queue.settings.is_keyed, expiry=False
                 )
                 matches.append((first, last, attributes))

@@ -38,7 +38,6 @@ _REVOKED = Problem(
 class AdmittedClient(NamedTuple):
     login: Login
     end: Callable[[Problem], None]
-    is_connection: bool
     protocol: str
     address: str
     number: int
@@ -134,12 +133,9 @@ class Access:
         tenant = self._status.state.tenants.get(login.tenant)
         return _PAUSED if tenant is not None and tenant.settings.clients_paused else None
 
-    def _reason_to_disconnect(
-        self, login: Login, protocol: str, is_connection: bool
-    ) -> Problem | None:
+    def _reason_to_disconnect(self, login: Login, protocol: str) -> Problem | None:
         """A pause does not end a native connection, because that also carries management."""
-        is_for_messages = is_connection and protocol != "native"
-        return self.lapse(login) or (self.pause(login) if is_for_messages else None)
+        return self.lapse(login) or (None if protocol == "native" else self.pause(login))
 
     def _revocation(self, login: Login) -> Problem | None:
         tenant = self._status.state.tenants.get(login.tenant)
@@ -164,41 +160,31 @@ class Access:
         end: Callable[[Problem], None],
         protocol: str = "",
         address: str = "",
-        *,
-        is_connection: bool = True,
     ) -> Problem | None:
-        """Admit a client, or return why not. `end` is called if its login lapses before `leave`.
-
-        For a short HTTP request, `is_connection` is false, so it does not count as a connection.
-        """
+        """Admit a client, or say why not. `end` is called if its login lapses before `leave`."""
         if not (login.is_operator or self.knows_users):
             return NOT_CAUGHT_UP
         tenant = self._status.state.tenants.get(login.tenant)
-        if problem := self._reason_to_disconnect(login, protocol, is_connection) or (
-            tenant and is_connection and self.limits.refuse_connection(tenant)
+        if problem := self._reason_to_disconnect(login, protocol) or (
+            tenant and self.limits.refuse_connection(tenant)
         ):
             return problem
-        self._connection_count += is_connection
+        self._connection_count += 1
         facts = protocol, address, self._connection_count, self._status.clock.wall_ms
-        self._admitted[key] = AdmittedClient(
-            login, end, is_connection, *facts, self._status.applied_index
-        )
-        self.limits.connections[login.tenant] += is_connection
+        self._admitted[key] = AdmittedClient(login, end, *facts, self._status.applied_index)
+        self.limits.connections[login.tenant] += 1
         self._expiry_ms = min(self._expiry_ms, login.expires_ms or inf)
         return None
 
     def connections(self, tenant: str) -> list[tuple[object, AdmittedClient]]:
-        connected = (each for each in self._admitted.items() if each[1].is_connection)
-        return [(key, admitted) for key, admitted in connected if admitted.login.tenant == tenant]
+        return [(key, each) for key, each in self._admitted.items() if each.login.tenant == tenant]
 
     def count_by_protocol(self) -> Counter[str]:
-        return Counter(
-            admitted.protocol for admitted in self._admitted.values() if admitted.is_connection
-        )
+        return Counter(admitted.protocol for admitted in self._admitted.values())
 
     def leave(self, key: object) -> None:
         if (admitted := self._admitted.pop(key, None)) is not None:
-            self.limits.connections[admitted.login.tenant] -= admitted.is_connection
+            self.limits.connections[admitted.login.tenant] -= 1
             if not self.limits.connections[admitted.login.tenant]:
                 del self.limits.connections[admitted.login.tenant]
 
@@ -212,12 +198,8 @@ class Access:
         self._swept_for, self._expiry_ms = self.revision(), inf
         for key, admitted in list(self._admitted.items()):
             tenant = admitted.login.tenant
-            is_gone = admitted.is_connection and not state.has_tenant_since(
-                tenant, admitted.since_index
-            )
-            reason = self._reason_to_disconnect(
-                admitted.login, admitted.protocol, admitted.is_connection
-            )
+            is_gone = not state.has_tenant_since(tenant, admitted.since_index)
+            reason = self._reason_to_disconnect(admitted.login, admitted.protocol)
             problem = problems.tenant_not_found(tenant) if is_gone else reason
             if problem is not None:
                 self.leave(key)

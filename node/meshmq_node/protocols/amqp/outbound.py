@@ -134,16 +134,20 @@ class OutboundLink(Link):
             for packed, stamp, history in messages
         ]
         self.connection.gateway.count_delivery(len(encoded) * _MESSAGE_NS)
-        if 0 < self._message_bytes_max < (size := max(map(len, encoded))):
-            self._feed.settle(
-                epoch, MessageDisposition.RELEASE, (sequence, sequence + len(encoded)), None
+        count = 0
+        while count < len(encoded) and not 0 < self._message_bytes_max < len(encoded[count]):
+            count += 1
+        if count:
+            self._count, self.credit = (self._count + count) % SERIAL, self.credit - count
+            self._owes_flow |= self._is_draining and not self.credit
+            self.channel.dispatch(self, encoded[:count], epoch, sequence)
+        if count < len(encoded):
+            unsent = sequence + count, sequence + len(encoded)
+            self._feed.settle(epoch, MessageDisposition.RELEASE, unsent, None)
+            text = (
+                f"A message of {len(encoded[count]):,} bytes is over the link's max-message-size."
             )
-            text = f"A message of {size:,} bytes is over the link's max-message-size."
             self.fail(Problem("body-too-large", text, "Raise it. A queue keeps its message."))
-            return
-        self._count, self.credit = (self._count + len(encoded)) % SERIAL, self.credit - len(encoded)
-        self._owes_flow |= self._is_draining and not self.credit
-        self.channel.dispatch(self, encoded, epoch, sequence)
 
     def sent(self, epoch: int, start: int, end: int) -> None:
         """Note that the messages from sequence `start` up to `end` have been written in full."""

@@ -10,7 +10,7 @@ from collections import deque
 from msgspec import Struct
 
 from meshmq.envelope import message_id
-from meshmq.errors import Problem, outcome_unknown
+from meshmq.errors import Problem
 from meshmq.futures import resolve
 from meshmq.wire import Outcome
 from meshmq_node.gateway.gateway import Gateway, Login
@@ -55,9 +55,7 @@ class _Group:
         )
 
     def _time_out(self) -> None:
-        self._answered(
-            outcome_unknown(f"The site did not answer within {waiting.ANSWER_S_MAX:g} s")
-        )
+        self._answered(waiting.unanswered())
 
     def _answered(self, answer: list[Outcome] | Problem) -> None:
         unanswered = self._unanswered

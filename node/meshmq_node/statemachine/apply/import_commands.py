@@ -11,6 +11,7 @@ from meshmq_node.statemachine.commands import Import
 from meshmq_node.statemachine.effects import ImportGap
 from meshmq_node.statemachine.history.message_history import Event
 from meshmq_node.statemachine.mqtt import retained_commands
+from meshmq_node.statemachine.queues import attribute_reading
 from meshmq_node.statemachine.queues.backlog import ORDINAL_BITS, Run
 from meshmq_node.statemachine.queues.delivery_attributes import NO_ATTRIBUTES
 from meshmq_node.statemachine.state import State
@@ -30,7 +31,7 @@ def import_messages(state: State, command: Import, arrival: Run) -> None:
     origin_position = stamp.index << ORDINAL_BITS | stamp.ordinal
     # An origin whose clock is ahead must not be able to stretch a delay.
     counted_from = replace(stamp, time_ms=min(stamp.time_ms, state.now_ms))
-    is_bare = not publish_commands.any_has_attributes(command.envelopes)
+    is_bare = not attribute_reading.any_in(command.envelopes)
     for route, first, end in _runs(state, tenant, command, repeats):
         is_untaken = not (route.queues or flags.is_optional)
         # A message that a selector rejected still had a subscriber, so it is no dead letter.

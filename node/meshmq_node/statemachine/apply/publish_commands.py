@@ -4,7 +4,7 @@ from collections.abc import Callable
 from functools import partial
 
 from meshmq.envelope import Stamp, message_id, topic_of
-from meshmq.envelope_bytes import by_topic, headers
+from meshmq.envelope_bytes import by_topic
 from meshmq.errors import Problem
 from meshmq.wire import Outcome
 from meshmq_node.base.selectors.fields import Candidate
@@ -13,7 +13,7 @@ from meshmq_node.statemachine.apply import exclusions, late_commands, message_li
 from meshmq_node.statemachine.commands import IdempotencyKey, Publish
 from meshmq_node.statemachine.effects import Published
 from meshmq_node.statemachine.mqtt import retained_commands
-from meshmq_node.statemachine.queues import delivery_attributes
+from meshmq_node.statemachine.queues import attribute_reading
 from meshmq_node.statemachine.queues.backlog import ORDINAL_BITS, ORDINAL_MASK, Run
 from meshmq_node.statemachine.queues.delivery_attributes import NO_ATTRIBUTES, DeliveryAttributes
 from meshmq_node.statemachine.queues.queue import Queue
@@ -115,7 +115,7 @@ class _Publication:
     def store(self, start: int) -> list[Outcome]:
         state, envelopes, stamp = self._state, self._envelopes, self._stamp
         runs = routed_runs(state, self._tenant, envelopes, stamp, start, self._is_retained)
-        is_bare = not any_has_attributes(envelopes)
+        is_bare = not attribute_reading.any_in(envelopes)
         for route, first, end in runs:
             attributes = (
                 NO_ATTRIBUTES if is_bare else attributes_for(route, envelopes[first:end], stamp)
@@ -239,15 +239,11 @@ def _append_to_replay_log(state: State, tenant: Tenant, route: Route, run: Run) 
         state.dirty_logs[log] = None
 
 
-def any_has_attributes(envelopes: list[bytes]) -> bool:
-    return any(delivery_attributes.has_attributes(header) for header, _ in headers(envelopes))
-
-
 def attributes_for(route: Route, envelopes: list[bytes], stamp: Stamp) -> DeliveryAttributes:
     if not route.queues:
         return NO_ATTRIBUTES
     is_keyed = route.tracks_keys and any(queue.settings.is_keyed for queue in route.queues)
-    return delivery_attributes.read(envelopes, stamp.time_ms, keys=is_keyed)
+    return attribute_reading.read(envelopes, stamp.time_ms, keys=is_keyed)
 
 
 def routed_runs(

@@ -1,14 +1,6 @@
-"""Reads what a queue needs from messages' headers: keys, priorities, due times and expiry."""
+"""What a queue needs from messages' headers: keys, priorities, due times and expiry."""
 
-from functools import lru_cache
-from hashlib import blake2b
-
-import msgspec
 from msgspec import Struct, field
-
-from meshmq import envelope
-from meshmq.envelope import PRIORITY_DEFAULT
-from meshmq.envelope_bytes import headers
 
 
 class DeliveryAttributes(Struct, frozen=True, array_like=True, forbid_unknown_fields=True):
@@ -28,7 +20,7 @@ class DeliveryAttributes(Struct, frozen=True, array_like=True, forbid_unknown_fi
         )
 
 
-class _HeaderFields(Struct, gc=False):
+class HeaderFields(Struct, gc=False):
     """The part of a Header that matters here. Decoding it skips the properties."""
 
     key: str | None = field(default=None, name="k")
@@ -40,54 +32,3 @@ class _HeaderFields(Struct, gc=False):
 
 
 NO_ATTRIBUTES = DeliveryAttributes()
-_CACHED_BYTES_MAX = 256
-_NO_FIELDS = _HeaderFields()
-_decode = msgspec.msgpack.Decoder(_HeaderFields).decode
-
-
-def has_attributes(header: bytes) -> bool:
-    """Whether an encoded header has anything that `read` looks for."""
-    return (_decodes_to_any_once if len(header) <= _CACHED_BYTES_MAX else _decodes_to_any)(header)
-
-
-def _decodes_to_any(header: bytes) -> bool:
-    return bool(header) and _decode(header) != _NO_FIELDS
-
-
-_decodes_to_any_once = lru_cache(1024)(_decodes_to_any)
-
-
-def read(
-    envelopes: list[bytes], stamp_ms: int, *, keys: bool, expiry: bool = True
-) -> DeliveryAttributes:
-    """Return the messages' attributes.
-
-    `expiry` is false for messages that an operator brings back, which would only expire again.
-    """
-    runs = [(_decode(each) if each else _NO_FIELDS, count) for each, count in headers(envelopes)]
-    if all(each == _NO_FIELDS for each, _ in runs):
-        return NO_ATTRIBUTES
-    attributes = [each for each, count in runs for _ in range(count)]
-    digests = [0 if each.key is None else _digest(each.key) for each in attributes] if keys else []
-    priorities = [
-        0 if each.priority is None else each.priority - PRIORITY_DEFAULT for each in attributes
-    ]
-    if not any(
-        each.delay_ms or each.due_at_ms or each.ttl_ms or each.expires_at_ms for each in attributes
-    ):
-        return DeliveryAttributes(_unless_zero(digests), _unless_zero(priorities))
-    due = [envelope.due_ms(each, stamp_ms) for each in attributes]
-    ends = [envelope.expiry_ms(each, stamp_ms) for each in attributes] if expiry else []
-    return DeliveryAttributes(*map(_unless_zero, (digests, priorities, due, ends)))
-
-
-def _digest(key: str) -> int:
-    """Hash a key, as keys may be long.
-
-    Among a million keys, the chance that two share a digest is about one in 18 million.
-    """
-    return int.from_bytes(blake2b(key.encode(), digest_size=8).digest(), "little") | 1
-
-
-def _unless_zero(numbers: list[int]) -> list[int]:
-    return numbers if any(numbers) else []
