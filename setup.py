@@ -8,7 +8,9 @@ installation is never compiled, so that a change to the source takes effect.
 import os
 import sys
 import tempfile
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from typing import Any
 
 from setuptools import Distribution, Extension, setup
 from setuptools.command.build_ext import build_ext
@@ -67,7 +69,6 @@ HOT_MODULES = [
     "node/meshmq_node/gateway/publishers.py",
     "node/meshmq_node/gateway/queues.py",
     "node/meshmq_node/gateway/security/access.py",
-    "node/meshmq_node/gateway/security/login.py",
     "node/meshmq_node/gateway/security/read_rights.py",
     "node/meshmq_node/gateway/topic_statistics.py",
     "node/meshmq_node/protocols/amqp/channel.py",
@@ -146,6 +147,21 @@ class MaybeCompiled(Distribution):
         return WANTED != "0"
 
 
+class ParallelBuild(build_ext):
+    """Compiles an extension's files on all cores. setuptools would use one for each extension."""
+
+    def build_extensions(self) -> None:
+        compile_files = self.compiler.compile
+
+        def compile_each(sources: list[str], **options: Any) -> list[str]:
+            with ThreadPoolExecutor(min(os.cpu_count() or 1, 8)) as pool:
+                made = pool.map(lambda source: compile_files([source], **options), sources)
+                return [each for objects in made for each in objects]
+
+        self.compiler.compile = compile_each  # type: ignore[method-assign, assignment]
+        super().build_extensions()
+
+
 class Compile(build_ext):
     def run(self) -> None:
         if self.editable_mode:
@@ -177,12 +193,16 @@ class Compile(build_ext):
             opt_level="1",
             debug_level="0",
             group_name="meshmq.hot",
+            multi_file=True,
             target_dir=self.build_temp,
         )
+        for extension in extensions:
+            # mypyc puts the group's headers in its package's folder, and the modules' files above.
+            extension.include_dirs.append(str(Path(self.build_temp, "meshmq")))
         self.build(extensions, self.build_lib)
 
     def build(self, extensions: list[Extension], folder: str) -> None:
-        command = build_ext(Distribution({"ext_modules": extensions}))
+        command = ParallelBuild(Distribution({"ext_modules": extensions}))
         command.build_lib, command.build_temp = folder, self.build_temp
         command.ensure_finalized()
         command.run()
