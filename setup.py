@@ -190,7 +190,7 @@ class Compile(build_ext):
         options = ["--config-file=", "--follow-imports=silent", "--ignore-missing-imports"]
         extensions = mypycify(
             [*options, f"--cache-dir={self.build_temp}/mypy", *HOT_MODULES],
-            opt_level="1",
+            opt_level="2",
             debug_level="0",
             group_name="meshmq.hot",
             multi_file=True,
@@ -199,6 +199,8 @@ class Compile(build_ext):
         for extension in extensions:
             # mypyc puts the group's headers in its package's folder, and the modules' files above.
             extension.include_dirs.append(str(Path(self.build_temp, "meshmq")))
+            if sys.platform != "win32":  # Calls between modules then need no table of symbols.
+                extension.extra_compile_args += ["-fvisibility=hidden"]
         self.build(extensions, self.build_lib)
 
     def build(self, extensions: list[Extension], folder: str) -> None:

@@ -13,6 +13,7 @@ Value = TypeVar("Value")
 
 BYTES: Final = [bytes([each]) for each in range(256)]  # Indexing this is faster than making one.
 
+_HASH: Final = 35
 _TOPIC_BYTES_MAX: Final = topics.TOPIC_BYTES_MAX
 _LEVELS_MAX: Final = topics.TOPIC_LEVELS_MAX
 
@@ -86,6 +87,11 @@ def _is_valid_topic(topic: bytes) -> bool:
         return is_within_limits(topic) and "\0" not in topic.decode()
     except UnicodeError:
         return False
+
+
+def any_addressed(envelopes: list[bytes]) -> bool:
+    """Whether any topic starts with "#", as those do that name a queue or a reply address."""
+    return any(envelope[3] == _HASH for envelope in envelopes)
 
 
 def by_topic(

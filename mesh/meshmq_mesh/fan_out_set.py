@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import Final, NamedTuple
 
 from meshmq.automaton import Match, TopicAutomaton
+from meshmq.envelope_bytes import any_addressed, by_topic
 from meshmq.topics import INBOX_PREFIX, NO_EXPORT_PREFIX, QUEUE_PREFIX, SubscriptionTree, share_of
 from meshmq_mesh.frames import Origin, Pick
 from meshmq_mesh.link_state import LinkStateDatabase
@@ -57,8 +58,14 @@ class FanOutSets:
         self._link_state = link_state
         self._policy = policy
         self._tenant = tenant
+        self._needs_routing = link_state.interest.needs_routing(tenant, link_state.own.node)
         tree = link_state.interest.trees.get(tenant) or SubscriptionTree()
         self._audiences = TopicAutomaton(tree, self._find_audience)
+
+    def runs(self, envelopes: list[bytes]) -> list[tuple[FanOutSet, int, int]]:
+        """Return the runs of messages that have one fan-out set, or nothing if all are empty."""
+        is_wanted = self._needs_routing or any_addressed(envelopes)
+        return by_topic(envelopes, self.look_up) if is_wanted else []
 
     def look_up(self, topic: str) -> FanOutSet:
         link_state, policy = self._link_state, self._policy

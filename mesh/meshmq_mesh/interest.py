@@ -3,7 +3,7 @@
 from collections import deque
 from dataclasses import dataclass, field
 
-from meshmq.topics import SubscriptionTree, pattern_of
+from meshmq.topics import SubscriptionTree, pattern_of, share_of
 from meshmq_mesh.codec import Appended, appended_to, with_appended
 from meshmq_mesh.frames import Interest, Subscription, Version
 
@@ -58,6 +58,7 @@ class InterestTable:
     def __init__(self) -> None:
         self.sets: dict[str, InterestSet] = {}
         self.trees: dict[str, SubscriptionTree[_Target]] = {}  # By tenant.
+        self._shared_count = 0  # Shared subscriptions, of all nodes and tenants.
 
     def version(self, node: str) -> Version:
         return self.sets[node].version if node in self.sets else (0, 0)
@@ -74,6 +75,7 @@ class InterestTable:
         for tenant, subscription in removed:
             if subscription in (subscriptions := held.by_tenant.get(tenant, {})):
                 del subscriptions[subscription]
+                self._shared_count -= bool(share_of(subscription))
                 self.trees[tenant].remove(*_placed(change.node, subscription))
                 if not subscriptions:
                     del held.by_tenant[tenant]
@@ -82,6 +84,7 @@ class InterestTable:
         for tenant, subscription in change.added:
             if subscription not in (subscriptions := held.by_tenant.setdefault(tenant, {})):
                 subscriptions[subscription] = None
+                self._shared_count += bool(share_of(subscription))
                 if tenant not in self.trees:
                     self.trees[tenant] = SubscriptionTree()
                 self.trees[tenant].add(*_placed(change.node, subscription))
@@ -89,6 +92,12 @@ class InterestTable:
     def forget(self, node: str) -> None:
         self.apply(Interest(node, None, (0, 0), [], []))
         del self.sets[node]
+
+    def needs_routing(self, tenant: str, own: str) -> bool:
+        """False if only this node's ordinary subscribers can want a tenant's messages."""
+        return self._shared_count > 0 or any(
+            node != own and tenant in held.by_tenant for node, held in self.sets.items()
+        )
 
     def match(self, tenant: str, topic: str) -> list[tuple[str, str]]:
         """Return each node and subscription that takes a topic."""

@@ -121,7 +121,7 @@ class Router:
             if len(self._fan_out_sets) >= _TENANTS_MAX:
                 self._fan_out_sets.clear()
             sets = self._fan_out_sets[tenant] = FanOutSets(self.link_state, self.policy, tenant)
-        return by_topic(envelopes, sets.look_up)
+        return sets.runs(envelopes)
 
     def _choose(self, members: tuple[Pick, ...]) -> Pick:
         if len(self._turns) > _GROUPS_MAX:

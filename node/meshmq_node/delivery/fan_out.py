@@ -51,6 +51,7 @@ class FanOut:
         # Whether a tenant's output is already waiting to be written. More deliveries would only
         # pile up behind it.
         self.is_writing: Callable[[str], bool] = lambda tenant: False
+        self.is_shared = False  # Whether the run that is being offered has several subscribers.
         self._subscribers = subscribers
         self._memory = memory
         self._limit_ns = SLICE_NS
@@ -134,6 +135,7 @@ class FanOut:
             run, sinks, stamp = delivery.run, delivery.sinks, delivery.stamp
             if sinks and stamp.index:  # A message that is in no log has no id to count.
                 stamp = stamp.skip(delivery.end - len(run))
+            self.is_shared = len(sinks) > 1
             while delivery.offered < len(sinks) and self.spent_ns < limit_ns:
                 self.spent_ns += OFFER_NS + len(run) * MESSAGE_NS
                 delivery.offered += 1

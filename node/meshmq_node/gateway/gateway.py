@@ -201,6 +201,11 @@ class Gateway:
         self._core.fan_out.spent_ns += cost_ns
         self._core.reader.work += cost_ns // NS_PER_WORK
 
+    @property
+    def is_offer_shared(self) -> bool:
+        """Whether other sinks get the direct messages that a sink is being offered."""
+        return self._core.fan_out.is_shared
+
     def encodings(self, envelopes: list[bytes]) -> dict[object, Any]:
         """Return a cache in which the sinks that get this same list object share its encodings."""
         if self._encoded is not envelopes:

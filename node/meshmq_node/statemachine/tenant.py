@@ -7,7 +7,7 @@ from zlib import crc32
 from msgspec.structs import replace
 
 from meshmq.automaton import Match, TopicAutomaton
-from meshmq.envelope_bytes import by_topic
+from meshmq.envelope_bytes import any_addressed, by_topic
 from meshmq.errors import Problem
 from meshmq.topics import (
     DEAD_MESSAGE_QUEUE,
@@ -216,6 +216,8 @@ class Tenant:
     def durable_among(self, envelopes: list[bytes]) -> list[bytes]:
         """Return the messages that some queue or site wants."""
         durable: list[bytes] = []
+        if not (self._tree.count or any_addressed(envelopes)):
+            return durable
         for route, start, end in by_topic(envelopes, self.route):
             if route.queues or route.sites:
                 durable += envelopes[start:end]

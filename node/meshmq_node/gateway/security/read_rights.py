@@ -18,22 +18,22 @@ from meshmq_node.statemachine.state import State
 class Reader:
     """A login's current rights to read, which are looked up again only after a change."""
 
-    __slots__ = ("_access", "_is_paused", "_login", "_revision", "_rights")
+    __slots__ = ("_access", "_login", "_revision", "_rights", "is_paused")
 
     def __init__(self, access: Access, login: Login) -> None:
         self._access = access
         self._login = login
         self._revision = -1
         self._rights = NOTHING
-        self._is_paused = False
+        self.is_paused = False
 
     def rights(self) -> Rights:
-        self._refresh()
+        """Return the rights, and bring `is_paused` up to date too."""
+        access = self._access
+        if self._revision != (revision := access.revision()):
+            self._revision, self._rights = revision, access.rights(self._login)
+            self.is_paused = access.pause(self._login) is not None
         return self._rights
-
-    def is_paused(self) -> bool:
-        self._refresh()
-        return self._is_paused
 
     def readable_run(self, queue: str, envelopes: list[bytes]) -> tuple[bool, int]:
         """Return whether a queue's first message may be read, and for how many that holds."""
@@ -47,12 +47,6 @@ class Reader:
         may, _, count = by_topic(envelopes, may_read)[0]
         return may, count
 
-    def _refresh(self) -> None:
-        access = self._access
-        if self._revision != (revision := access.revision()):
-            self._revision, self._rights = revision, access.rights(self._login)
-            self._is_paused = access.pause(self._login) is not None
-
 
 class GuardedSink:
     """Checks rights at each delivery, so that a change of rights needs no new subscription."""
@@ -64,9 +58,9 @@ class GuardedSink:
         self._sink = sink
 
     def offer(self, stamp: Stamp, envelopes: list[bytes]) -> bool:
-        if self._reader.is_paused():
-            return False
         rights = self._reader.rights()
+        if self._reader.is_paused:
+            return False
         if rights.is_unlimited:
             return self._sink.offer(stamp, envelopes)
         runs = by_topic(envelopes, rights.may_read)

@@ -40,6 +40,7 @@ class _DirectSink:
 
     def __init__(self, client: Client, writer: Writer) -> None:
         self._client = client
+        self._client_id = client.login.client_id
         self._writer = writer
 
     def offer(self, stamp: Stamp, envelopes: list[bytes]) -> bool:
@@ -49,8 +50,8 @@ class _DirectSink:
             return True
         if writer.unwritten_bytes > _DIRECT_BYTES_MAX or not client.socket.has_memory:
             return False
-        all_options = self.options_for(envelopes, stamp.client_id == client.login.client_id)
-        if writer.has_aliases:
+        all_options = self.options_for(envelopes, stamp.client_id == self._client_id)
+        if writer.has_aliases or not client.gateway.is_offer_shared:
             writer.send(self._encode(stamp, envelopes, all_options))
             return True
         shared, dialect = client.gateway.encodings(envelopes), client.dialect
@@ -72,20 +73,15 @@ class _DirectSink:
     def _encode(
         self, stamp: Stamp, envelopes: list[bytes], all_options: tuple[DeliveryOptions | None, ...]
     ) -> list[Piece]:
-        writer = self._writer
-        for mapped, start, end in self._by_head(envelopes):
-            if (options := all_options[start if len(all_options) > 1 else 0]) is not None:
-                for at in range(start, end):
-                    writer.add(stamp, mapped, options, envelopes[at])
-        return writer.take()
-
-    def _by_head(self, envelopes: list[bytes]) -> list[tuple[MappedHead, int, int]]:
-        runs, start = [], 0
+        writer, start = self._writer, 0
         while start < len(envelopes):
             end = end_of_head(envelopes, start, len(envelopes))
-            runs.append((self._writer.map_head(envelopes[start]), start, end))
+            if (options := all_options[start if len(all_options) > 1 else 0]) is not None:
+                mapped = writer.map_head(envelopes[start])
+                for at in range(start, end):
+                    writer.add(stamp, mapped, options, envelopes[at])
             start = end
-        return runs
+        return writer.take()
 
 
 class DirectFeed(_DirectSink):
@@ -123,13 +119,15 @@ class DirectFeed(_DirectSink):
         if not (is_own or self._retained) and table.uniform_options is not None:
             return (table.uniform_options,)
         all_options: list[DeliveryOptions | None] = []
-        for mapped, start, end in (runs := self._by_head(envelopes)):
+        while (start := len(all_options)) < len(envelopes):
+            end = end_of_head(envelopes, start, len(envelopes))
+            mapped = self._writer.map_head(envelopes[start])
+            self._client.gateway.count_delivery(table.cost_ns)
             options = table.options(mapped.topic, is_own and mapped.header.is_mqtt)
             all_options += [None if options is None or options.qos else options] * (end - start)
             for each in table.matching(mapped.topic) if mapped.header.retain else ():
                 if not each.qos and (delivery := self._retained.get(each.filter)) is not None:
                     delivery.hear(mapped.topic)
-        self._client.gateway.count_delivery(len(runs) * table.cost_ns)
         return tuple(all_options)
 
     def send_retained(self, parsed: Filter, stamp: Stamp, envelope: bytes) -> None:

@@ -52,13 +52,18 @@ class Inbound:
         if qos != self._qos or packet.retain != self._retain or len(self._ids) >= _BATCH_MESSAGES:
             self.flush()
             self._qos, self._retain = qos, packet.retain
-        topic = properties = head = b""  # Neighbours often have the same head.
+        # Neighbours usually have the same properties, and sometimes the same topic too.
+        topic, properties, head = b"", packet.properties[0], b""
+        read = message_mapping.read_properties(properties, qos, packet.retain)
         for at in range(len(packet.ids)):
             packet_id, payload = packet.ids[at], packet.payloads[at]
+            if packet.properties[at] != properties:
+                properties, head = packet.properties[at], b""
+                read = message_mapping.read_properties(properties, qos, packet.retain)
             try:
-                if not head or packet.topics[at] != topic or packet.properties[at] != properties:
-                    topic, properties, head = packet.topics[at], packet.properties[at], b""
-                    head = self._read_head(topic, properties)
+                if not head or packet.topics[at] != topic:
+                    topic, head = packet.topics[at], b""
+                    head = self._read_head(topic, read)
                 if len(payload) > client.gateway.body_bytes_max:
                     raise InvalidInput(body_too_large(len(payload), client.gateway.body_bytes_max))
             except InvalidInput as error:
@@ -72,9 +77,8 @@ class Inbound:
                 self._envelopes.append(head + payload)
                 self._ids.append(packet_id)
 
-    def _read_head(self, name: bytes, properties: bytes) -> bytes:
+    def _read_head(self, name: bytes, read: message_mapping.ReadProperties) -> bytes:
         """Raises Violation, or InvalidInput for what MQTT allows and a node cannot take."""
-        read = message_mapping.read_properties(properties, self._qos, self._retain)
         if read.alias is not None:
             name = self._follow_alias(read.alias, name)
         elif not name:

@@ -135,13 +135,21 @@ class MappedHead:
         return self._topic.decode()
 
 
+# These are by encoded header. Compiled code reads a dictionary much faster than it calls a cache.
+_MAPPED_BARE: Final[dict[bytes, MappedHeader]] = {}
+_MAPPED_WITH_PROPERTIES: Final[dict[bytes, MappedHeader]] = {}
+
+
 def map_head(packed: bytes, with_properties: bool, queue_filter: Filter | None) -> MappedHead:
     topic, encoded = topic_of(packed), header_bytes_of(packed)
     name = topic if _is_plain(topic) else mapping.to_mqtt_topic(topic.decode()).encode()
-    if len(encoded) <= _CACHED_BYTES_MAX:
-        header: MappedHeader = _map_header_cached(encoded, with_properties)
-    else:
+    cache = _MAPPED_WITH_PROPERTIES if with_properties else _MAPPED_BARE
+    if (header := cache.get(encoded)) is None:
         header = _map_header(encoded, with_properties)
+        if len(cache) >= _CACHED_HEADERS_MAX:
+            cache.clear()
+        if len(encoded) <= _CACHED_BYTES_MAX:
+            cache[encoded] = header
     mapped = MappedHead(topic, name, header, body_start(packed))
     if queue_filter is not None:
         mapped.name = _name_under(queue_filter, mapped.topic).encode()
@@ -154,9 +162,6 @@ def _map_header(encoded: bytes, with_properties: bool) -> MappedHeader:
     header = envelope.header_of(envelope.pack(b"", encoded, b""))
     properties = fields.encode_properties(_properties(header)) if with_properties else b""
     return MappedHeader(header, properties)
-
-
-_map_header_cached: Final = lru_cache(_CACHED_HEADERS_MAX)(_map_header)
 
 
 def _properties_with_topic(header: Header, name: str) -> bytes:
