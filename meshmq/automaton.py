@@ -77,11 +77,14 @@ class TopicAutomaton(Generic[Value]):
         self._answers: dict[Match, _Answer] = {}
         self._by_literal: dict[str, _Answer] = {}  # For topics that equal a pattern.
 
+    @property
+    def size_limit(self) -> int:
+        return min(_SIZE_MIN + _SIZE_PER_SUBSCRIPTION * self._tree.count, self._size_max)
+
     def clear(self) -> None:
-        tree = self._tree
         self._starts, self._answers, self._by_literal = {}, {}, {}
-        self._revision, self.size = tree.revision, 0
-        self._size_limit = min(_SIZE_MIN + _SIZE_PER_SUBSCRIPTION * tree.count, self._size_max)
+        self._revision, self.size = self._tree.revision, 0
+        self._size_limit = self.size_limit
 
     def look_up(self, topic: str) -> Value:
         tree = self._tree

@@ -1,11 +1,12 @@
 """A list of patterns with exceptions, such as a site's export list."""
 
+from functools import partial
 from typing import Final
 
 from meshmq.automaton import Match, TopicAutomaton
 from meshmq.topics import SubscriptionTree, pattern_of
 
-_AUTOMATON_SIZE_MAX: Final = 2**15  # A site may have a thousand lists, so each is kept small.
+_AUTOMATON_SIZE_MAX: Final = 2**18  # This is low, since a site may have a list for every other.
 
 
 class TopicList:
@@ -23,7 +24,9 @@ class TopicList:
         self._allows_the_rest = patterns is None or (
             bool(patterns) and all(pattern.startswith("!") for pattern in patterns)
         )
-        self._verdicts = TopicAutomaton(self._tree, self._judge, None, _AUTOMATON_SIZE_MAX)
+        self._verdicts = TopicAutomaton(
+            self._tree, partial(verdict_of, self._tree), None, _AUTOMATON_SIZE_MAX
+        )
 
     def allows(self, topic: str) -> bool:
         verdict = None if self.allows_all else self._verdicts.look_up(topic)
@@ -33,6 +36,7 @@ class TopicList:
         """Match as a queue's subscriptions do, where a list of only exceptions takes nothing."""
         return self._verdicts.look_up(topic) is True
 
-    def _judge(self, match: Match) -> bool | None:
-        """Return None if no pattern matches, and otherwise whether no exception does."""
-        return all(self._tree.targets(match.patterns)) if match.patterns else None
+
+def verdict_of(tree: SubscriptionTree[bool], match: Match) -> bool | None:
+    """Return None if no pattern matches, and otherwise whether no exception does."""
+    return all(tree.targets(match.patterns)) if match.patterns else None

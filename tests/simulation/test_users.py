@@ -34,6 +34,7 @@ def test_a_node_that_refused_an_old_password_would_be_caught(run_seed, monkeypat
     assert any("refused valid password" in str(run_seed(seed).error) for seed in SEEDS)
 
 
+@pytest.mark.pure
 def test_a_node_that_let_users_in_before_catching_up_would_be_caught(run_seed, monkeypatch):
     monkeypatch.setattr(Access, "knows_users", True)
     assert any("went back" in str(run_seed(seed).error) for seed in SEEDS)

@@ -13,9 +13,8 @@ _CACHE_BYTES_MAX = 4 * 2**20
 _MESSAGE_OVERHEAD_BYTES: Final = 64
 _COMMAND_OVERHEAD_BYTES: Final = 600
 
-_MESSAGE_WORK: Final = (
-    64  # Reading is budgeted in units of work. One unit is about one byte handled.
-)
+# Reading is budgeted in units of work. One unit is about one byte handled.
+_MESSAGE_WORK: Final = 64
 _RUN_WORK: Final = 1024
 NS_PER_WORK: Final = 2
 WORK_PER_STEP = 4 * 2**20  # About 10 ms.

@@ -49,6 +49,11 @@ class NodeStatus:
         return self._machine.state
 
     @property
+    def boot(self) -> int:
+        """This rises whenever a snapshot replaces the state."""
+        return self._machine.boot
+
+    @property
     def applied_index(self) -> int:
         return self._replica.applied_index
 

@@ -270,7 +270,7 @@ class Core:
         """Act on all input since the last step, and set `due_at`.
 
         `has_client_input` is false when only peer frames and disk syncs have arrived. Most such
-        steps only replicate entries or follow direct messages that have been delivered already, so
+        steps only replicate entries, or follow direct messages that this node merely relayed, so
         they skip everything above the log.
         """
         replica, now = self.replica, self.clock.now

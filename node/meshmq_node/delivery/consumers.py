@@ -45,6 +45,7 @@ Finished = Callable[[Problem | None], None]
 # Acknowledgements may be delayed only while their queue holds at most half of this.
 _DELAYED_ACK_BYTES_MAX = 2**16
 _CONSUMER_WORK = 10_000  # Charged once in a step for each consumer that is sent anything.
+_DELIVERY_MESSAGES_MAX: Final = 1024
 _DELIVERY_WORK: Final = 3072
 _DELIVERY_WORK_MAX: Final = 2**18  # A delivery takes no more runs once it has cost this much.
 
@@ -383,6 +384,7 @@ class Consumers:
         entries move through the log together, and share each read.
         """
         reader, offset, end = self._reader, binding.offset, len(checked_out.positions)
+        end = min(end, offset + _DELIVERY_MESSAGES_MAX)
         if binding.link_credit is not None:
             end = min(end, offset + binding.link_credit.allowance)
         positions = checked_out.positions[offset:end].tolist()

@@ -2,6 +2,7 @@
 
 from collections.abc import Container
 from heapq import nlargest
+from itertools import islice
 from typing import Final
 
 from meshmq.envelope_bytes import count_topics
@@ -22,10 +23,11 @@ class TopicStatistics:
             counts = self._counts[tenant] = {}
         count_topics(envelopes, counts)
         if len(counts) > _COUNTED_MAX:
-            # Most business topics are used once, and leaving those out first spares a long sort.
-            repeated = {topic: count for topic, count in counts.items() if count > 1}
-            is_few = len(repeated) <= _REPORTED_MAX
-            self._counts[tenant] = repeated if is_few else dict(_busiest(repeated))
+            # Most business topics are used once, and setting those aside spares a long sort.
+            kept = dict(_busiest({topic: count for topic, count in counts.items() if count > 1}))
+            for topic in islice(counts, _REPORTED_MAX - len(kept)):
+                kept[topic] = counts[topic]
+            self._counts[tenant] = kept
 
     def keep_only(self, tenants: Container[str]) -> None:
         """Drop deleted tenants' counts, or a new tenant of the same name would inherit them."""

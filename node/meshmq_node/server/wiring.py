@@ -40,12 +40,12 @@ from meshmq_node.base.settings import Settings
 from meshmq_node.core.node import Core
 from meshmq_node.gateway.gateway import Gateway
 from meshmq_node.protocols import rest
+from meshmq_node.protocols.amqp import handler as amqp
 from meshmq_node.protocols.mqtt import handler as mqtt
 from meshmq_node.protocols.native import handler as native
 from meshmq_node.transport import websockets
 from meshmq_node.transport.http import auth, web
 from meshmq_node.transport.http.cookies import Cookies
-from meshmq_node.transport.protocol_handler import ClientSocket, ProtocolHandler
 from meshmq_node.transport.sockets import HandlerFactory, Sockets
 from meshmq_node.transport.throttles import Throttles
 
@@ -80,7 +80,7 @@ class Wiring:
                 "/mqtt", ("mqtt", "mqttv3.1"), self.handler_factories["--mqtt-port"]
             ),
             websockets.WebSocketRoute(
-                "/amqp", ("amqp", "AMQPWSB10"), self.handler_factories["--amqp-port"]
+                "/amqp", amqp.SUBPROTOCOLS, self.handler_factories["--amqp-port"]
             ),
         ]
         self.app.middlewares.insert(0, websockets.upgrades(sockets, offers))
@@ -155,12 +155,5 @@ def _handler_factories(
             native.NativeHandler, gateway, heartbeat_timeout_s=timeout_s, manage=tunnel
         ),
         "--mqtt-port": partial(mqtt.MqttHandler, gateway),
-        "--amqp-port": partial(_amqp_handler, gateway, timeout_s),
+        "--amqp-port": partial(amqp.AmqpHandler, gateway, heartbeat_timeout_s=timeout_s),
     }
-
-
-def _amqp_handler(gateway: Gateway, timeout_s: float, socket: ClientSocket) -> ProtocolHandler:
-    # A node that no AMQP client uses saves the memory of these modules.
-    from meshmq_node.protocols.amqp.handler import AmqpHandler
-
-    return AmqpHandler(gateway, socket, timeout_s)

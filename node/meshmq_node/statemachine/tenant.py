@@ -219,7 +219,7 @@ class Tenant:
         if not (self._tree.count or any_addressed(envelopes)):
             return durable
         for route, start, end in by_topic(envelopes, self.route):
-            if route.queues or route.sites:
+            if route.is_durable:
                 durable += envelopes[start:end]
         return durable
 

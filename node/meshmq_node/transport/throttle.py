@@ -149,7 +149,8 @@ class Throttle:
         if self._is_scheduled and self._wants_input:
             # A write has failed, perhaps because the client said goodbye and left.
             with contextlib.suppress(OSError):
-                self._last_input = os.read(self._descriptor, SMALL_BYTES)
+                self._last_input = os.read(self._descriptor, self._next_read_bytes())
+                self.throttles.memory.input.add(self.tenant, len(self._last_input))
         self._loss, self._has_stopped_reading = (exc or self._read_error,), True
         self.throttles.poller.remove(self._descriptor)
         self.input.close()
@@ -298,6 +299,7 @@ class Throttle:
 
     def _let_go(self, error: Exception | None) -> None:
         if self._last_input:
+            self.throttles.memory.input.add(self.tenant, -len(self._last_input))
             self._feed(self._last_input)
         # Break the reference cycle, so that both objects are freed at once.
         above, self._above = self._above, asyncio.Protocol()

@@ -49,12 +49,13 @@ def test_patterns_agree_with_brute_force():
 
 
 def test_only_so_many_users_have_an_automaton_and_the_others_get_the_same_answers():
-    users = [Patterns((f"{number}/>", "!*/secret"), "") for number in range(1100)]
+    users = [Patterns((f"{number}/>", "!*/secret"), "") for number in range(750)]
     for _ in range(2):
         for number, patterns in enumerate(users):
             assert all(patterns.allows(f"{number}/{each}") for each in range(64))
             assert not patterns.allows(f"{number}/secret") and not patterns.allows("other/1")
-    assert sum(each._automaton is not None for each in users) == 1024
+    sizes = [each._automaton.size_limit for each in users if each._automaton is not None]
+    assert 2**21 < sum(sizes) <= 2**22
 
 
 @pytest.mark.parametrize("user", ["", "*", ">", "a*", "a/b", "!a", "#P2P"])

@@ -194,17 +194,16 @@ def test_one_disposition_answers_a_read_whatever_each_message_matched():
     assert answers == [(0, 2, amqp.Accepted), (3, None, amqp.Rejected), (4, None, amqp.Accepted)]
 
 
-def test_messages_before_one_that_is_too_large_for_the_link_are_sent():
+@pytest.mark.parametrize(("mode", "sent"), [(amqp.SETTLED, 2), (amqp.UNSETTLED, 0)])
+def test_messages_before_one_too_large_for_the_link_go_only_if_they_need_no_outcome(mode, sent):
     memory = MemoryNode()
     wire = MemorySocket(memory)
     packed = [envelope.pack(b"#P2P/QUE/a", b"", bytes(size)) for size in (1, 1, 5000, 1)]
     memory.core.batcher.submit(Publish("default", "", "", packed))
     memory.settle()
     source = amqp.Source("a")
-    wire.send(
-        amqp.Attach("out", 1, amqp.RECEIVER, amqp.SETTLED, source=source, max_message_size=1000)
-    )
+    wire.send(amqp.Attach("out", 1, amqp.RECEIVER, mode, source=source, max_message_size=1000))
     wire.send(flow(0, 99, 1, 0, 4))
     memory.settle()
-    assert (len(wire.bodies(amqp.Transfer)), len(wire.bodies(amqp.Detach))) == (2, 1)
-    assert memory.core.state.find_queue("default", "a").backlog.count == 2
+    assert (len(wire.bodies(amqp.Transfer)), len(wire.bodies(amqp.Detach))) == (sent, 1)
+    assert memory.core.state.find_queue("default", "a").backlog.count == 4 - sent

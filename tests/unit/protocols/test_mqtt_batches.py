@@ -1,15 +1,19 @@
 """Messages that are read, stored or sent together are each treated as if they were alone."""
 
 import pytest
+from msgspec.structs import replace
 
 from meshmq import envelope
 from meshmq_node.protocols.mqtt.packets import Reason
 from meshmq_node.statemachine.access.users import ANONYMOUS, User
 from meshmq_node.statemachine.commands import Publish, PutQueue, PutUser
+from meshmq_node.statemachine.entries import open_entry
 from meshmq_node.statemachine.settings import QueueChanges
+from meshmq_node.statemachine.sites.forwarding_flags import ForwardingFlags
 from tests.support import mqtt_packets as packets
 from tests.support.memory_node import MemoryNode
 from tests.support.mqtt_fuzzing import Peer
+from tests.support.state_machine import far_interest, imported
 
 
 class Client(Peer):
@@ -79,3 +83,25 @@ def test_each_message_of_a_delivery_keeps_its_own_publisher():
         node.core.batcher.submit(Publish("default", "", name, [packed]))
     node.settle()
     assert [each.payload for each in client.received(packets.PUBLISH)] == [b"one", b"two", b"three"]
+
+
+def test_a_read_of_refused_messages_costs_the_log_one_command():
+    node, entries = MemoryNode(), []
+    client = Client(node, 5, "c")
+    node.core.on_applied = lambda index, entry: entries.append(open_entry(entry)[1])
+    client.send(b"".join(packets.publish(5, f"{id:251}", b"", 1, id) for id in range(1, 101)))
+    node.settle()
+    assert [each.id for each in client.received(packets.PUBACK)] == list(range(1, 101))
+    assert sum(len(batch.commands) for batch in entries) == 1
+
+
+def test_two_copies_of_another_site_s_retained_message_keep_their_own_qos():
+    node = MemoryNode()
+    flags = ForwardingFlags(is_retained=True, is_optional=True)
+    node.core.batcher.submit(far_interest(1, "z"))
+    node.core.batcher.submit(replace(imported(0, 1, "a/b"), note=flags))
+    client = Client(node, 5, "c")
+    client.send(packets.subscribe(5, 1, [("a/+", 1), ("a/#", 2)]))
+    for _ in range(5):
+        node.settle()
+    assert [each.qos for each in client.received(packets.PUBLISH)] == [1, 2]

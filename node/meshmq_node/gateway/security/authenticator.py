@@ -59,7 +59,12 @@ class Authenticator:
     def version(self) -> object:
         """A value that changes whenever a password or a certificate may give another login."""
         state = self._status.state
-        return state, state.users_version, len(state.tenants), self.admin_passwords
+        return (
+            self._status.boot,
+            state.users_version,
+            len(state.tenants),
+            self.admin_passwords,
+        )
 
     def check(self, given: Credentials, done: Done) -> None:
         """Give `done` a login or a problem. It may be called before this method returns."""

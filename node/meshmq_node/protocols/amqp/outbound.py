@@ -134,19 +134,21 @@ class OutboundLink(Link):
             for packed, stamp, history in messages
         ]
         self.connection.gateway.count_delivery(len(encoded) * _MESSAGE_NS)
-        count = 0
-        while count < len(encoded) and not 0 < self._message_bytes_max < len(encoded[count]):
-            count += 1
+        limit = self._message_bytes_max
+        too_large = [at for at, each in enumerate(encoded) if 0 < limit < len(each)]
+        count = len(encoded)
+        if too_large:
+            # The link is about to end, so it gets no message for which it must give an outcome.
+            count = too_large[0] if self.is_settled else 0
         if count:
             self._count, self.credit = (self._count + count) % SERIAL, self.credit - count
             self._owes_flow |= self._is_draining and not self.credit
             self.channel.dispatch(self, encoded[:count], epoch, sequence)
-        if count < len(encoded):
+        if too_large:
+            size = len(encoded[too_large[0]])
             unsent = sequence + count, sequence + len(encoded)
             self._feed.settle(epoch, MessageDisposition.RELEASE, unsent, None)
-            text = (
-                f"A message of {len(encoded[count]):,} bytes is over the link's max-message-size."
-            )
+            text = f"A message of {size:,} bytes is over the link's max-message-size."
             self.fail(Problem("body-too-large", text, "Raise it. A queue keeps its message."))
 
     def sent(self, epoch: int, start: int, end: int) -> None:

@@ -71,9 +71,8 @@ _KINDS_OF_V31 = _KINDS_OF_V311 | {0x6A: Kind.PUBREL, 0x8A: Kind.SUBSCRIBE, 0xAA:
 _KINDS_BY_LEVEL = {V31: _KINDS_OF_V31, V311: _KINDS_OF_V311, V5: _KINDS}
 _LEVELS = {"MQIsdp": (V31,), "MQTT": (V311, V5)}
 _BRIDGE_FLAG = 0x80  # Mosquitto's bridges add it to the protocol level.
-_PUBLISH_BYTES: Final = frozenset(
-    b"\x30\x31\x32\x33\x34\x35\x3a\x3b\x3c\x3d"
-)  # No QoS 3, no DUP at 0.
+# There is no QoS 3, and no DUP flag at QoS 0.
+_PUBLISH_BYTES: Final = frozenset(b"\x30\x31\x32\x33\x34\x35\x3a\x3b\x3c\x3d")
 
 
 class Reader:

@@ -16,7 +16,7 @@ from meshmq_node.protocols.mqtt.delivery_options import (
     options_of,
 )
 from meshmq_node.protocols.mqtt.message_mapping import MappedHead
-from meshmq_node.protocols.mqtt.outbound import Outbound, Run
+from meshmq_node.protocols.mqtt.outbound import Batch, Outbound
 from meshmq_node.protocols.mqtt.writer import Writer
 from meshmq_node.statemachine.effects import DeliveryHistory
 from meshmq_node.statemachine.mqtt import commands, filters
@@ -25,9 +25,8 @@ from meshmq_node.statemachine.mqtt.session_lifecycle import CUT_OFF
 from meshmq_node.statemachine.mqtt.session_table import MqttSession
 from meshmq_node.statemachine.queues.ranges import joined
 
-_DIRECT_BYTES_MAX: Final = (
-    8 * 2**20
-)  # Direct messages are dropped when this much output is unwritten.
+# Direct messages are dropped when this much output is unwritten.
+_DIRECT_BYTES_MAX: Final = 8 * 2**20
 _RETAINED_BYTES_MAX = 2**20
 _SESSION_CREDIT = 4096
 _SHARED_CREDIT_MAX = 256  # Kept low, since no other member can get what one has prefetched.
@@ -196,12 +195,12 @@ class _QueueFeed:
     def deliver(
         self, runs: list[StampedRun], epoch: int, sequence: int, history: DeliveryHistory
     ) -> None:
-        self._outbound.send(Run(self, runs, epoch, sequence, history.redelivered))
+        self._outbound.send(Batch(self, runs, epoch, sequence, history.redelivered))
 
     def ended(self, problem: Problem) -> None:
         self._client.end(problem)
 
-    def options_for(self, run: Run, mapped: MappedHead) -> DeliveryOptions | None:
+    def options_for(self, batch: Batch, mapped: MappedHead) -> DeliveryOptions | None:
         raise NotImplementedError
 
 
@@ -237,7 +236,7 @@ class SharedFeed(_QueueFeed):
             client.gateway.sessions.submit(client.attachment, command)
         client.end(problem)
 
-    def options_for(self, run: Run, mapped: MappedHead) -> DeliveryOptions | None:
+    def options_for(self, batch: Batch, mapped: MappedHead) -> DeliveryOptions | None:
         is_extra = self._filter.is_loose and not self._filter.matches(mapped.topic)
         return None if is_extra else self._options
 
@@ -264,12 +263,12 @@ class SessionFeed(_QueueFeed):
         if not epoch:
             self._client.end(_PURGED if self._client.gateway.has_quorum else CUT_OFF)
 
-    def options_for(self, run: Run, mapped: MappedHead) -> DeliveryOptions | None:
+    def options_for(self, batch: Batch, mapped: MappedHead) -> DeliveryOptions | None:
         table, session = self._table, self._session
-        text = session.recalled.get(run.sequence) if session is not None else None
+        text = session.recalled.get(batch.sequence) if session is not None else None
         if session is not None and text is not None and text in session.subscriptions:
             return options_of(session.subscriptions[text])._replace(retain=Retain.ALWAYS)
-        is_own = mapped.header.is_mqtt and run.stamp.client_id == self._client_id
+        is_own = mapped.header.is_mqtt and batch.stamp.client_id == self._client_id
         options = table.options(mapped.topic, is_own)
         if options is not None and options.qos:
             return options
@@ -277,4 +276,4 @@ class SessionFeed(_QueueFeed):
             return None  # The queue's subscriptions match more messages than the filters do.
         # The message's filter was replaced or removed after it was queued. A delivery that has
         # begun must still be finished.
-        return options or (DeliveryOptions(1, Retain.NEVER, b"") if run.redelivered else None)
+        return options or (DeliveryOptions(1, Retain.NEVER, b"") if batch.redelivered else None)

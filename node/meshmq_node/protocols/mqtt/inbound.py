@@ -27,6 +27,7 @@ class Inbound:
     __slots__ = (
         "_aliases",
         "_client",
+        "_deferred",
         "_envelopes",
         "_ids",
         "_qos",
@@ -41,6 +42,8 @@ class Inbound:
         self._qos, self._retain = 0, False  # The flags of the current batch.
         self._envelopes: list[bytes] = []
         self._ids: list[int] = []
+        # The actions behind the last barrier, while no message or other packet has followed it.
+        self._deferred: list[Callable[[], None]] | None = None
         # QoS 2 ids that await their PUBREL, and whether each counts against this connection's
         # Receive Maximum.
         self._unreleased = dict.fromkeys(unreleased, False)
@@ -48,7 +51,7 @@ class Inbound:
 
     def take(self, packet: Publishes) -> None:
         """Gather messages, for `flush` to publish. Raises Violation."""
-        client, qos = self._client, packet.qos
+        client, qos, self._deferred = self._client, packet.qos, None
         if qos != self._qos or packet.retain != self._retain or len(self._ids) >= _BATCH_MESSAGES:
             self.flush()
             self._qos, self._retain = qos, packet.retain
@@ -64,10 +67,13 @@ class Inbound:
                 if not head or packet.topics[at] != topic:
                     topic, head = packet.topics[at], b""
                     head = self._read_head(topic, read)
-                if len(payload) > client.gateway.body_bytes_max:
-                    raise InvalidInput(body_too_large(len(payload), client.gateway.body_bytes_max))
+                problem: Problem | None = None
             except InvalidInput as error:
-                self._refuse(packet_id, error.problem)
+                problem = error.problem
+            if len(payload) > client.gateway.body_bytes_max:
+                problem = body_too_large(len(payload), client.gateway.body_bytes_max)
+            if problem is not None:
+                self._refuse(packet_id, problem)
                 if client.holds:
                     return
                 continue
@@ -93,6 +99,7 @@ class Inbound:
             return
         client, qos, retain = self._client, self._qos, self._retain
         envelopes, ids, self._envelopes, self._ids = self._envelopes, self._ids, [], []
+        self._deferred = None
         if not qos:
             is_logged = client.gateway.publishers.publish_direct(
                 client.login, envelopes, retain=retain
@@ -172,7 +179,16 @@ class Inbound:
     def _after_earlier_answers(self, act: Callable[[], None]) -> None:
         """Act after all earlier messages have had their answers."""
         self.flush()
-        self._client.commit(Barrier(), lambda _: act())
+        if self._deferred is not None:
+            self._deferred.append(act)
+            return
+        actions = self._deferred = [act]
+
+        def act_on_all(_: object) -> None:
+            for each in actions:
+                each()
+
+        self._client.commit(Barrier(), act_on_all)
 
     def _refuse(self, packet_id: int, problem: Problem) -> None:
         client = self._client

@@ -41,11 +41,11 @@ class Source(Protocol):
     binding: Binding
     is_session: bool
 
-    def options_for(self, run: "Run", mapped: MappedHead) -> DeliveryOptions | None:
-        """Return the options for the run's next message, or None if the client must not get it."""
+    def options_for(self, batch: "Batch", mapped: MappedHead) -> DeliveryOptions | None:
+        """Return the options for the next message, or None if the client must not get it."""
 
 
-class Run:
+class Batch:
     """Consecutive messages of one queue, which are sent one after another."""
 
     def __init__(
@@ -54,11 +54,15 @@ class Run:
         self.source = source
         self.is_session = source.is_session
         self.envelopes: list[bytes] = []
-        self.stamps: list[Stamp] = []  # For each message, the stamp of its publisher's run.
+        # For each message, the stamp of the run that it came in, and the end of that run.
+        self.stamps: list[Stamp] = []
+        self.run_ends: list[int] = []
         for stamp, envelopes in runs:
+            end = len(self.envelopes) + len(envelopes)
             for each in envelopes:
                 self.envelopes.append(each)
                 self.stamps.append(stamp)
+                self.run_ends.append(end)
         self.origin = _Origin(source, epoch)
         self.first = first
         self.redelivered = redelivered
@@ -93,6 +97,7 @@ _InFlight = tuple[_Origin, int]  # Where a message came from, and its sequence.
 
 class Outbound:
     __slots__ = (
+        "_batches",
         "_client",
         "_completing",
         "_held_bytes",
@@ -100,7 +105,6 @@ class Outbound:
         "_pubrec_wait_s",
         "_resumed",
         "_resumed_end",
-        "_runs",
         "_unreleased",
         "has_answered",
         "window",
@@ -112,8 +116,10 @@ class Outbound:
         self.writer = writer
         self.has_answered = False  # The handler resets this at each tick.
         self._client = client
-        self._runs: list[Run] = []  # This stays short, because no queue delivers while a run waits.
-        self._held_bytes = 0  # The total size of `_runs`.
+        self._batches: list[
+            Batch
+        ] = []  # This stays short, because no queue delivers while a batch waits.
+        self._held_bytes = 0  # The total size of `_batches`.
         self._in_flight: dict[int, _InFlight] = {}
         # Ids that have had their PUBREC, and whether PUBREL has been sent.
         self._completing: dict[int, bool] = {}
@@ -132,7 +138,7 @@ class Outbound:
 
     @property
     def _is_backed_up(self) -> bool:
-        return bool(self._runs) or self.writer.unwritten_bytes >= _UNWRITTEN_BYTES_MAX
+        return bool(self._batches) or self.writer.unwritten_bytes >= _UNWRITTEN_BYTES_MAX
 
     @property
     def is_waiting(self) -> bool:
@@ -147,13 +153,13 @@ class Outbound:
         self._resumed_end = end
         self._send_releases(received)
 
-    def send(self, run: Run) -> None:
-        self._runs.append(run)
+    def send(self, batch: Batch) -> None:
+        self._batches.append(batch)
         self._pump()
 
     def tick(self) -> None:
         """Stop waiting for a PUBREC, which a client may withhold until it gets more messages."""
-        is_awaited = self._runs and self._unreleased and not self.writer.unwritten_bytes
+        is_awaited = self._batches and self._unreleased and not self.writer.unwritten_bytes
         self._pubrec_wait_s = self._pubrec_wait_s + TICK_S if is_awaited else 0.0
         if self._pubrec_wait_s > _PUBREC_WAIT_S_MAX:
             self._pubrec_wait_s = 0.0
@@ -162,7 +168,7 @@ class Outbound:
 
     def forget(self, source: Source) -> list[int]:
         """Drop a queue's unsent messages. Returns the sequences that the client has been sent."""
-        self._runs = [run for run in self._runs if run.source is not source]
+        self._batches = [batch for batch in self._batches if batch.source is not source]
         self._count_held()
         current = _Origin(source, source.binding.epoch)
         return sorted(at for origin, at in self._in_flight.values() if origin.is_same(current))
@@ -179,7 +185,7 @@ class Outbound:
                 raise forbidden("a PUBACK for a message of QoS 2")
             self._settle(packet.ids, packet.reason)
         self._pump()
-        if self._runs and self._unreleased:
+        if self._batches and self._unreleased:
             # Nothing may be sent until a PUBREC comes, and TCP's delayed ACK would hold that up.
             self._client.socket.acknowledge_input()
 
@@ -264,105 +270,109 @@ class Outbound:
 
     def _pump(self) -> None:
         begun: list[tuple[int, int]] = []
-        while self._runs:
-            run = self._runs[0]
-            while run.sent < len(run.envelopes) and self._send_some(run, begun):
+        while self._batches:
+            batch = self._batches[0]
+            while batch.sent < len(batch.envelopes) and self._send_some(batch, begun):
                 pass
-            if run.rejected:
-                self._settle_in_queue(run.origin, MessageDisposition.REJECT, run.rejected)
-            if run.skipped:
-                self._settle_in_queue(run.origin, MessageDisposition.ACK, run.skipped)
-            run.rejected, run.skipped = [], []
-            if run.sent < len(run.envelopes):
+            if batch.rejected:
+                self._settle_in_queue(batch.origin, MessageDisposition.REJECT, batch.rejected)
+            if batch.skipped:
+                self._settle_in_queue(batch.origin, MessageDisposition.ACK, batch.skipped)
+            batch.rejected, batch.skipped = [], []
+            if batch.sent < len(batch.envelopes):
                 break
-            del self._runs[0]
+            del self._batches[0]
         self._count_held()
         self.writer.send(self.writer.take(), begun)
 
     def _count_held(self) -> None:
-        if self._runs or self._held_bytes:
-            size = sum([run.size for run in self._runs])
+        if self._batches or self._held_bytes:
+            size = sum([batch.size for batch in self._batches])
             self._client.socket.hold_output(size - self._held_bytes)
             self._held_bytes = size
 
-    def _send_some(self, run: Run, begun: list[tuple[int, int]]) -> bool:
-        """Send or skip the run's next messages with one head. Returns False if they must wait."""
-        mapped = self.writer.map_head(run.envelopes[run.sent])
-        options, stamp = run.source.options_for(run, mapped), run.stamp
+    def _send_some(self, batch: Batch, begun: list[tuple[int, int]]) -> bool:
+        """Send or skip the batch's next messages with one head. Returns False if they must wait."""
+        mapped = self.writer.map_head(batch.envelopes[batch.sent])
+        options = batch.source.options_for(batch, mapped)
         most = max(self.window - len(self._in_flight), 1)
-        end = end_of_head(run.envelopes, run.sent, min(len(run.envelopes), run.sent + most))
-        while run.sent < end and run.stamp is stamp:
-            if not self._send_next(run, mapped, options, begun):
+        end = end_of_head(
+            batch.envelopes, batch.sent, min(batch.run_ends[batch.sent], batch.sent + most)
+        )
+        while batch.sent < end:
+            if not self._send_next(batch, mapped, options, begun):
                 return False
         return True
 
     def _send_next(
         self,
-        run: Run,
+        batch: Batch,
         mapped: MappedHead,
         options: DeliveryOptions | None,
         begun: list[tuple[int, int]],
     ) -> bool:
-        packed, published_qos = run.envelopes[run.sent], mapped.header.qos
-        resumed_id = self._resumed.get(run.sequence, 0) if self._resumed and run.is_session else 0
+        packed, published_qos = batch.envelopes[batch.sent], mapped.header.qos
+        resumed_id = (
+            self._resumed.get(batch.sequence, 0) if self._resumed and batch.is_session else 0
+        )
         if resumed_id:
             options, qos = options or _ONLY_TO_FINISH, 2
         elif options is None:
-            return _skip(run, run.skipped)
+            return _skip(batch, batch.skipped)
         else:
             qos = min(options.qos, published_qos) if options.queue_filter is None else options.qos
-            if self._is_stale(run, mapped.header, options):
-                return _skip(run, run.rejected if published_qos else run.skipped)
-        if qos < 2 and self._unreleased and run.stamp.client_id in self._unreleased.values():
+            if self._is_stale(batch, mapped.header, options):
+                return _skip(batch, batch.rejected if published_qos else batch.skipped)
+        if qos < 2 and self._unreleased and batch.stamp.client_id in self._unreleased.values():
             return False
         if qos and len(self._in_flight) + len(self._completing) >= self.window:
             return False
-        if not (packet_id := resumed_id or self._choose_id(run, qos)) and qos:
+        if not (packet_id := resumed_id or self._choose_id(batch, qos)) and qos:
             return False
         if resumed_id:
-            del self._resumed[run.sequence]
+            del self._resumed[batch.sequence]
         if options.queue_filter is not None:
             mapped = self.writer.map_head(packed, options.queue_filter)
-        dup = bool(resumed_id) or (run.redelivered and qos == 1)
-        if not self.writer.add(run.stamp, mapped, options, packed, qos, packet_id, dup):
+        dup = bool(resumed_id) or (batch.redelivered and qos == 1)
+        if not self.writer.add(batch.stamp, mapped, options, packed, qos, packet_id, dup):
             self._send_releases([resumed_id] if resumed_id else [])
-            return _skip(run, run.rejected)
+            return _skip(batch, batch.rejected)
         if not qos:
-            return _skip(run, run.skipped)
-        self._in_flight[packet_id] = run.origin, run.sequence
+            return _skip(batch, batch.skipped)
+        self._in_flight[packet_id] = batch.origin, batch.sequence
         if qos == 2:
-            self._unreleased[packet_id] = run.stamp.client_id
+            self._unreleased[packet_id] = batch.stamp.client_id
             if not resumed_id:
-                begun.append((packet_id, run.sequence))
-        run.sent += 1
+                begun.append((packet_id, batch.sequence))
+        batch.sent += 1
         return True
 
-    def _is_stale(self, run: Run, header: MappedHeader, options: DeliveryOptions) -> bool:
-        if run.redelivered and not header.qos and options.queue_filter is None:
+    def _is_stale(self, batch: Batch, header: MappedHeader, options: DeliveryOptions) -> bool:
+        if batch.redelivered and not header.qos and options.queue_filter is None:
             return True  # The client may have had it, and QoS 0 is at most once.
-        if header.timing is None or not run.is_session:
+        if header.timing is None or not batch.is_session:
             return False
-        has_waited = run.sequence < self._resumed_end or options.retain is Retain.ALWAYS
+        has_waited = batch.sequence < self._resumed_end or options.retain is Retain.ALWAYS
         if header.is_immediate and has_waited:
             return True
-        stamp_ms, now_ms = run.stamp.time_ms, self._client.gateway.wall_ms
+        stamp_ms, now_ms = batch.stamp.time_ms, self._client.gateway.wall_ms
         return (
             max(envelope.expiry_ms(header.timing, stamp_ms), stamp_ms + LIFETIME_MS_MIN) <= now_ms
         )
 
-    def _choose_id(self, run: Run, qos: int) -> int:
+    def _choose_id(self, batch: Batch, qos: int) -> int:
         """Return the next message's packet id, or 0 if it needs none or must wait for one."""
         if not qos:
             return 0
         lowest, size = (
-            _EXCHANGE_IDS if qos == 2 else _SESSION_IDS if run.is_session else _SHARED_IDS
+            _EXCHANGE_IDS if qos == 2 else _SESSION_IDS if batch.is_session else _SHARED_IDS
         )
-        packet_id = lowest + run.sequence % size
+        packet_id = lowest + batch.sequence % size
         if qos == 1 and packet_id not in self._in_flight:
             return packet_id
-        if qos == 1 and run.is_session:
+        if qos == 1 and batch.is_session:
             return 0
-        for sequence in range(run.sequence, run.sequence + size):
+        for sequence in range(batch.sequence, batch.sequence + size):
             if not self._is_taken(packet_id := lowest + sequence % size):
                 return packet_id
         return 0
@@ -379,7 +389,7 @@ def _is_for_exchange(packet_id: int) -> bool:
     return 0 <= packet_id - _EXCHANGE_IDS[0] < _EXCHANGE_IDS[1]
 
 
-def _skip(run: Run, sequences: list[int]) -> bool:
-    sequences.append(run.sequence)
-    run.sent += 1
+def _skip(batch: Batch, sequences: list[int]) -> bool:
+    sequences.append(batch.sequence)
+    batch.sent += 1
     return True

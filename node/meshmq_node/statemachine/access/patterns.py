@@ -5,14 +5,15 @@ from typing import Final
 
 from meshmq.automaton import Match, TopicAutomaton
 from meshmq.topics import SubscriptionTree
+from meshmq_mesh.topic_list import verdict_of
 
 USER_VARIABLE = "$client-username"
 
 _PRIVATE: Final = "#P2P"
 # Only busy users' patterns get an automaton, so that memory does not grow with the number of users.
 _BUSY_AFTER: Final = 64  # Topics.
-_BUSY_MAX = 1024
-_AUTOMATON_SIZE_MAX = 2**12
+_BUSY_SIZE_MAX = 2**22  # The limit for all their automata together, in references.
+_AUTOMATON_SIZE_MAX = 2**18
 
 
 class Patterns:
@@ -57,24 +58,20 @@ class Patterns:
         return self._verdict(topic) is False
 
     def _verdict(self, topic: str) -> bool | None:
-        """Return None if no pattern matches, and otherwise whether no exception does."""
         rooted = self._rooted(topic)
         if self._automaton is not None:
             return self._automaton.look_up(rooted)
         self._asked += 1
         if self._asked >= _BUSY_AFTER:
-            self._become_busy()
+            self._automaton = TopicAutomaton(self._tree, self._judge, None, _AUTOMATON_SIZE_MAX)
+            _busy.add(self, self._automaton.size_limit)
         return self._judge(Match(self._tree.patterns(rooted), 0))
 
     def _judge(self, match: Match) -> bool | None:
-        return all(self._tree.targets(match.patterns)) if match.patterns else None
+        return verdict_of(self._tree, match)
 
-    def _become_busy(self) -> None:
-        if len(_busy) >= _BUSY_MAX:
-            oldest = _busy.pop(0)
-            oldest._automaton, oldest._asked = None, 0
-        self._automaton = TopicAutomaton(self._tree, self._judge, None, _AUTOMATON_SIZE_MAX)
-        _busy.append(self)
+    def drop_automaton(self) -> None:
+        self._automaton, self._asked = None, 0
 
     def covers(self, pattern: str) -> bool:
         """Return whether one grant matches all that a pattern does, and no exception does too."""
@@ -87,7 +84,23 @@ class Patterns:
         return any(_overlaps(each, levels) for each in self._exceptions)
 
 
-_busy: Final[list[Patterns]] = []
+class _BusyPatterns:
+    """The patterns that have an automaton. The one that has had it longest gives way first."""
+
+    def __init__(self) -> None:
+        self._sizes: dict[Patterns, int] = {}
+        self._size = 0
+
+    def add(self, patterns: Patterns, size: int) -> None:
+        self._sizes[patterns] = size
+        self._size += size
+        while self._size > _BUSY_SIZE_MAX:
+            oldest = next(iter(self._sizes))
+            self._size -= self._sizes.pop(oldest)
+            oldest.drop_automaton()
+
+
+_busy: Final = _BusyPatterns()
 
 
 def _is_open(levels: list[str], at: int) -> bool:

@@ -126,7 +126,7 @@ class _Publication:
 
     def _store_run(self, route: Route, first: int, end: int, whole: DeliveryAttributes) -> bool:
         """Store what fits of messages that have one route. Returns whether to go on after them."""
-        is_unroutable = self._is_mandatory and not (route.queues or route.sites or route.problem)
+        is_unroutable = self._is_mandatory and not (route.is_durable or route.problem)
         is_halving = self._state.version > 1
         at, count = first, end - first
         while at < end:
