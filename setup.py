@@ -127,6 +127,7 @@ HOT_MODULES = [
     "node/meshmq_node/statemachine/queues/ready_set.py",
     "node/meshmq_node/statemachine/queues/timers.py",
     "node/meshmq_node/statemachine/queues/timetable.py",
+    "node/meshmq_node/statemachine/rules/seen_topics.py",
     "node/meshmq_node/statemachine/state.py",
     "node/meshmq_node/statemachine/tenant.py",
     "node/meshmq_node/statemachine/work.py",

@@ -18,7 +18,7 @@ Value = TypeVar("Value")
 SIZE_MAX: Final = 2**21
 _SIZE_MIN: Final = 2**12
 _SIZE_PER_SUBSCRIPTION: Final = 2**10
-_OBJECT_SIZE: Final = 64  # A state, a branch or an answer, with its dictionaries.
+_OBJECT_SIZE: Final = 72  # A state, a branch or an answer, with its dictionaries.
 _UNFOLD_VISITS: Final = 4  # Making a branch for a bucket's pattern costs as much as this many.
 
 
@@ -41,13 +41,14 @@ class _State:
         self.matched = matched  # The patterns that end in ">", and so match whatever follows.
         self.visits = visits
         self.shortest_prefix = 0  # A wildcard with a shorter prefix cannot match the next level.
-        self.reads_level = False  # Whether any live pattern has more than a bare wildcard here.
-        for branch in branches:
-            if branch.literals or len(branch.prefixes) > (0 in branch.prefixes):
-                self.reads_level = True
+        # A level is compared only with these: the branches' literals, and the branches that have a
+        # wildcard with a prefix.
+        self.literals = [branch.literals for branch in branches if branch.literals]
+        self.prefixed = [each for each in branches if len(each.prefixes) > (0 in each.prefixes)]
         self.by_level: dict[str, _State] = {}
         # For levels that no pattern names, by the longest wildcard's prefix that they start with.
         self.by_prefix: dict[str, _State] = {}
+        self.otherwise: _State | None = None  # For levels that only a bare wildcard matches.
         self.answer: _Answer | None = None  # For a topic that ends here.
 
 
@@ -105,12 +106,11 @@ class TopicAutomaton(Generic[Value]):
         while state.branches and start <= size:
             if (end := topic.find("/", start)) < 0:
                 end = size
-            if state.reads_level:
+            if state.literals or state.prefixed:
                 level = topic[start:end]
-                following = state.by_level.get(level)
+                following = state.by_level.get(level) if state.by_level else None
             else:
-                level = ""
-                following = state.by_prefix.get(level)
+                level, following = "", state.otherwise
             state, start = self._follow(state, level) if following is None else following, end + 1
         return state
 
@@ -126,19 +126,22 @@ class TopicAutomaton(Generic[Value]):
 
     def _follow(self, state: _State, level: str) -> _State:
         """Return the state after a level that has no transition of its own yet, or never will."""
-        is_named, longest = False, 0
-        for branch in state.branches:
-            self.visits += 1 + len(branch.prefixes)
-            is_named = is_named or level in branch.literals
-            for length, by_prefix in branch.prefixes.items():
-                if length > longest and level[:length] in by_prefix:
-                    longest = length
-        transitions, key = (
-            (state.by_level, level) if is_named else (state.by_prefix, level[:longest])
-        )
-        if (following := transitions.get(key)) is None:
-            following = transitions[key] = self._build(state, level)
-        return following
+        self.visits += len(state.literals)
+        for literals in state.literals:
+            if level in literals:
+                following = state.by_level[level] = self._build(state, level)
+                return following
+        longest = 0
+        for branch in state.prefixed:
+            self.visits += len(branch.prefixes)
+            longest = max(longest, branch.longest_prefix(level))
+        if not longest:
+            if state.otherwise is None:
+                state.otherwise = self._build(state, level)
+            return state.otherwise
+        if (prefix := level[:longest]) not in state.by_prefix:
+            state.by_prefix[prefix] = self._build(state, level)
+        return state.by_prefix[prefix]
 
     def _build(self, state: _State, level: str) -> _State:
         depth, visits = state.depth + 1, 0
@@ -161,7 +164,7 @@ class TopicAutomaton(Generic[Value]):
                 branches.append(unfolded)
         self.visits += visits + _UNFOLD_VISITS
         matched = (*state.matched, *below) if below else state.matched
-        self.size += _OBJECT_SIZE + len(branches) + len(matched)
+        self.size += _OBJECT_SIZE + 3 * len(branches) + len(matched)
         return _State(depth, branches, matched, state.visits + visits)
 
     def _answer(self, state: _State, literal: tuple[str, ...]) -> _Answer:

@@ -17,12 +17,15 @@ _NO_PREFIX: Final = 2**16  # This is longer than any pattern.
 class Branch:
     """One level of the tree. A child is a branch, a bucket, or a lone pattern."""
 
-    __slots__ = ("below", "here", "literals", "prefixes")
+    __slots__ = ("below", "here", "initials", "literals", "prefixes")
 
     def __init__(self) -> None:
         self.literals: dict[str, Branch | tuple[str, ...] | str] = {}
         # By length first, so that a level costs one look-up for each length, not each prefix.
         self.prefixes: dict[int, dict[str, Branch | tuple[str, ...] | str]] = {}
+        # A bit for the first character of each prefix that it has had, so that most levels which
+        # match none need no look-up.
+        self.initials = 0
         self.here = ""  # The pattern that ends with this level.
         self.below = ""  # The pattern that ends in ">" after this level.
 
@@ -40,6 +43,15 @@ class Branch:
                 found.append(child)
         return found
 
+    def longest_prefix(self, level: str) -> int:
+        """Return the length of the longest wildcard's prefix that a level starts with, or 0."""
+        longest = 0
+        if self.initials & _initial_bit(level):
+            for length, by_prefix in self.prefixes.items():
+                if length > longest and level[:length] in by_prefix:
+                    longest = length
+        return longest
+
     def add(self, pattern: str, levels: list[str], depth: int) -> None:
         if depth == len(levels):
             self.here = pattern
@@ -49,6 +61,8 @@ class Branch:
             return
         key = levels[depth].removesuffix("*")
         children = self.literals if key == levels[depth] else self.prefixes.setdefault(len(key), {})
+        if children is not self.literals:
+            self.initials |= _initial_bit(key)
         child = children.get(key)
         if child is None:
             children[key] = pattern
@@ -180,6 +194,10 @@ def shortest_first_prefix(topic: str) -> int:
     if topic.startswith("$"):
         return 1
     return _NO_PREFIX if topic.startswith("#P2P") else 0
+
+
+def _initial_bit(text: str) -> int:
+    return 1 << ord(text[0]) % 61 if text else 0  # With 61, the bits fit a machine's word.
 
 
 def bucket_of(child: tuple[str, ...] | str) -> tuple[str, ...]:

@@ -6,7 +6,7 @@ from itertools import islice
 from typing import Final
 
 from meshmq.envelope_bytes import count_topics
-from meshmq_node.statemachine.rules.rule_table import is_listed
+from meshmq_node.statemachine.rules.seen_topics import is_listed
 
 _INTERVAL_S: Final = 2.0
 _REPORTED_MAX: Final = 500  # Topics per tenant in one report. The busiest are chosen.

@@ -22,9 +22,10 @@ from meshmq_node.rules.plans import Plan
 from meshmq_node.rules.webhook_client import WebhookClient
 from meshmq_node.statemachine import commands
 from meshmq_node.statemachine.machine import Machine
+from meshmq_node.statemachine.rules import seen_topics
 from meshmq_node.statemachine.rules.commands import BINDING_OWNER, Claim, PutPart, Report, RuleInput
 from meshmq_node.statemachine.rules.parts import Receiver, Rule, TopicTemplate
-from meshmq_node.statemachine.rules.rule_table import SEEN_TOPICS_MAX, RuleTable
+from meshmq_node.statemachine.rules.rule_table import RuleTable
 from meshmq_node.statemachine.settings import QueueChanges, TenantSettings
 from meshmq_node.statemachine.snapshot import state_snapshot
 from meshmq_node.statemachine.state import State
@@ -194,8 +195,8 @@ def test_the_topics_seen_are_bounded_and_the_busy_ones_stay():
             topics += (b"%d/%d" % (second, start + n) for n in range(1000))
             topic_statistics.record("default", [envelope.pack(each, b"", b"") for each in topics])
         ((_, counts),) = topic_statistics.take(second)
-        rule_table.record_topics(counts, second)
-        assert len(rule_table.seen) <= SEEN_TOPICS_MAX
+        seen_topics.record(rule_table.seen, counts, second)
+        assert len(rule_table.seen) <= seen_topics.SEEN_TOPICS_MAX
     assert rule_table.seen[b"busy"] == (120, 18) and b"#P2P/INBOX/x" not in rule_table.seen
 
 

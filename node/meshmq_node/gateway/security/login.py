@@ -59,16 +59,16 @@ class Login:
     proof: object = field(default=None, repr=False)
     expires_ms: int = 0
     source: str = ""  # The client's address. Unlike the client id, the client cannot choose it.
+    # The key under which this client's work is queued, so that clients take turns.
+    client: tuple[str, str] = field(init=False, repr=False, compare=False)
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "client", (self.tenant, self.client_id))
 
     @property
     def scope(self) -> str | None:
         """The only tenant that this login may see, or None if it may see all."""
         return None if self.is_operator else self.tenant
-
-    @property
-    def client(self) -> tuple[str, str]:
-        """The key under which this client's work is queued, so that clients take turns."""
-        return self.tenant, self.client_id
 
     @property
     def user_hash(self) -> str:

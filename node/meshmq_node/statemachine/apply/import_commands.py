@@ -14,6 +14,7 @@ from meshmq_node.statemachine.mqtt import retained_commands
 from meshmq_node.statemachine.queues import attribute_reading
 from meshmq_node.statemachine.queues.backlog import ORDINAL_BITS, Run
 from meshmq_node.statemachine.queues.delivery_attributes import NO_ATTRIBUTES
+from meshmq_node.statemachine.rules import seen_topics
 from meshmq_node.statemachine.state import State
 from meshmq_node.statemachine.tenant import Route, Tenant
 
@@ -50,7 +51,7 @@ def import_messages(state: State, command: Import, arrival: Run) -> None:
             state.history.count(stop - start)
             seen: dict[bytes, int] = {}
             count_topics(command.envelopes[start:stop], seen)
-            tenant.rule_table.record_topics(seen.items(), state.now_ms)
+            seen_topics.record(tenant.rule_table.seen, list(seen.items()), state.now_ms)
             low, high = origin_position + start, origin_position + stop
             state.history.record(Event.IMPORTED, origin, low, high, run.position)
             if route.unselected:

@@ -15,7 +15,7 @@ from meshmq_node.statemachine.history.message_history import Event
 from meshmq_node.statemachine.queues.backlog import Run
 from meshmq_node.statemachine.queues.kinds import QueueKind
 from meshmq_node.statemachine.queues.queue import Consumer, Queue
-from meshmq_node.statemachine.rules import commands, problems
+from meshmq_node.statemachine.rules import commands, problems, seen_topics
 from meshmq_node.statemachine.rules.commands import (
     EVENT_FILTERED,
     PAYLOAD_FILTERED,
@@ -38,7 +38,7 @@ def run(state: State, boot: Boot, command: commands.Base) -> Result:
         case commands.Report():
             return _report(state, boot, command)
         case commands.Sighted() if tenant := state.tenants.get(command.tenant):
-            tenant.rule_table.record_topics(command.counts, state.now_ms)
+            seen_topics.record(tenant.rule_table.seen, command.counts, state.now_ms)
         case commands.PutPart() | commands.DeletePart():
             if (tenant := state.tenants.get(command.tenant)) is None:
                 return common.tenant_not_found(command.tenant)

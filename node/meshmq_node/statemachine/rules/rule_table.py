@@ -1,6 +1,5 @@
 """A tenant's rules with their parts, and the topics that it has seen."""
 
-from collections.abc import Iterable
 from copy import copy
 from typing import cast
 
@@ -8,13 +7,6 @@ from msgspec import Struct, field
 from msgspec.structs import replace
 
 from meshmq_node.statemachine.rules.parts import SHAPES, Kind, Part, Rule
-
-SEEN_TOPICS_MAX = 2000
-
-
-def is_listed(topic: bytes) -> bool:
-    """Return whether a topic may be shown. A reply address is secret, and a queue is no event."""
-    return not topic.startswith((b"#P2P/", b"$reply/"))
 
 
 def behaviour_of(part: Part | None) -> Part | None:
@@ -63,15 +55,6 @@ class RuleTable(Struct, forbid_unknown_fields=True):
 
     def rules_consuming(self, queue: str) -> list[str]:
         return sorted(name for name, rule in self.rules.items() if rule.queue_name(name) == queue)
-
-    def record_topics(self, counts: Iterable[tuple[bytes, int]], now_ms: int) -> None:
-        seen = self.seen
-        for topic, count in counts:
-            if is_listed(topic):
-                seen[topic] = seen.pop(topic, (0, 0))[0] + count, now_ms
-        if len(seen) > SEEN_TOPICS_MAX:
-            # A tenth at a time, so that a stream of new topics does not copy it for each.
-            self.seen = dict(list(seen.items())[-SEEN_TOPICS_MAX * 9 // 10 :])
 
     def capture(self) -> "RuleTable":
         return RuleTable(
