@@ -3,7 +3,7 @@
 import asyncio
 import time
 from collections import deque
-from functools import partial
+from collections.abc import Callable, Sequence
 
 import meshmq
 from benchmarks.results import progress
@@ -13,11 +13,27 @@ from meshmq_node.tools.bench import ledger, shapes, workload
 BODY_BYTES = workload.BODY_BYTES
 WINDOW = workload.WINDOW
 WIDE_WINDOW = 30_000  # At a round trip of 100 ms, it allows 300,000 messages a second.
-Workload = partial(workload.Workload, topics=[TOPIC])
 
 _FILLER = shapes.filler(BODY_BYTES)
 _FILL_WINDOW = 5000
 _PROGRESS_S = 10.0
+
+
+class Workload(workload.Load):
+    """One publisher and one consumer, with messages of one size that go to each topic in turn."""
+
+    def __init__(
+        self,
+        publisher: meshmq.Client,
+        consumer: workload.Stream,
+        topics: Sequence[str] = (TOPIC,),
+        *,
+        window: int = WINDOW,
+        body_bytes: int = BODY_BYTES,
+        on_delivery: Callable[[float], None] | None = None,
+    ) -> None:
+        shape = shapes.FixedTopics(list(topics), 1, body_bytes, body_bytes)
+        super().__init__([publisher], [consumer], shape, window, on_delivery)
 
 
 def body(number: int) -> bytes:

@@ -96,17 +96,9 @@ class Publishers:
             if own is not None and len(run) < len(envelopes):
                 own = replace(own, ids=own.ids[start : start + len(run)])
             command = Publish(
-                source[0],
-                login.user,
-                source[1],
-                run,
-                numbers,
-                mandatory,
-                refusal,
-                False,
-                idempotency_key,
-                own,
+                login.tenant, login.user, login.client_id, run, numbers, mandatory, refusal
             )
+            command.once, command.sender = idempotency_key, own
             done = partial(self._answered, login, run, answer)
             self._batcher.submit(command, done, cost_ns, source=source)
             self._order.submitted(source)

@@ -159,7 +159,8 @@ class Throttle:
         self._granted()
         if not self._is_scheduled:
             self._is_scheduled = True
-            self._reads.run(self.tenant, self._take_turn, self.cost_s)
+            # Its last read says nothing of this work, so it must not seem cheaper than others'.
+            self._reads.run(self.tenant, self._take_turn, _SLICE_S)
 
     def pause_writing(self) -> None:
         self._above.pause_writing()

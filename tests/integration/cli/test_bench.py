@@ -7,8 +7,8 @@ import pytest
 import meshmq
 from meshmq.topics import matches
 from meshmq_node.tools.bench.latencies import Latencies
-from meshmq_node.tools.bench.shapes import Orders, filler
-from meshmq_node.tools.bench.workload import Workload
+from meshmq_node.tools.bench.shapes import FixedTopics, Orders, filler
+from meshmq_node.tools.bench.workload import Load
 from tests.support.admin import call
 from tests.support.command_line import ended, line_with, run, started
 from tests.support.users import put_user, url_for
@@ -94,7 +94,9 @@ async def test_a_wrong_delivery_fails_it(us, name, stray, fault):
     async with meshmq.connect(us.url) as client, client.consume_temporary(name) as consumer:
         await client.publish(name, stray)
         with pytest.raises(meshmq.MeshMQError, match=fault):
-            await Workload(client, consumer, [name]).run(count=3)
+            await Load([client], [consumer], FixedTopics([name], 1, 100, 100), 10, None).run(
+                count=3
+            )
 
 
 async def test_orders_vary_and_each_matches_only_its_own_subscriber():

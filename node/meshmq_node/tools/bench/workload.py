@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 
 import meshmq
 from meshmq_node.tools.bench.ledger import Ledger, Publish, failed
-from meshmq_node.tools.bench.shapes import FixedTopics, Shape
+from meshmq_node.tools.bench.shapes import Shape
 
 BODY_BYTES = 100
 WINDOW = 1000
@@ -101,23 +101,6 @@ class Load:
             await message.ack()
             latest[subscriber] = message
         raise failed(f"A consumer ended after {self.delivered:,} messages.")
-
-
-class Workload(Load):
-    """One publisher and one consumer, with messages of one size that go to each topic in turn."""
-
-    def __init__(
-        self,
-        publisher: meshmq.Client,
-        consumer: Stream,
-        topics: Sequence[str],
-        *,
-        window: int = WINDOW,
-        body_bytes: int = BODY_BYTES,
-        on_delivery: Callable[[float], None] | None = None,
-    ) -> None:
-        shape = FixedTopics(list(topics), 1, body_bytes, body_bytes)
-        super().__init__([publisher], [consumer], shape, window, on_delivery)
 
 
 async def all_of(coroutines: Iterable[Coroutine[Any, Any, Result]]) -> list[Result]:
