@@ -14,6 +14,7 @@ import socket
 import tempfile
 from collections.abc import AsyncIterator, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
@@ -205,8 +206,16 @@ class JetStream(Nats):
                 stream = await wait_for(self._led_stream, "JetStream to make the load's stream")
                 if stream["cluster"]["leader"] == f"n{_SUBSCRIBER}":
                     return await load.result()
-            await self._ask(f"STREAM.DELETE.{stream['config']['name']}")
+            await wait_for(
+                partial(self._delete, stream["config"]["name"]), "a stream to be deleted"
+            )
         raise BenchmarkFailed("JetStream never put the stream's leader on the subscriber's node.")
+
+    async def _delete(self, name: str) -> bool:
+        """JetStream sometimes leaves a request unanswered while a stream is new."""
+        with contextlib.suppress(TimeoutError):
+            return bool(await self._ask(f"STREAM.DELETE.{name}", timeout=2))
+        return False
 
     async def _led_stream(self) -> dict[str, Any] | None:
         with contextlib.suppress(TimeoutError):  # A stream with no leader does not answer.

@@ -10,6 +10,7 @@ import pytest
 
 from meshmq_node.transport.poller import DefaultPoller, PortablePoller
 from meshmq_node.transport.scheduler import LOOP_BUDGET_S
+from meshmq_node.transport.throttle import throttle_of
 from meshmq_node.transport.throttles import Throttles
 from tests.support.memory_node import MemoryNode
 from tests.support.waiting import DEADLINE_S, eventually
@@ -148,3 +149,22 @@ async def test_a_bug_in_one_protocol_drops_only_its_own_connection(port):
     await eventually(lambda: broken.losses and sound.reads)
     assert select.select([first], [], [], DEADLINE_S)[0] and not first.recv(1)
     assert sound.reads == [b"fine"] and not sound.losses
+
+
+async def test_another_tenant_s_read_does_not_wait_for_many_departures(port):
+    leaving = [await port.connect() for _ in range(20)]
+    client, reader = await port.connect()
+    throttle_of(reader.transport).set_tenant("other")
+    await port.poll()
+    reads, lost_before = port.throttles.reads, []
+    reader.data_received = lambda _: lost_before.append(
+        sum(len(each.losses) for _, each in leaving)
+    )
+    reads.charge(LOOP_BUDGET_S)
+    for _, recorder in leaving:
+        throttle_of(recorder.transport).cost_s = 1e-6  # As after the read of its end.
+        recorder.transport.abort()
+    client.send(b"order")
+    await eventually(lambda: len(reads.queue) == 21)
+    reads.serve()
+    assert lost_before == [0]
