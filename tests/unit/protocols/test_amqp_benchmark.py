@@ -2,7 +2,6 @@
 
 from types import SimpleNamespace
 
-import proton
 import pytest
 
 from benchmarks import amqp
@@ -10,7 +9,10 @@ from benchmarks.results import BenchmarkFailed
 from meshmq_node.protocols.amqp import frames, performatives, sections
 
 
+@pytest.mark.system
 def test_its_transfers_are_those_of_proton_byte_for_byte():
+    import proton  # `make test` runs without it.
+
     ends = [(proton.Connection(), proton.Transport()) for _ in range(2)]
     for connection, transport in ends:
         transport.bind(connection)
