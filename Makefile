@@ -73,6 +73,7 @@ lint: $(VENV)/has-lint
 	$(BIN)/ruff format --check .
 	$(BIN)/lint-imports --no-cache --no-logo
 	$(BIN)/mypy
+	$(BIN)/python -m tests.stale_narrowing
 
 docs: $(VENV)/has-meshmq
 	$(BIN)/python docs/generate_commands.py

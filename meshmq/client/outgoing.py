@@ -81,16 +81,19 @@ class Outgoing:
             self._is_scheduled = True
             self._loop.call_soon(self._send_now)
 
+    def _may_send(self, connection: Connection) -> bool:
+        return self._producer.has_unsent and connection.takes_messages
+
     def _send_now(self) -> None:
         self._is_scheduled = False
         if (connection := self._connection) is None:
             return
         frames, self._frames = self._frames, []
         # Messages go first, as far as there is room. The rest must not hold up acknowledgements.
-        if self._producer.has_unsent and connection.takes_messages:
+        if self._may_send(connection):
             for frame in self._producer.take_frames(self._body_bytes_max, monotonic()):
                 connection.write(wire.encode(frame))
-                if not (self._producer.has_unsent and connection.takes_messages):
+                if not self._may_send(connection):
                     break
         if frames:
             connection.write(b"".join([wire.encode(each) for each in frames]))

@@ -35,7 +35,11 @@ class WebSocketConnection(Connection):
             closing = frames.closing(error.status, str(error))
         if pieces:
             super().data_received(b"".join(pieces))
-        if closing is not None and self._closing is None:
+        if closing is not None:
+            self._close_with(closing)
+
+    def _close_with(self, closing: bytes) -> None:
+        if self._closing is None:  # The handler may have closed first, on the last of its input.
             self._closing = closing
             self.handler.disconnected()
             self.close()

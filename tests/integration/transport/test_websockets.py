@@ -21,6 +21,9 @@ class Echo:
 
     def receive(self, data):
         self.socket.write(data)
+        if data == b"bye":
+            self.disconnected()
+            self.socket.close()
 
     def tick(self, *, is_reading):
         pass
@@ -74,6 +77,16 @@ async def test_a_client_exchanges_data_and_is_told_why_it_is_closed(echo, path, 
         assert await client.receive_bytes() == b"node-stopping"
         assert (await client.receive())[:2] == (aiohttp.WSMsgType.CLOSE, 1000)
     assert not [each for each in caplog.records if each.levelname == "ERROR"]
+
+
+async def test_a_last_packet_and_the_close_frame_may_come_in_one_read(echo):
+    session, sockets, _ = echo
+    async with session.ws_connect("/echo") as client:
+        (connection,) = sockets.connections
+        # A client must mask its frames, and a mask of zeros changes nothing.
+        connection.data_received(b"\x82\x83\0\0\0\0bye" + b"\x88\x80\0\0\0\0")
+        assert await client.receive_bytes() == b"bye"
+        assert (await client.receive())[:2] == (aiohttp.WSMsgType.CLOSE, 1000)
 
 
 async def test_text_ends_the_connection(echo):
