@@ -5,14 +5,15 @@ from collections.abc import Iterator
 
 from meshmq import envelope
 from meshmq.envelope import Stamp
-from meshmq.envelope_bytes import by_topic
+from meshmq.envelope_bytes import body_start, by_topic, header_bytes_of
+from meshmq.topics import QUEUE_PREFIX
 from meshmq_mesh.policy import Policy
 from meshmq_mesh.topology import Routes
 from meshmq_node.cluster.message_reader import MessageReader
 from meshmq_node.federation.forwarding_frames import Export
 from meshmq_node.federation.outbox_reader import runs_of
 from meshmq_node.federation.paths import PathChoice
-from meshmq_node.statemachine.sites.forwarding_flags import NO_FLAGS, ForwardingFlags
+from meshmq_node.statemachine.sites.forwarding_flags import NO_FLAGS, Addressed, ForwardingFlags
 from meshmq_node.statemachine.sites.remote_sites import Outbox
 
 _FRAME_BYTES = 2**17
@@ -102,12 +103,14 @@ class Exporter:
         routing, routing_end = outbox.routing_at(start)
         end = min(stream_end, routing_end, start + _FRAME_MESSAGES)
         runs: list[tuple[Stamp, list[bytes]]] = []
-        notes, size = {}, 0
+        notes, queues, size = {}, {}, 0
         for stamp, run, flags in _contents(outbox, reader, stream, start, end):
             is_free = flags is _PLACEHOLDER_FLAGS or not policy.limits_exports
             count = len(run) if is_free else self._count_admitted(run, policy, routes)
             if count:
-                if flags != NO_FLAGS:
+                if isinstance(flags, Addressed):
+                    queues[len(runs)], run = flags.home_queue, _renamed(run, flags)
+                elif flags != NO_FLAGS:
                     notes[len(runs)] = flags
                 runs.append((stamp, run[:count]))
                 self._next += count
@@ -121,7 +124,7 @@ class Exporter:
         self._in_flight.append((self._next, size))
         self._in_flight_bytes += size
         held = outbox.streams[0][1], outbox.lowest
-        return Export(self._tenant, stream, start, held, runs, notes, routing)
+        return Export(self._tenant, stream, start, held, runs, notes, routing, queues)
 
     def _count_admitted(self, run: list[bytes], policy: Policy, routes: Routes) -> int:
         for topic, first, _ in by_topic(run, str):
@@ -140,6 +143,19 @@ class Exporter:
         self._report_at = now + _RESEND_S
         stream, first_number = outbox.streams[0]
         return Export(self._tenant, stream, outbox.lowest, (first_number, outbox.lowest), [])
+
+
+def _renamed(run: list[bytes], address: Addressed) -> list[bytes]:
+    """Give the messages that were published to a remote queue the topic of its home queue."""
+    if address.name == address.home_queue:
+        return run
+    here, there = ((QUEUE_PREFIX + each).encode() for each in (address.name, address.home_queue))
+    return [
+        envelope.pack(there, header_bytes_of(each), each[body_start(each) :])
+        if envelope.topic_of(each) == here
+        else each
+        for each in run
+    ]
 
 
 def _contents(

@@ -286,6 +286,8 @@ class Forwarder:
         client = export.tenant, QueueKind.OUTBOX.queue_name(origin)
         if self._batcher.has_no_memory(export.tenant):
             return
+        if export.queues and self._state.version == 1:
+            return  # This site cannot store them until its upgrade is finished.
         # A costly frame may take longer to apply than its origin's time-out, and so arrive again.
         stream, logged_end, unanswered = exchange.imports_in_flight.get(export.tenant, ("", 0, 0))
         if unanswered and stream == export.stream:
@@ -304,6 +306,7 @@ class Forwarder:
                 if number + len(run) > expected:
                     source = export.tenant, origin, export.stream, number, export.held
                     command = commands.Import(*source, stamp, run, note=flags, routing=routing)
+                    command.queue = export.queues.get(run_index, "")
                     imports.append((command, cost_ns))
                 number, stamp = number + len(run), stamp.skip(len(run))
         if not imports or tenant is None:

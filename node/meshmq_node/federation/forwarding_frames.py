@@ -51,6 +51,7 @@ class Export(Base, tag=3):
     runs: list[tuple[Stamp, list[bytes]]]  # With none, it only reports what is held.
     notes: dict[int, ForwardingFlags] = {}  # By the index of a run. Most runs have no flags.
     routing: Routing | None = None
+    queues: dict[int, _Text] = {}  # By the index of a run that is for one queue alone: its name.
 
 
 Content = Status | InterestPiece | Export

@@ -100,6 +100,8 @@ class Bind(Base, tag=3):
     ticket: bytes = b""  # See apply/pull_tickets.py.
     is_metered: bool = False  # The consumer gets only as many messages as Grant allows.
     claim: LeaseClaim | None = None  # For a temporary queue.
+    site: str = ""  # The other site for whose client the node binds.
+    is_screened: bool = False  # The consumer gets only what Matched names, as with a selector.
 
 
 class Unbind(Base, tag=4):
@@ -109,6 +111,8 @@ class Unbind(Base, tag=4):
     is_final: bool = False  # The client meant to go, and its temporary queue goes too.
     # The node ended the consumer, whose client may still be working on the other messages.
     is_interrupted: bool = False
+    # The consumer is at another site, and no longer takes itself for active: see `Queue.fences`.
+    has_let_go: bool = False
 
 
 class Settle(Base, tag=5):
@@ -174,6 +178,7 @@ class Import(Base, tag=12):
     large: bool = False
     note: ForwardingFlags = NO_FLAGS
     routing: Routing | None = None  # An origin at version 1 does not say.
+    queue: str = ""  # The messages were sent to a remote queue, and are for this queue alone.
 
 
 class Release(Base, tag=13):
@@ -362,6 +367,14 @@ class Retire(Base, tag=61):
     name: str
 
 
+class LiftFence(Base, tag=62):
+    """The consumer at another site that had this epoch no longer takes itself for active."""
+
+    tenant: str
+    queue: str
+    epoch: int
+
+
 class Redeem(Base, tag=70):
     """Settles messages for a consumer that has a pull ticket, whichever node the consumer is on."""
 
@@ -446,6 +459,7 @@ Command = (
     | Resume
     | Grant
     | Retire
+    | LiftFence
     | Redeem
     | ReplayScanned
     | Noted

@@ -209,6 +209,8 @@ class Machine:
                 consumer_commands.grant(state, boot, command)
             case commands.Retire():
                 return consumer_commands.retire(state, command)
+            case commands.LiftFence():
+                consumer_commands.lift_fence(state, command)
             case commands.Redeem():
                 return pull_tickets.redeem(state, command)
             case mqtt_commands.Base():

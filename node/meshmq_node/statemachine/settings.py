@@ -29,7 +29,9 @@ LINKS_MAX = 256
 _LIMITS = "Limits"
 _RETRIES = "Retries and dead letters"
 _OTHER = "Order, pauses and rights"
-QUEUE_SETTING_GROUPS = _LIMITS, _RETRIES, _OTHER  # The sections of the console's form, in order.
+_REMOTE = "Other sites"
+# The sections of the console's form, in order.
+QUEUE_SETTING_GROUPS = _LIMITS, _RETRIES, _OTHER, _REMOTE
 
 
 class QueueSettings(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
@@ -187,6 +189,39 @@ class QueueSettings(Struct, frozen=True, omit_defaults=True, forbid_unknown_fiel
             is_hidden_at_default=True,
         ),
     ] = False
+    home: Annotated[
+        str | None,
+        Setting(
+            "Home site",
+            "Make this a remote queue: a name for a queue of that site.",
+            _REMOTE,
+            metavar="SITE",
+            error_codes=("site-not-found", "site-not-listed", "site-unreachable"),
+            is_hidden_at_default=True,
+        ),
+    ] = None
+    home_queue: Annotated[
+        str | None,
+        Setting(
+            "Name at the home site",
+            "The name that a remote queue has at its home.",
+            _REMOTE,
+            if_none="it has the same name there",
+            metavar="NAME",
+            is_hidden_at_default=True,
+        ),
+    ] = None
+    remote_sites: Annotated[
+        tuple[str, ...],
+        Setting(
+            "Remote sites",
+            "The sites that may use this queue as a remote queue.",
+            _REMOTE,
+            metavar="SITE",
+            error_codes=("invalid-site-name",),
+            is_hidden_at_default=True,
+        ),
+    ] = ()
 
     @property
     def is_keyed(self) -> bool:
@@ -194,6 +229,8 @@ class QueueSettings(Struct, frozen=True, omit_defaults=True, forbid_unknown_fiel
 
 
 QUEUE_SETTINGS = declarations_of(QueueSettings)
+# All that a remote queue has. The rest describe messages and consumers, which only its home has.
+LOCAL_SETTINGS = "home", "home_queue", "publishing_paused", "owner", "open_to_all", "local"
 DEAD_QUEUE_SETTINGS = QueueSettings(max_bytes=None)
 
 
@@ -225,6 +262,9 @@ if TYPE_CHECKING:
         remove_subscriptions: tuple[str, ...] = ()
         selector: str | UnsetType | None = UNSET
         dead_letter_queue: str | UnsetType | None = UNSET
+        home: str | UnsetType | None = UNSET
+        home_queue: str | UnsetType | None = UNSET
+        remote_sites: tuple[str, ...] | UnsetType = UNSET
 
 else:
     # The body of an API request, and part of the `PutQueue` command in the log.

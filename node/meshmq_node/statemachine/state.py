@@ -19,7 +19,7 @@ from meshmq_node.statemachine.queues.replay import ReplayLog
 from meshmq_node.statemachine.queues.timers import Timers
 from meshmq_node.statemachine.settings import LinkSettings, TenantSettings
 from meshmq_node.statemachine.sites.forwarding_flags import ForwardingFlags, Routing
-from meshmq_node.statemachine.sites.remote_sites import Outbox, RemoteSite, RemoteSites
+from meshmq_node.statemachine.sites.remote_sites import Outbox, RemoteSite, RemoteSites, Review
 from meshmq_node.statemachine.tenant import Tenant
 from meshmq_node.statemachine.work import RUN_NS, Work
 
@@ -85,7 +85,9 @@ class State:
         self.newest_tenant_index = 0  # No tenant was made by a later entry.
         self.effects: list[Effect] = []
         self.dirty_queues: dict[Queue, None] = {}  # Queues that may now have something to hand out.
-        self.users_version = 0  # Rises whenever any user's rights may have changed.
+        # Rises whenever any user's rights, or the home of any remote queue, may have changed.
+        self.users_version = 0
+        self.fenced: dict[Queue, None] = {}  # Queues that have had fences, until the node checks.
         self.rule_changes = 0  # Rises whenever a rule or one of its parts may have changed.
         self.dirty_logs: dict[ReplayLog, None] = {}
         self.local_node: str | None = None  # The node whose consumers' effects are wanted.
@@ -140,6 +142,14 @@ class State:
             outbox.review = None
             if is_limited:
                 outbox.start_review(self.history.index)
+
+    def review_newest(self, site: str, tenant: str, count: int) -> None:
+        """Like `review_outboxes`, for the messages that an operator has just moved into one."""
+        if count and self.remote_sites.policy.export_list(site) is not None:
+            outbox = self.sites[site].outboxes[tenant]
+            end = outbox.backlog.end
+            review = outbox.review or Review(self.history.index, end - count, end)
+            outbox.review = Review(review.index, review.start, end)
 
     def record_created(self, tenant: str, kind: str, name: str) -> None:
         if self.version > 1:

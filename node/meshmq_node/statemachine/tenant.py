@@ -27,7 +27,8 @@ from meshmq_node.statemachine.rules.problems import kept_for_rule
 from meshmq_node.statemachine.rules.rule_table import RuleTable
 from meshmq_node.statemachine.semp_notes import SempNotes
 from meshmq_node.statemachine.settings import DEAD_QUEUE_SETTINGS, TenantSettings
-from meshmq_node.statemachine.sites.forwarding_flags import ForwardingFlags, flags_for
+from meshmq_node.statemachine.sites import remote_queues
+from meshmq_node.statemachine.sites.forwarding_flags import Addressed, ForwardingFlags, flags_for
 from meshmq_node.statemachine.sites.remote_sites import RemoteSites
 from meshmq_node.statemachine.sites.withdrawn_subscriptions import WithdrawnSubscriptions
 from meshmq_node.statemachine.value_writer import ValueWriter
@@ -231,9 +232,25 @@ class Tenant:
         queue = self.queues[name]
         if not queue.kind.is_addressable:
             return Route(problem=_not_addressable(queue))
+        if (home := queue.settings.home) is not None:
+            return self._route_home(queue, home)
         route = Route((queue,), is_logged=is_logged, tracks_keys=_tracks_keys(queue))
         self._routes_by_name[name] = route
         return route
+
+    def _route_home(self, queue: Queue, home: str) -> Route:
+        """The route is not kept, because nothing clears the routes when a site is forgotten."""
+        site = self._remote_sites.sites.get(home)
+        here, there = QUEUE_PREFIX + queue.name, QUEUE_PREFIX + queue.name_at_home
+        if site is None or not site.is_known:
+            return Route(problem=remote_queues.home_forgotten(queue.name, home))
+        if queue.settings.publishing_paused:
+            return Route(problem=problems.queue_paused(queue.name))
+        if not self._remote_sites.policy.may_export(here, home):
+            return Route(problem=remote_queues.barred(here, home, "This site's export list"))
+        if not site.imports.allows(there):
+            return Route(problem=remote_queues.barred(there, home, "The home's import list"))
+        return Route(sites=(home,), flags=(address_of(queue),))
 
     def _find_group(self, match: Match) -> _MatchGroup:
         subscribers = [subscriber for subscriber, _ in self._tree.targets(match.patterns)]
@@ -283,6 +300,9 @@ class Tenant:
         for queue in route.queues:
             if problem := _queue_refusal(queue, count, size, largest, attributes, now_ms):
                 return problem
+            # Only an operator's move has a remote queue on its route.
+            if (home := queue.settings.home) is not None:
+                return self.refusal(self._route_home(queue, home), sizes)
         for site in route.sites:
             policy = self._remote_sites.policy
             outbox = self._remote_sites.sites[site].outboxes.get(self.name)
@@ -317,6 +337,10 @@ class Tenant:
         """
         limit = self.settings.max_bytes
         return limit is None or self.queued_bytes + size <= limit
+
+
+def address_of(remote: Queue) -> Addressed:
+    return Addressed(name=remote.name, home_queue=remote.name_at_home)
 
 
 def _for_and_against(matched: list[Subscribed]) -> dict[Subscriber, tuple[list[str], list[str]]]:

@@ -13,6 +13,7 @@ from meshmq_mesh.policy import Policy
 from meshmq_node.base.selectors import compile_selector
 from meshmq_node.statemachine import problems
 from meshmq_node.statemachine.settings import LinkSettings, QueueChanges, ReplayLogSettings
+from meshmq_node.statemachine.sites import remote_queues
 
 
 def queue(changes: QueueChanges) -> None:
@@ -21,8 +22,15 @@ def queue(changes: QueueChanges) -> None:
         topics.check_subscription(subscription, on_queue=True)
     if changes.selector:
         compile_selector(changes.selector)
-    if isinstance(changes.dead_letter_queue, str):
-        topics.check_queue_name(changes.dead_letter_queue)
+    for name in (changes.dead_letter_queue, changes.home_queue):
+        if isinstance(name, str):
+            topics.check_queue_name(name)
+    if isinstance(changes.home, str):
+        topics.check_name(changes.home, "site")
+    if len(changes.remote_sites or ()) > remote_queues.SITES_MAX:
+        raise MeshMQError(problems.too_many("remote_sites of a queue", remote_queues.SITES_MAX))
+    for site in changes.remote_sites or ():
+        topics.check_name(site, "site")
 
 
 def replay_log(settings: ReplayLogSettings) -> None:

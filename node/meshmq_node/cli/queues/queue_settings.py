@@ -7,7 +7,7 @@ import click
 from meshmq_node.cli.common import quantities
 from meshmq_node.cli.common.shared_options import Decorator, stacked
 from meshmq_node.statemachine.declarations import Declaration
-from meshmq_node.statemachine.settings import QUEUE_SETTINGS
+from meshmq_node.statemachine.settings import LOCAL_SETTINGS, QUEUE_SETTINGS
 from meshmq_node.tools.api_client import Document
 
 # Subscriptions and pauses have commands of their own, and their own rows in `show`.
@@ -40,8 +40,13 @@ def _option(declared: Declaration) -> Decorator:
         case "text":
             details["metavar"] = declared.setting.metavar
         case "list":
-            raise TypeError(f"The setting {name} is a list, which needs commands of its own.")
+            details |= {"metavar": declared.setting.metavar, "multiple": True, "callback": _listed}
+            flag = flag.removesuffix("s")
     return click.option(f"--{flag}", name, **details)
+
+
+def _listed(_: click.Context, __: click.Parameter, values: tuple[str, ...]) -> list[str] | None:
+    return [each for each in values if each != quantities.UNLIMITED] if values else None
 
 
 def _help(declared: Declaration) -> str:
@@ -49,7 +54,9 @@ def _help(declared: Declaration) -> str:
     sentences = [declared.description(f"'{quantities.UNLIMITED}'")]
     if setting.example:
         sentences.append(f"For example: {setting.example}.")
-    if declared.is_nullable and not setting.if_none:
+    if declared.kind == "list":
+        sentences.append("Repeat it to give the whole list.")
+    if declared.kind == "list" or (declared.is_nullable and not setting.if_none):
         sentences.append(f"'{quantities.UNLIMITED}' clears it.")
     if declared.kind == "size" and declared.default is not None:
         default = quantities.shown_size(declared.default)
@@ -62,6 +69,8 @@ def _help(declared: Declaration) -> str:
 def _shown(declared: Declaration, value: Any) -> str:
     if declared.kind == "flag":
         return "yes" if value else "no"
+    if declared.kind == "list":
+        return ", ".join(value) or quantities.UNLIMITED
     if declared.kind == "duration":
         return quantities.shown_duration(value)
     return quantities.shown(value) if declared.value_type is int else value or quantities.UNLIMITED
@@ -88,5 +97,10 @@ def rows(queue: Document) -> list[tuple[str, str]]:
         (name.removesuffix("_ms"), _shown(declared, queue[name]))
         for name, declared in _PLAIN.items()
         if name in queue  # A node of an earlier release does not know the later settings.
-        and not (declared.setting.is_hidden_at_default and queue[name] == declared.default)
+        and not (declared.setting.is_hidden_at_default and _is_default(declared, queue[name]))
+        and (name in LOCAL_SETTINGS or not queue.get("home"))
     ]
+
+
+def _is_default(declared: Declaration, value: object) -> bool:
+    return bool(value == (list(declared.default) if declared.kind == "list" else declared.default))

@@ -19,6 +19,8 @@ _CONDITION_BY_CODE = {
     "login-failed": "unauthorized-access",
     "login-timeout": "resource-limit-exceeded",
     "not-authorized": "unauthorized-access",
+    "not-exported": "not-allowed",
+    "site-not-listed": "unauthorized-access",
     "rate-limited": "resource-limit-exceeded",
     "node-stopping": "connection:forced",
     "outcome-unknown": "connection:forced",

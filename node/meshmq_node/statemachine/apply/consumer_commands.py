@@ -10,9 +10,8 @@ from meshmq_node.statemachine.apply import (
     message_lifecycle,
     queue_commands,
     replay_commands,
-    unbinding,
 )
-from meshmq_node.statemachine.commands import Bind, Grant, Matched, Retire, Settle
+from meshmq_node.statemachine.commands import Bind, Grant, LiftFence, Matched, Retire, Settle
 from meshmq_node.statemachine.effects import Evicted
 from meshmq_node.statemachine.history.message_history import Event
 from meshmq_node.statemachine.mqtt.commands import BINDING_OWNER
@@ -23,6 +22,7 @@ from meshmq_node.statemachine.queues.timetable import NEVER
 from meshmq_node.statemachine.rules import commands as rule_commands
 from meshmq_node.statemachine.rules.problems import kept_for_rule
 from meshmq_node.statemachine.settings import CONSUMERS_PER_QUEUE_MAX, QueueChanges
+from meshmq_node.statemachine.sites import remote_queues
 from meshmq_node.statemachine.state import Boot, State
 from meshmq_node.statemachine.tenant import Tenant
 
@@ -46,16 +46,17 @@ def bind(state: State, node: str, command: Bind) -> Problem | None:
         for old in list(queue.consumers):  # The owner's last connection may not have timed out yet.
             state.notify(old, Evicted(old.number, problems.taken_over(queue.name)))
             message_lifecycle.interrupt(state, old)
-            unbinding.leave(state, old)
+            message_lifecycle.leave(state, old)
     # An endpoint that is made with a selector stores only what matches.
     is_endpoint = queue.kind is QueueKind.TOPIC_ENDPOINT
     selector = "" if command.create and is_endpoint else command.selector
     consumer = Consumer(node, command.consumer, queue, command.credit, command.client_id, selector)
     consumer.ticket = command.ticket
+    consumer.site, consumer.is_screened = command.site, command.is_screened
     consumer.limit = 0 if command.is_metered else None
     state.boots[node].consumers[consumer.number] = consumer
     queue.consumers.append(consumer)
-    if selector:
+    if consumer.is_selective:
         queue.selective.append(consumer)
     if command.replay is not None:
         replay_commands.begin(state, queue, command.replay, is_awaited=True)
@@ -80,6 +81,8 @@ def _claim(state: State, queue: Queue, lease: Lease, node: str, command: Bind) -
 def _refusal(tenant: Tenant, queue: Queue | None, command: Bind, now_ms: int) -> Problem | None:
     """Find every reason to refuse a binding, before anything is changed."""
     name, kind = command.queue, kind_of(command.queue)
+    if command.site and (problem := remote_queues.refusal(queue, name, command.site)):
+        return problem
     if kind.is_mqtt and command.owner != BINDING_OWNER:
         return problems.kept_for_mqtt(name)
     if kind is QueueKind.RULE and command.owner != rule_commands.BINDING_OWNER:
@@ -87,6 +90,11 @@ def _refusal(tenant: Tenant, queue: Queue | None, command: Bind, now_ms: int) ->
     if queue is None:
         if command.create is None or not kind.is_created_by_binding:
             return problems.queue_not_found(name)
+    elif queue.settings.home is not None:
+        if command.create is not None:
+            return remote_queues.only_at_home(queue, "subscribed")
+        if command.replay is None:
+            return remote_queues.IS_REMOTE
     elif queue.lease is not None:
         if queue.lease.owner != command.owner:
             return problems.not_the_owner(name)
@@ -151,6 +159,19 @@ def grant(state: State, boot: Boot, command: Grant) -> None:
         state.dirty_queues[consumer.queue] = None
 
 
+def lift_fence(state: State, command: LiftFence) -> None:
+    if (queue := state.find_queue(command.tenant, command.queue)) is None:
+        return
+    # Its client may have come back through another node before the first was found to be lost.
+    for old in [each for each in queue.consumers if each.site and is_current(each, command.epoch)]:
+        state.notify(old, Evicted(old.number, problems.taken_over(queue.name)))
+        message_lifecycle.interrupt(state, old)
+        message_lifecycle.leave(state, old)
+    if command.epoch in queue.fences:
+        queue.fences.remove(command.epoch)
+        state.dirty_queues[queue] = None
+
+
 def retire(state: State, command: Retire) -> Problem | None:
     queue = state.find_queue(command.tenant, command.name)
     if queue is None or queue.kind is not QueueKind.TOPIC_ENDPOINT:
@@ -163,7 +184,7 @@ def retire(state: State, command: Retire) -> Problem | None:
 
 def record_matches(state: State, boot: Boot, command: Matched) -> None:
     consumer = boot.consumers.get(command.consumer)
-    if consumer is not None and consumer.selector:
+    if consumer is not None and consumer.is_selective:
         for matched in command.ranges:
             consumer.queue.select(consumer, *matched)
         state.dirty_queues[consumer.queue] = None

@@ -94,6 +94,8 @@ def set_timer(state: State, queue: Queue) -> None:
     time_ms = min(_next_work_ms(queue), queue.lease.ends_ms if queue.lease else NEVER)
     time_ms = 0 if queue.has_leftovers else time_ms
     state.timers.set((queue.tenant, queue.name), time_ms)
+    if queue.fences:  # The log's time may jump, so a node times these by its own steady clock.
+        state.fenced[queue] = None
 
 
 def _next_work_ms(queue: Queue) -> int:
@@ -186,7 +188,7 @@ def _time_out(state: State, queue: Queue) -> None:
 
 def _hand_out(state: State, queue: Queue) -> bool:
     """Give ready messages to consumers. Returns whether it stopped to keep the entry short."""
-    if not queue.consumers:
+    if not queue.consumers or queue.fences:
         return False
     runs = 0
     pull_tickets.dismiss_spent(state, queue)
@@ -200,7 +202,7 @@ def _hand_out(state: State, queue: Queue) -> bool:
                 _deliver(state, consumer, history, start, end)
         pull_tickets.mark_served(queue)
     for consumer in queue.consumers if queue.selective else ():
-        if consumer.selector and consumer.epoch:
+        if consumer.is_selective and consumer.epoch:
             state.notify(consumer, Unexamined(consumer.number))
     for consumer in queue.consumers if queue.settings.ack_timeout_ms else ():
         if consumer.timed_sequence is None and consumer.in_flight:

@@ -1,10 +1,12 @@
 """The command that takes messages from other sites."""
 
 from collections.abc import Iterator
+from functools import partial
 
 from msgspec.structs import replace
 
 from meshmq.envelope_bytes import by_topic, count_topics
+from meshmq.topics import QUEUE_PREFIX
 from meshmq.wire import DeadLetter
 from meshmq_node.statemachine.apply import exclusions, message_lifecycle, publish_commands
 from meshmq_node.statemachine.commands import Import
@@ -15,6 +17,7 @@ from meshmq_node.statemachine.queues import attribute_reading
 from meshmq_node.statemachine.queues.backlog import ORDINAL_BITS, Run
 from meshmq_node.statemachine.queues.delivery_attributes import NO_ATTRIBUTES
 from meshmq_node.statemachine.rules import seen_topics
+from meshmq_node.statemachine.sites import remote_queues
 from meshmq_node.statemachine.state import State
 from meshmq_node.statemachine.tenant import Route, Tenant
 
@@ -126,6 +129,9 @@ def _runs(
     becomes a dead letter.
     """
     policy, envelopes, flags = state.remote_sites.policy, command.envelopes, command.note
+    if command.queue:
+        yield from by_topic(envelopes, partial(_addressed_route, state, tenant, command), start)
+        return
     for route, first, end in publish_commands.routed_runs(
         state, tenant, envelopes, command.stamp, start
     ):
@@ -146,6 +152,16 @@ def _runs(
                 yield local._replace(is_selective=False), first + low, first + high
             else:
                 yield local, first + low, first + high
+
+
+def _addressed_route(state: State, tenant: Tenant, command: Import, topic: str) -> Route:
+    queue = tenant.queues.get(command.queue)
+    is_refused = remote_queues.refusal(queue, command.queue, command.site) is not None
+    if is_refused or not state.remote_sites.policy.may_import(topic):
+        return Route()
+    route = tenant.route(own_topic := QUEUE_PREFIX + command.queue)
+    # A message with another topic was moved here, and a move adds nothing to the replay log.
+    return route if topic == own_topic else route._replace(is_logged=False)
 
 
 def _may_have_lost_its_queue(state: State, tenant: Tenant, command: Import, topic: str) -> bool:

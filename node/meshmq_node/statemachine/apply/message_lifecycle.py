@@ -12,6 +12,7 @@ from meshmq_node.statemachine.queues.queue import Consumer, Queue
 from meshmq_node.statemachine.queues.ranges import NO_END, Ranges, equal_runs
 from meshmq_node.statemachine.settings import REDELIVERIES_MAX
 from meshmq_node.statemachine.state import State
+from meshmq_node.statemachine.tenant import address_of
 
 
 def enqueue(
@@ -24,6 +25,9 @@ def enqueue(
     is_replayed: bool = False,
 ) -> None:
     """Store a run of messages in a queue. The caller has already checked the limits."""
+    if (home := queue.settings.home) is not None:
+        _send_home(state, queue, home, run)
+        return
     backlog, count, size = queue.backlog, len(run.sizes), run.size
     state.work.add(work.RUN_NS + count * work.COPY_NS)
     if is_replayed and (replay := queue.replay):
@@ -48,6 +52,15 @@ def enqueue(
         else:
             admit_live(state, queue, first, end)
     state.dirty_queues[queue] = None
+
+
+def _send_home(state: State, queue: Queue, home: str, run: Run) -> None:
+    """Forward messages that were moved to a remote queue, which must hold none itself.
+
+    No route has checked their topics, so the leader reviews them against the export list.
+    """
+    state.export(state.tenants[queue.tenant], state.site(home).name, run, address_of(queue))
+    state.review_newest(home, queue.tenant, len(run.sizes))
 
 
 def admit_live(state: State, queue: Queue, start: int, end: int) -> None:
@@ -104,8 +117,21 @@ def deactivate(state: State, consumer: Consumer) -> None:
     for held in consumer.queue.take_back(consumer, 0, NO_END):
         requeue(state, consumer.queue, *held, is_failure=False)
     if consumer.epoch:
+        consumer.queue.fence(consumer)
         consumer.epoch = 0
         state.notify(consumer, Activated(consumer.number, 0))
+
+
+def leave(state: State, consumer: Consumer) -> None:
+    """Take a consumer off its queue."""
+    queue = consumer.queue
+    del state.boots[consumer.node].consumers[consumer.number]
+    queue.consumers.remove(consumer)
+    if consumer.is_selective:
+        queue.selective.remove(consumer)
+    consumer.epoch = 0  # Cleared first, so that `deactivate` does not notify the node.
+    deactivate(state, consumer)
+    state.dirty_queues[queue] = None
 
 
 def interrupt(state: State, consumer: Consumer) -> None:

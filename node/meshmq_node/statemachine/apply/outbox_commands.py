@@ -14,7 +14,7 @@ from meshmq_node.statemachine.history.message_history import Event
 from meshmq_node.statemachine.queues.backlog import Run
 from meshmq_node.statemachine.queues.kinds import QueueKind
 from meshmq_node.statemachine.queues.queue import Queue
-from meshmq_node.statemachine.sites.forwarding_flags import NO_FLAGS
+from meshmq_node.statemachine.sites.forwarding_flags import NO_FLAGS, Addressed
 from meshmq_node.statemachine.sites.remote_sites import Outbox, Review
 from meshmq_node.statemachine.state import State
 from meshmq_node.statemachine.tenant import Route
@@ -35,13 +35,12 @@ def reclaim(state: State, command: Reclaim) -> None:
         dead_letter = DeadLetter("site-forgotten", outbox.place[1])
     else:
         dead_letter = DeadLetter("unwanted", "")
-    runs = list(_worth_keeping(outbox, start, end, keeps_optional=command.is_forgotten))
+    runs = list(_dead_letters(outbox, start, end, dead_letter, keeps_optional=command.is_forgotten))
     _release_prefix(state, outbox, command, Event.DEAD_LETTERED)
     state.sites[command.site].discarded += outbox.lowest - start
-    for run in runs:
-        message_lifecycle.enqueue(
-            state, state.tenants[command.tenant].dead_queue, run, dead_letter=dead_letter
-        )
+    dead_queue = state.tenants[command.tenant].dead_queue
+    for run, mark in runs:
+        message_lifecycle.enqueue(state, dead_queue, run, dead_letter=mark)
 
 
 def withhold(state: State, command: Withhold) -> None:
@@ -53,11 +52,11 @@ def withhold(state: State, command: Withhold) -> None:
     tenant, dead_letter = state.tenants[command.tenant], DeadLetter("not-exported", outbox.place[1])
     for span in [each for barred in command.ranges for each in outbox.backlog.held.within(*barred)]:
         state.work.add(work.RUN_NS)
-        runs = list(_worth_keeping(outbox, *span, keeps_optional=True))
+        runs = list(_dead_letters(outbox, *span, dead_letter, keeps_optional=True))
         state.history.record(Event.DEAD_LETTERED, outbox.place, *span)
         tenant.outbox_bytes -= outbox.withhold(*span)
-        for run in runs:
-            message_lifecycle.enqueue(state, tenant.dead_queue, run, dead_letter=dead_letter)
+        for run, mark in runs:
+            message_lifecycle.enqueue(state, tenant.dead_queue, run, dead_letter=mark)
 
 
 def move_to_outbox(state: State, source: Queue, command: Move) -> Moved:
@@ -68,8 +67,8 @@ def move_to_outbox(state: State, source: Queue, command: Move) -> Moved:
     tenant, name = state.tenants[source.tenant], QueueKind.OUTBOX.short_name(command.target)
     if name not in state.sites or not state.sites[name].is_known:
         return Moved(0, problems.origin_gone(command.target))
-    outbox, count, problem = state.outbox(name, tenant.name), 0, None
-    first = outbox.backlog.end
+    state.outbox(name, tenant.name)
+    count, problem = 0, None
     for sequence in (at for start, end, _ in command.messages for at in range(start, end)):
         if sequence in source.backlog.held:
             (run,) = source.backlog.runs(sequence, sequence + 1)
@@ -80,22 +79,25 @@ def move_to_outbox(state: State, source: Queue, command: Move) -> Moved:
             message_lifecycle.force_remove(state, source, sequence, sequence + 1, Event.MOVED)
             state.export(tenant, name, run, NO_FLAGS)
             count += 1
-    if count and state.remote_sites.policy.export_list(name) is not None:
-        review = outbox.review or Review(state.history.index, first, first)
-        outbox.review = Review(review.index, review.start, outbox.backlog.end)
+    state.review_newest(name, tenant.name, count)
     return Moved(count, problem)
 
 
-def _worth_keeping(outbox: Outbox, start: int, end: int, *, keeps_optional: bool) -> Iterator[Run]:
+def _dead_letters(
+    outbox: Outbox, start: int, end: int, mark: DeadLetter, *, keeps_optional: bool
+) -> Iterator[tuple[Run, DeadLetter]]:
     """Yield the outbox's messages that should become dead letters.
 
-    A copy of a retained message never should, since this site still retains the original.
+    A copy of a retained message never should, since this site still retains the original. One that
+    was sent to a remote queue names that as its origin, so that it can be sent back there.
     """
     for number, stop in outbox.backlog.held.within(start, end):
         while number < stop:
             flags, flags_end = outbox.flags.at(number)
             if not flags.is_copy and (keeps_optional or not flags.is_optional):
-                yield from outbox.backlog.runs(number, min(flags_end, stop))
+                own = DeadLetter(mark.reason, flags.name) if isinstance(flags, Addressed) else mark
+                for run in outbox.backlog.runs(number, min(flags_end, stop)):
+                    yield run, own
             number = flags_end
 
 

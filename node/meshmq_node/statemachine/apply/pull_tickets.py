@@ -5,7 +5,7 @@ shows the ticket can settle its messages through any node.
 """
 
 from meshmq.errors import Problem
-from meshmq_node.statemachine.apply import consumer_commands, unbinding
+from meshmq_node.statemachine.apply import consumer_commands, message_lifecycle
 from meshmq_node.statemachine.commands import Redeem, Settle
 from meshmq_node.statemachine.effects import Evicted, Withdrawn
 from meshmq_node.statemachine.queues.queue import Queue
@@ -46,7 +46,7 @@ def dismiss_spent(state: State, queue: Queue) -> None:
     while spent := [each for each in queue.candidates if each.is_served and not each.in_flight]:
         for consumer in spent:
             state.notify(consumer, Evicted(consumer.number, SPENT))
-            unbinding.leave(state, consumer)
+            message_lifecycle.leave(state, consumer)
 
 
 def mark_served(queue: Queue) -> None:

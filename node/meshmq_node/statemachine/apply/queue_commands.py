@@ -16,6 +16,7 @@ from meshmq_node.statemachine.queues.queue import Queue
 from meshmq_node.statemachine.queues.timetable import NEVER
 from meshmq_node.statemachine.rules import problems as rule_problems
 from meshmq_node.statemachine.settings import QueueChanges, QueueSettings
+from meshmq_node.statemachine.sites import remote_queues
 from meshmq_node.statemachine.state import State, exported, lacking
 from meshmq_node.statemachine.tenant import Tenant
 
@@ -102,8 +103,18 @@ def define(
         for consumer in queue.consumers:
             consumer.timed_sequence = None
     _resettle(state, tenant, queue, new)
+    _evict_unlisted(state, queue)
     state.dirty_queues[queue] = None
     return None
+
+
+def _evict_unlisted(state: State, queue: Queue) -> None:
+    for consumer in [each for each in queue.consumers if each.site]:
+        if problem := remote_queues.refusal(queue, queue.name, consumer.site):
+            state.notify(consumer, Evicted(consumer.number, problem))
+            message_lifecycle.interrupt(state, consumer)
+            queue.fence(consumer)
+            message_lifecycle.leave(state, consumer)
 
 
 def add_subscriptions(state: State, queue: Queue, subscriptions: list[str]) -> Problem | None:
@@ -126,6 +137,10 @@ def add_subscriptions(state: State, queue: Queue, subscriptions: list[str]) -> P
 
 def _conflict(tenant: Tenant, queue: Queue, new: QueueSettings) -> Problem | None:
     old = queue.settings
+    if problem := remote_queues.conflict(queue, new):
+        return problem
+    if new.home is not None and tenant.rule_table.rules_consuming(queue.name):
+        return remote_queues.not_unused(queue.name)
     if queue is tenant.dead_queue and (new.subscriptions or new.last_value != "none"):
         return problems.queue_protected(queue.name, "subscribed, or made to keep last values")
     if queue.kind is QueueKind.TOPIC_ENDPOINT and len(new.subscriptions) != 1:
@@ -142,12 +157,17 @@ def _conflict(tenant: Tenant, queue: Queue, new: QueueSettings) -> Problem | Non
             return problems.bad_settings("The dead_letter_queue must be an ordinary queue")
         if new.dead_letter_queue not in tenant.queues:
             return problems.dead_letter_queue_missing(new.dead_letter_queue)
+        if tenant.queues[new.dead_letter_queue].settings.home is not None:
+            return problems.bad_settings("The dead_letter_queue cannot be a remote queue")
     return busy(queue, new)
 
 
 def busy(queue: Queue, new: QueueSettings) -> Problem | None:
     """Return why a queue's consumers or messages forbid these settings, if they do."""
     old = queue.settings
+    is_used = queue.consumers or queue.backlog.count or queue.departing or queue.is_replaying
+    if new.home is not None and is_used:
+        return remote_queues.not_unused(queue.name)
     if new.access != old.access and queue.consumers:
         return problems.queue_in_use(queue.name, "its access")
     # Keys are read when a message arrives, and only if the queue needs them then.
@@ -209,7 +229,8 @@ def _resettle(state: State, tenant: Tenant, queue: Queue, new: QueueSettings) ->
     state.work.add(work.QUEUE_NS + count * work.SUBSCRIPTION_NS // 2)
     tenant.has_had_selectors |= bool(new.selector)
     tenant.has_had_last_values |= new.last_value != "none"
-    if (old.owner, old.open_to_all) != (new.owner, new.open_to_all):
+    is_rehomed = (old.home, old.home_queue) != (new.home, new.home_queue)
+    if is_rehomed or (old.owner, old.open_to_all) != (new.owner, new.open_to_all):
         state.users_version += 1
     subscriber = "", queue.name
     for subscription in lacking(old.subscriptions, new.subscriptions):

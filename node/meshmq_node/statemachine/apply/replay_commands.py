@@ -19,6 +19,7 @@ from meshmq_node.statemachine.queues.queue import Queue
 from meshmq_node.statemachine.queues.ranges import NO_END
 from meshmq_node.statemachine.queues.replay import Replay, ReplayLog, ReplayPlan
 from meshmq_node.statemachine.queues.timetable import NEVER
+from meshmq_node.statemachine.sites import remote_queues
 from meshmq_node.statemachine.state import State
 from meshmq_node.statemachine.tenant import Tenant
 
@@ -111,6 +112,8 @@ def _within(log: ReplayLog, bytes_max: int) -> int:
 
 
 def refusal(tenant: Tenant, queue: Queue | None, plan: ReplayPlan, now_ms: int) -> Problem | None:
+    if queue is not None and (problem := remote_queues.only_at_home(queue, "replayed into")):
+        return problem
     if (log := tenant.replay_log) is None:
         return problems.replay_log_not_found(tenant.name)
     if queue is not None and queue.name in tenant.mqtt.members:

@@ -2,7 +2,6 @@
 
 from meshmq_node.statemachine.apply import message_lifecycle, queue_commands
 from meshmq_node.statemachine.commands import Unbind
-from meshmq_node.statemachine.queues.queue import Consumer
 from meshmq_node.statemachine.queues.timetable import NEVER
 from meshmq_node.statemachine.state import Boot, State
 
@@ -21,17 +20,8 @@ def unbind(state: State, boot: Boot, command: Unbind) -> None:
             message_lifecycle.requeue(state, queue, *seen, is_failure=True, has_left=True)
     if command.is_interrupted:
         message_lifecycle.interrupt(state, consumer)
-    leave(state, consumer)
+    if not command.has_let_go:
+        queue.fence(consumer)
+    message_lifecycle.leave(state, consumer)
     if queue.lease is not None:
         queue.lease.ends_ms = min(state.now_ms + queue.lease.grace_ms, NEVER)
-
-
-def leave(state: State, consumer: Consumer) -> None:
-    queue = consumer.queue
-    del state.boots[consumer.node].consumers[consumer.number]
-    queue.consumers.remove(consumer)
-    if consumer.selector:
-        queue.selective.remove(consumer)
-    consumer.epoch = 0  # Cleared first, so that `deactivate` does not notify the node.
-    message_lifecycle.deactivate(state, consumer)
-    state.dirty_queues[queue] = None

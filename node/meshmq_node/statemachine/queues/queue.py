@@ -53,6 +53,12 @@ class Consumer:
     is_served: bool = False  # True for a pull that has had its messages, and gets no more.
     handed: int = 0  # How many messages it has been handed, in all its epochs.
     limit: int | None = None  # For a metered consumer, the most that `handed` may reach.
+    site: str = ""  # The site of its client, if that is not this one.
+    is_screened: bool = False  # Its node picks the messages that may go to that site.
+
+    @property
+    def is_selective(self) -> bool:
+        return self.is_screened or self.selector != ""
 
     @property
     def room_bytes(self) -> int:
@@ -73,7 +79,7 @@ class Consumer:
 
     @property
     def offered(self) -> ReadySet:
-        return self.ready if self.selector else self.queue.ready
+        return self.ready if self.is_selective else self.queue.ready
 
 
 class Queue:
@@ -95,7 +101,10 @@ class Queue:
         self.replay: Replay | None = None
         # In the order of binding or, on a non-exclusive queue, in the order of their turns.
         self.consumers: list[Consumer] = []
-        self.selective: list[Consumer] = []  # The consumers that have a selector.
+        self.selective: list[Consumer] = []  # The consumers that get only what is picked for them.
+        # The ended epochs of consumers at other sites, which may not know of that yet. Nothing is
+        # handed out until each has been told, or its lease has run out.
+        self.fences: list[int] = []
         self.counters = Counters()
         self.meter = RateMeter(self.counters)
         # True if the last entry could not hand out or drop all that was due.
@@ -148,6 +157,19 @@ class Queue:
     @property
     def is_exclusive(self) -> bool:
         return self.settings.access == "exclusive"
+
+    @property
+    def name_at_home(self) -> str:
+        return self.settings.home_queue or self.name
+
+    def fence(self, consumer: Consumer) -> None:
+        """Call before a consumer's epoch ends without its consent.
+
+        A pull cannot be told, and consumers that share a queue with no keys own nothing.
+        """
+        is_owner = self.is_exclusive or self.settings.order_by_key
+        if consumer.site and consumer.epoch and is_owner and not consumer.ticket:
+            self.fences.append(consumer.epoch)
 
     @property
     def is_replaying(self) -> bool:

@@ -27,6 +27,7 @@ from meshmq_node.statemachine.rules.parts import PARTS_MAX, Rule
 from meshmq_node.statemachine.rules.rule_table import Progress, behaviour_of
 from meshmq_node.statemachine.semp_notes import OVERTAKEN
 from meshmq_node.statemachine.settings import QueueChanges
+from meshmq_node.statemachine.sites import remote_queues
 from meshmq_node.statemachine.state import Boot, State
 from meshmq_node.statemachine.tenant import Tenant
 
@@ -84,9 +85,12 @@ def _missing(tenant: Tenant, rule: Rule) -> Problem | None:
     for kind, name in rule.references():
         if name not in tenant.rule_table.parts[kind]:
             return problems.missing(kind, name)
-    if rule.queue is not None and rule.queue not in tenant.queues:
+    if rule.queue is None:
+        return None
+    if rule.queue not in tenant.queues:
         return problems.missing("queue", rule.queue)
-    return None
+    # A rule acknowledges in the entry that stores its output, so both need the same log.
+    return remote_queues.only_at_home(tenant.queues[rule.queue], "consumed by a rule")
 
 
 def _provide_queue(state: State, tenant: Tenant, name: str, rule: Rule) -> Problem | None:

@@ -24,6 +24,16 @@ class ForwardingFlags(Struct, frozen=True, array_like=True, forbid_unknown_field
 NO_FLAGS = ForwardingFlags()
 
 
+class Addressed(ForwardingFlags, frozen=True):
+    """Marks, in an outbox, messages that were sent to a remote queue.
+
+    Version 1 reads no further field of the flags, so these two are stored and sent apart from them.
+    """
+
+    name: str = ""  # The remote queue.
+    home_queue: str = ""
+
+
 class Routing(Struct, frozen=True, array_like=True, forbid_unknown_fields=True):
     """The version of a destination's subscriptions by which messages were sent to it."""
 
@@ -61,6 +71,9 @@ class OutboxFlagsSnapshot(Struct, array_like=True, forbid_unknown_fields=True):
     kinds: bytes = b""
     notes: list[ForwardingFlags] = []
     copies_end: int = 0
+    addressed: dict[
+        int, tuple[str, str]
+    ] = {}  # The names of each `Addressed`, by place in `notes`.
 
 
 class OutboxFlags:
@@ -72,11 +85,17 @@ class OutboxFlags:
         self._starts = array("Q", snapshot.starts)
         self._kinds = array("I", snapshot.kinds)
         self._distinct = list(snapshot.notes)
+        for kind, (name, home_queue) in snapshot.addressed.items():
+            self._distinct[kind] = Addressed(name=name, home_queue=home_queue)
         self._kind_of = {flags: kind for kind, flags in enumerate(self._distinct)}
 
     def capture(self) -> OutboxFlagsSnapshot:
         packed = self._starts.tobytes(), self._kinds.tobytes()
-        return OutboxFlagsSnapshot(*packed, self._distinct[:], self.copies_end)
+        notes, addressed = self._distinct[:], {}
+        for kind, flags in enumerate(notes):
+            if isinstance(flags, Addressed):
+                notes[kind], addressed[kind] = NO_FLAGS, (flags.name, flags.home_queue)
+        return OutboxFlagsSnapshot(*packed, notes, self.copies_end, addressed)
 
     def add(self, start: int, end: int, flags: ForwardingFlags) -> None:
         if flags.is_copy:

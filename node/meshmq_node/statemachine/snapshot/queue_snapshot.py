@@ -48,6 +48,8 @@ class ConsumerSnapshot(Snapshot):
     is_served: bool
     handed: int
     limit: int | None
+    site: str = ""
+    is_screened: bool = False
 
 
 class StagesSnapshot(Snapshot):
@@ -92,6 +94,7 @@ class QueueSnapshot(Snapshot):
     exempt_bytes: int = 0
     is_held_up: bool = False
     acknowledged_end: int = 0
+    fences: tuple[int, ...] = ()
 
 
 def capture_queue(queue: Queue, collector: BacklogCollector) -> QueueSnapshot:
@@ -117,6 +120,7 @@ def capture_queue(queue: Queue, collector: BacklogCollector) -> QueueSnapshot:
         queue.exempt_bytes,
         queue.is_held_up,
         queue.acknowledged_end,
+        tuple(queue.fences),
     )
 
 
@@ -153,6 +157,8 @@ def _capture_consumer(consumer: Consumer) -> ConsumerSnapshot:
         consumer.is_served,
         consumer.handed,
         consumer.limit,
+        consumer.site,
+        consumer.is_screened,
     )
 
 
@@ -198,7 +204,8 @@ def restore_queue(queue: Queue, snapshot: QueueSnapshot, arrays: Iterator[Bytes]
         snapshot.has_leftovers,
     )
     queue.consumers = [_restore_consumer(queue, each) for each in snapshot.consumers]
-    queue.selective = [each for each in queue.consumers if each.selector]
+    queue.selective = [each for each in queue.consumers if each.is_selective]
+    queue.fences = list(snapshot.fences)
     restore_backlog(queue.backlog, snapshot.backlog, arrays)
     _restore_departing(queue, snapshot, arrays)
     queue.is_held_up, queue.acknowledged_end = snapshot.is_held_up, snapshot.acknowledged_end
@@ -258,6 +265,8 @@ def _restore_consumer(queue: Queue, snapshot: ConsumerSnapshot) -> Consumer:
         snapshot.is_served,
         snapshot.handed,
         snapshot.limit,
+        snapshot.site,
+        snapshot.is_screened,
     )
 
 

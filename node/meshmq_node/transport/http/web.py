@@ -38,6 +38,8 @@ _STATUS_BY_CODE = {
     "profile-in-use": 409,
     "rate-limited": 429,
     "queue-protected": 403,
+    "site-not-listed": 403,
+    "not-exported": 403,
     "tenant-protected": 403,
     "client-not-found": 404,
     "messages-would-be-lost": 409,
