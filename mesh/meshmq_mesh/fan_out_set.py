@@ -105,13 +105,15 @@ class FanOutSets:
     def _build(self, topic: str, audience: _Audience) -> FanOutSet:
         link_state, policy, own = self._link_state, self._policy, self._link_state.own
         sites, nodes = set(), set()
-        groups: dict[str, set[tuple[int, Pick]]] = {}
+        groups: dict[str, set[tuple[tuple[bool, int], Pick]]] = {}
         for each in _listeners(link_state, policy, topic, audience.subscribed):
             site, node, subscription, hops, barrier = each
             if barrier is not None:
                 continue
             if share := share_of(subscription):
-                groups.setdefault(share, set()).add((hops, (site, node, share)))
+                # A member behind a silent link may be down, so any other comes first.
+                rank = link_state.routes.is_quiet(node), hops
+                groups.setdefault(share, set()).add((rank, (site, node, share)))
             elif site != own.site:
                 sites.add(site)
             elif node != own.node:
@@ -119,7 +121,7 @@ class FanOutSets:
         choices = []
         for share in sorted(groups):
             members = sorted(groups[share])
-            choices.append(tuple(pick for hops, pick in members if hops == members[0][0]))
+            choices.append(tuple(pick for rank, pick in members if rank == members[0][0]))
         if not (sites or nodes or choices):
             return NOBODY
         # Frames that stay within the site are not relayed, so no list concerns them.

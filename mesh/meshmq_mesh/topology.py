@@ -135,6 +135,10 @@ class Routes:
     def is_led(self, site: str) -> bool:
         return site in self.representatives and self.representatives[site].leads != 0
 
+    def is_quiet(self, node: str) -> bool:
+        """Whether every path to a node crosses a connection that has fallen silent."""
+        return node not in self._graphs[0].island_of
+
     def imports_of(self, site: str) -> TopicList:
         if site not in self._imports:
             self._imports[site] = TopicList(self.representatives[site].imports)

@@ -26,6 +26,7 @@ SYMPTOMS = {
     "ending_a_session_with_its_messages": "loss: sessions over their quota",
     "dead_lettering_once_for_each_session": "sessions left two dead letters",
     "letting_a_late_bind_evict_the_consumer": "was turned away: A newer consumer",
+    "keeping_a_message_for_a_member_that_is_away": "loss: the group lacks",
     "obeying_a_deposed_leader": "never lost a node",
     "storing_nothing_in_a_temporary_queue": "loss: the temporary queue",
     "emptying_a_temporary_queue_when_its_client_returns": "loss: the temporary queue",

@@ -6,6 +6,8 @@ from itertools import count, islice
 
 from meshmq import envelope
 from meshmq_node.protocols.mqtt.handler import MqttHandler
+from meshmq_node.statemachine.mqtt import filters
+from meshmq_node.statemachine.sites.mqtt_groups import away_mark
 from meshmq_node.transport.protocol_handler import TICK_S
 from tests.simulator.clients import LATENCY_S
 from tests.simulator.events import Violation
@@ -15,18 +17,20 @@ from tests.support.sockets import UnlimitedSocket
 
 DATA, STATE, WILL = "things/data", "things/state/", "things/gone"
 LAMP = "things/lamp"
+SHARE = f"$share/g/{DATA}"
+GROUP = filters.parse(SHARE).queue
 _UNAVAILABLE = {4: 0x03, 5: 0x88}  # In a CONNACK, by version.
 _UNSPECIFIC, _QUOTA_EXCEEDED = 0x83, 0x97
 
 
 class MqttWorkload:
-    """A QoS 2 sender and receiver, a mixed-QoS lamp, and a shared group that spans two sites."""
+    """A QoS 2 sender and receiver, a mixed-QoS lamp, and a shared group at up to three sites."""
 
     def __init__(self, world):
-        random, sites = world.events.random, world.sites[:2]
+        random, sites = world.events.random, world.sites[:3]
         self.sender = Sender(world, sites[0], "sender")
-        self.receiver = Receiver(world, random.choice(sites), "receiver", DATA, 2)
-        self.members = [Receiver(world, each, "member", f"$share/g/{DATA}", 1) for each in sites]
+        self.receiver = Receiver(world, random.choice(sites[:2]), "receiver", DATA, 2)
+        self.members = [Receiver(world, each, "member", SHARE, 1) for each in sites]
         self.lamp = Lamp(world, sites[0], "lamp")
         self.clients = [self.sender, self.receiver, self.lamp, *self.members]
         self._world = world
@@ -50,8 +54,39 @@ class MqttWorkload:
         for name, received in (("receiver", set(self.receiver.received)), ("group", shared)):
             if lost := self.sender.accepted - received:
                 return f"loss: the {name} lacks {sorted(lost)[:5]}"
-        first, *others = (_retained(host) for each in self.members for host in each.site.live_hosts)
+        sites = self._world.sites[:2]
+        first, *others = (_retained(host) for site in sites for host in site.live_hosts)
         return None if all(each == first for each in others) else "retained messages differ"
+
+    def check_absent_member(self, deadline_s):
+        """While all is well and the sender's site has no member, the others must get everything."""
+        events, sender, home = self._world.events, self.sender, self.members[0]
+        for member in self.members:
+            member.is_steady = True
+        events.run_until(self._until_members_connected, deadline_s)
+        home.stays_away = True
+        home.leave()
+        events.run_until(self._until_absence_known, deadline_s)
+        count, sender.is_publishing = len(sender.accepted), True
+        events.run_until(lambda: None if len(sender.accepted) > count else "none sent", deadline_s)
+        events.run_until(self.until_done, 5)
+        home.stays_away = False
+
+    def _until_members_connected(self):
+        sockets = [each.socket for each in self.members]
+        if all(each and each.is_open for each in sockets):
+            return None
+        return "a member of the group is not connected"
+
+    def _until_absence_known(self):
+        leader = self.sender.site.leader
+        if leader is None or GROUP not in _session_table(leader).abandoned:
+            return "the member has not left"
+        if (state := leader.core.state).remote_sites.out_of_reach:
+            return "a site that is up is thought out of reach"
+        if any(away_mark("default", GROUP) in each.interest for each in state.sites.values()):
+            return "a member that is connected is thought away"
+        return None
 
     def finish(self):
         """Check what was received, and end the sessions."""
@@ -59,7 +94,8 @@ class MqttWorkload:
         if len(set(received)) < len(received):
             raise Violation("duplicate: a message of QoS 2 came twice")
         # The group is served at QoS 1, which may repeat a message.
-        if {*received, *self.members[0].received} - sender.accepted:
+        shares = [set(member.received) for member in self.members]
+        if set(received).union(*shares) - sender.accepted:
             raise Violation("invention: a refused MQTT message was delivered")
         # MQTT 5 can refuse one message and accept the next. If the refusal is lost with the
         # connection, the resent message is stored after the later one. Only a full disk causes a
@@ -69,8 +105,8 @@ class MqttWorkload:
         in_turn = [number for number in received if (DATA, b"%d" % number) not in resent]
         if in_turn != sorted(in_turn):
             raise Violation("order: MQTT messages overtook one another")
-        if self.members[1].received:
-            raise Violation("duplicate: a group got messages at a second site")
+        if sum(map(len, shares)) > len(set().union(*shares)):
+            raise Violation("duplicate: a group got a message at two sites")
         values = _retained(sender.site.leader)
         for topic, last in sender.values.items():
             body = values[topic] and values[topic][envelope.body_start(values[topic]) :]
@@ -82,7 +118,7 @@ class MqttWorkload:
             client.leave()
 
     def until_gone(self):
-        for host in (host for site in self._world.sites[:2] for host in site.live_hosts):
+        for host in (host for site in self._world.sites[:3] for host in site.live_hosts):
             if not all(each.is_gone for each in self.clients) or _session_table(host).sessions:
                 return f"{host} still has MQTT sessions"
         return None
@@ -110,6 +146,10 @@ class Socket(UnlimitedSocket):
         self.handler = MqttHandler(host.gateway, self)
         self._device, self._parser = device, packets.Parser(device.version)
 
+    @property
+    def is_open(self):
+        return self.is_welcomed and self.host.life == self.life and not self.handler.is_over
+
     def to_node(self, action, *arguments):
         def act():
             if not self.handler.is_over:
@@ -135,6 +175,7 @@ class Device:
         self.site, self.name, self.socket = site, name, None
         self.wanted = []
         self.is_leaving = self.is_gone = self._has_session = False
+        self.is_steady = self.stays_away = False  # A steady device never leaves by chance.
         self._events, self._random = world.events, world.events.random
         self.version = self._random.choice([4, 5])
         self._events.after(0, self._watch)
@@ -149,7 +190,8 @@ class Device:
 
     def leave(self, socket=None):
         if self.socket is not None and socket in (None, self.socket):
-            if self.is_leaving or self._random.random() < 0.5:  # Else the node is never told.
+            is_orderly = self.is_leaving or self.stays_away
+            if is_orderly or self._random.random() < 0.5:  # Else the node is never told.
                 self.socket.to_node(self.socket.handler.disconnected)
             self.socket = None
 
@@ -184,10 +226,11 @@ class Device:
         self._events.after(TICK_S, self._watch)
         if (socket := self.socket) is not None:
             socket.to_node(lambda: socket.handler.tick(is_reading=True))
-            chance = 0.03 if socket.host.is_up else 0.3
+            chance = (0 if self.is_steady else 0.03) if socket.host.is_up else 0.3
             if socket.host.life != socket.life or self._random.random() < chance:
                 self.leave()
-        if self.socket is None and (hosts := [host for host in self.site.hosts if host.is_up]):
+        hosts = [host for host in self.site.hosts if host.is_up]
+        if self.socket is None and hosts and not self.stays_away:
             socket = self.socket = Socket(self, self._random.choice(hosts))
             asked = {"session_expiry": 2**31 * (not self.is_leaving), "receive_maximum": 5}
             asked["will"] = packets.will(self.version, WILL, self.name)

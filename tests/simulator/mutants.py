@@ -39,6 +39,7 @@ from meshmq_node.statemachine.queues.backlog import Column
 from meshmq_node.statemachine.queues.keys import Keys
 from meshmq_node.statemachine.queues.ranges import Ranges
 from meshmq_node.statemachine.rules.commands import Report
+from meshmq_node.statemachine.tenant import Tenant
 from tests.simulator import queue_workload, rule_workload
 from tests.simulator.events import Violation
 from tests.simulator.faults import KINDS
@@ -240,6 +241,10 @@ def letting_qos_0_overtake(patch):
     patch.setattr(PublishOrder, "must_wait", lambda *_: False)
 
 
+def keeping_a_message_for_a_member_that_is_away(patch):
+    patch.setattr(Tenant, "_prospect", lambda tenant, site, group: bool(site))
+
+
 def obeying_a_deposed_leader(patch):
     patch.setattr(late_commands, "is_of_other_term", lambda *_: False)
 
@@ -264,6 +269,7 @@ _CONDITIONS = {
     dead_lettering_once_for_each_session: ("queues",),
     keeping_exchanges_out_of_the_log: ("mqtt",),
     letting_qos_0_overtake: ("mqtt",),
+    keeping_a_message_for_a_member_that_is_away: ("mqtt",),
     republishing_in_two_steps: ("rules", "handover", "site power cut", "power cut"),
     acknowledging_a_post_that_failed: ("rules",),
     storing_nothing_in_a_temporary_queue: ("queues",),
@@ -286,10 +292,10 @@ _FIRST_SEEDS = {
     relaying_past_the_export_list: 515,
     keeping_a_subscription_that_has_ended: 11,
     deleting_all_that_a_cancelled_replay_brought: 111,
-    keeping_exchanges_out_of_the_log: 9,
+    letting_qos_0_overtake: 14,
     republishing_in_two_steps: 23,
     letting_a_late_bind_evict_the_consumer: 41,
-    obeying_a_deposed_leader: 49,
+    obeying_a_deposed_leader: 9,
 }
 
 

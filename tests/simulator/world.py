@@ -137,6 +137,7 @@ class World:
             events.run_until(
                 lambda: self._until_sound() or self.mqtt_workload.until_done(), DEADLINE_S
             )
+            self.mqtt_workload.check_absent_member(DEADLINE_S)
             self.mqtt_workload.finish()
             events.run_until(self.mqtt_workload.until_gone, DEADLINE_S)
         if self.queue_workload is not None:

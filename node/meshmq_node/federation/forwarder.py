@@ -30,6 +30,7 @@ from meshmq_node.federation.exporter import Exporter
 from meshmq_node.federation.forwarding_frames import Content, Export, InterestPiece, Status
 from meshmq_node.federation.interest import InterestHistory, InterestSender
 from meshmq_node.federation.outbox_sweeper import Sweeper
+from meshmq_node.federation.reach import ReachReporter
 from meshmq_node.statemachine import commands
 from meshmq_node.statemachine.queues.kinds import QueueKind
 from meshmq_node.statemachine.sites.forwarding_flags import NO_FLAGS
@@ -96,6 +97,7 @@ class Forwarder:
         self._clock = clock
         self._exchanges: dict[str, _SiteExchange] = {}
         self._sweeper = Sweeper(state, batcher, reader)
+        self._reach = ReachReporter(state, batcher)
 
     def receive(self, frame: SiteToSite, *, has_disk_room: bool) -> None:
         exchange = self._exchanges.get(frame.origin.site)
@@ -115,6 +117,7 @@ class Forwarder:
     def step(self) -> bool:
         """Returns whether more could be sent at once."""
         self._sweeper.step()
+        self._reach.step(self._router.link_state.routes)
         routes, has_more = self._router.link_state.routes.sites, False
         self._exchanges = {
             name: exchange for name, exchange in self._exchanges.items() if name in routes

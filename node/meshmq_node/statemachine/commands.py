@@ -353,6 +353,12 @@ class Resume(Base, tag=39):
     """Ends the isolation of a restored site."""
 
 
+class OutOfReach(Base, tag=57):
+    """The other sites that could not store a message now, as the leader sees the mesh."""
+
+    sites: tuple[str, ...]
+
+
 class Grant(Base, tag=60):
     """A metered consumer may be handed this many messages in all, since it was bound."""
 
@@ -433,6 +439,7 @@ Command = (
     | PutTenant
     | SiteInterest
     | InterestHeld
+    | OutOfReach
     | Import
     | Release
     | PutPolicy

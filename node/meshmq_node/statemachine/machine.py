@@ -246,6 +246,8 @@ class Machine:
                 site_commands.record_interest(state, command, index)
             case commands.InterestHeld():
                 site_commands.record_held(state, command)
+            case commands.OutOfReach():
+                site_commands.record_reach(state, command)
             case commands.PutPolicy():
                 return site_commands.put_policy(state, command)
             case commands.Resume():

@@ -18,6 +18,7 @@ from meshmq_node.statemachine.queues.queue import Consumer, Queue
 from meshmq_node.statemachine.queues.replay import ReplayLog
 from meshmq_node.statemachine.queues.timers import Timers
 from meshmq_node.statemachine.settings import LinkSettings, TenantSettings
+from meshmq_node.statemachine.sites import mqtt_groups
 from meshmq_node.statemachine.sites.forwarding_flags import ForwardingFlags, Routing
 from meshmq_node.statemachine.sites.remote_sites import Outbox, RemoteSite, RemoteSites, Review
 from meshmq_node.statemachine.tenant import Tenant
@@ -250,9 +251,19 @@ class State:
         subscriptions = [item for queue in self.queues() for item in exported(queue)]
         for name, tenant in self.tenants.items():
             subscriptions += (
-                (name, retained.INTEREST, each) for each in tenant.mqtt.retained_interest
+                (name, retained.INTEREST, each) for each in sorted(tenant.mqtt.retained_interest)
             )
-        return self.remote_sites.import_interest() + subscriptions
+        return self.remote_sites.import_interest() + subscriptions + self.away_marks()
+
+    def away_marks(self) -> list[Interest]:
+        """Return the interest that tells which MQTT groups have no member connected here."""
+        if self.remote_sites.out_of_reach is None:
+            return []
+        return [
+            mqtt_groups.away_mark(name, queue)
+            for name, tenant in self.tenants.items()
+            for queue in sorted(filter(mqtt_groups.is_group, tenant.mqtt.abandoned))
+        ]
 
     def change_interest(self, old: list[Interest], new: list[Interest]) -> None:
         if (added := lacking(new, old)) + (removed := lacking(old, new)):

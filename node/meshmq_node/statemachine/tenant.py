@@ -20,7 +20,7 @@ from meshmq_node.statemachine.access.users import Profile, User
 from meshmq_node.statemachine.mqtt import retained
 from meshmq_node.statemachine.mqtt.session_table import SessionTable
 from meshmq_node.statemachine.queues.delivery_attributes import NO_ATTRIBUTES, DeliveryAttributes
-from meshmq_node.statemachine.queues.kinds import QueueKind, kind_of
+from meshmq_node.statemachine.queues.kinds import QueueKind
 from meshmq_node.statemachine.queues.queue import Queue
 from meshmq_node.statemachine.queues.replay import ReplayLog
 from meshmq_node.statemachine.rules.problems import kept_for_rule
@@ -29,6 +29,9 @@ from meshmq_node.statemachine.semp_notes import SempNotes
 from meshmq_node.statemachine.settings import DEAD_QUEUE_SETTINGS, TenantSettings
 from meshmq_node.statemachine.sites import remote_queues
 from meshmq_node.statemachine.sites.forwarding_flags import Addressed, ForwardingFlags, flags_for
+from meshmq_node.statemachine.sites import mqtt_groups
+from meshmq_node.statemachine.sites.forwarding_flags import ForwardingFlags, flags_for
+from meshmq_node.statemachine.sites.mqtt_groups import Prospect
 from meshmq_node.statemachine.sites.remote_sites import RemoteSites
 from meshmq_node.statemachine.sites.withdrawn_subscriptions import WithdrawnSubscriptions
 from meshmq_node.statemachine.value_writer import ValueWriter
@@ -78,6 +81,8 @@ class Route(NamedTuple):
     # Sites that subscribe to the topic, each with the list that forbids sending it there.
     barred: tuple[tuple[str, str], ...] = ()
     unselected: tuple[Queue, ...] = ()  # Queues whose selectors rejected this particular message.
+    # The queues here of MQTT groups that get the message at another site, unless it is imported.
+    passed_over: tuple[Queue, ...] = ()
 
     @property
     def is_durable(self) -> bool:
@@ -189,7 +194,7 @@ class Tenant:
         if others := [site for site in retaining_sites if site not in flags]:
             # These sites are not on the route, so their MQTT groups get the message at another
             # site.
-            groups = sorted(each for each in self.matches(topic) if _is_group(each[1]))
+            groups = sorted(each for each in self.matches(topic) if mqtt_groups.is_group(each[1]))
             for site in others:
                 flags[site] = ForwardingFlags(
                     tuple(name for at, name in groups if at == site), True
@@ -205,7 +210,7 @@ class Tenant:
         group = self._match_groups.look_up(topic)
         key: object = is_logged
         if group.limited_sites or group.picks:
-            # The checksum picks a group's site, as it does in `flags_for`.
+            # The checksum picks a group's site, as it does in `pick_sites`.
             picks = [crc32(topic.encode()) % count for count in range(2, group.picks + 1)]
             barriers = [self.barrier(site, topic) for site in group.limited_sites]
             key = is_logged, *barriers, *picks
@@ -255,7 +260,7 @@ class Tenant:
     def _find_group(self, match: Match) -> _MatchGroup:
         subscribers = [subscriber for subscriber, _ in self._tree.targets(match.patterns)]
         sites = sorted({site for site, _ in subscribers if site})
-        has_groups = any(site and _is_group(name) for site, name in subscribers)
+        has_groups = any(site and mqtt_groups.is_group(name) for site, name in subscribers)
         policy, known = self._remote_sites.policy, self._remote_sites.sites
         limited = [
             site
@@ -270,8 +275,10 @@ class Tenant:
         matches = _for_and_against(self._tree.targets(group.match.patterns))
         # Sorted, because a tree rebuilt from a snapshot has another order than one that grew.
         wanted = sorted(each for each, (_, against) in matches.items() if not against)
-        queues = tuple(self.queues[name] for site, name in wanted if not site)
-        flags = flags_for(topic, [each for each in wanted if each[0] not in barred])
+        allowed = [each for each in wanted if each[0] not in barred]
+        picks = mqtt_groups.pick_sites(topic, allowed, self._prospect)
+        queues = tuple(self.queues[name] for site, name in wanted if not (site or picks.get(name)))
+        flags = flags_for(allowed, picks)
         selectors = [selector for queue in queues if (selector := queue.selector) is not None]
         return Route(
             queues,
@@ -284,7 +291,21 @@ class Tenant:
             tracks_keys=any(map(_tracks_keys, queues)),
             match_cost=MatchCost(max(group.match.visits - _VISITS_FREE, 0) * work.VISIT_NS),
             barred=tuple({site: barred[site] for site, _ in wanted if site in barred}.items()),
+            passed_over=tuple(
+                self.queues[name] for site, name in wanted if not site and picks.get(name)
+            ),
         )
+
+    def _prospect(self, site: str, group: str) -> Prospect:
+        if (out_of_reach := self._remote_sites.out_of_reach) is None:
+            return Prospect.WAIT_ELSEWHERE if site else Prospect.WAIT_HERE
+        if not site:
+            return Prospect.WAIT_HERE if group in self.mqtt.abandoned else Prospect.MEMBER_HERE
+        if site in out_of_reach:
+            return Prospect.OUT_OF_REACH
+        if mqtt_groups.away_mark(self.name, group) in self._remote_sites.sites[site].interest:
+            return Prospect.WAIT_ELSEWHERE
+        return Prospect.MEMBER_ELSEWHERE
 
     def refusal(
         self,
@@ -348,10 +369,6 @@ def _for_and_against(matched: list[Subscribed]) -> dict[Subscriber, tuple[list[s
     for subscriber, subscription in matched:
         found.setdefault(subscriber, ([], []))[subscription.startswith("!")].append(subscription)
     return {subscriber: lists for subscriber, lists in found.items() if lists[0]}
-
-
-def _is_group(name: str) -> bool:
-    return kind_of(name) is QueueKind.MQTT_GROUP
 
 
 def _not_addressable(queue: Queue) -> Problem:

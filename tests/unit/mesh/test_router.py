@@ -97,6 +97,17 @@ def test_a_shared_message_goes_to_the_nearest_members_in_turn():
     assert [len(net[node].topics) for node in ("b1", "c1", "d1")] == [2, 2, 0]
 
 
+def test_a_shared_message_goes_to_a_member_behind_a_silent_link_only_if_there_is_no_other():
+    net = RouterNetwork("a1-b1 a1-c1 c1-d1")
+    for node in ("b1", "d1"):
+        net.set_interest(node, "#share/g/t")
+    for silent, counts in (("b1", [0, 1]), ("c1", [1, 1])):
+        net["a1"].link_state.set_suspect(silent, True)
+        net.settle()
+        net.publish("a1", "t")
+        assert [len(net[node].topics) for node in ("b1", "d1")] == counts
+
+
 def test_a_site_applies_its_import_list_although_the_sender_has_not_heard_of_it():
     net = RouterNetwork("a1-b1")
     net.set_interest("b1", "*")

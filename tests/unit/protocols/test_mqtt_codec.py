@@ -14,12 +14,7 @@ from meshmq_node.statemachine.commands import PutTenant
 from meshmq_node.statemachine.mqtt import filters
 from meshmq_node.statemachine.mqtt.retained import Record, RetainedMessages
 from meshmq_node.statemachine.settings import TenantSettings
-from meshmq_node.statemachine.sites.forwarding_flags import (
-    NO_FLAGS,
-    ForwardingFlags,
-    OutboxFlags,
-    flags_for,
-)
+from meshmq_node.statemachine.sites.forwarding_flags import NO_FLAGS, ForwardingFlags, OutboxFlags
 from tests.support import mqtt_packets as packets
 from tests.support.memory_node import MemoryNode
 from tests.support.mqtt_fuzzing import Peer, check_splitting, read_all
@@ -266,20 +261,6 @@ def test_each_client_id_has_a_queue_name_of_its_own(client_ids):
     assert len(names) == len(client_ids)
     for name in names:
         topics.check_queue_name(name)
-
-
-def test_a_group_gets_a_message_at_one_site_and_locally_if_it_can():
-    wanted = [("a", "#SHARE/g"), ("a", "plain"), ("b", "#MQTT/c"), ("b", "#SHARE/g")]
-    at_home = flags_for("t", [("", "#SHARE/g"), *wanted, ("c", "#SHARE/g")])
-    assert at_home == {
-        "a": ForwardingFlags(("#SHARE/g",)),
-        "b": ForwardingFlags(("#SHARE/g",), is_optional=True),
-    }
-    picks = [
-        [site for site, note in flags_for(f"t{n}", wanted).items() if not note.passed_over]
-        for n in range(9)
-    ]
-    assert set(map(tuple, picks)) == {("a",), ("b",)}
 
 
 @given(

@@ -85,10 +85,11 @@ def _queues(status: NodeStatus, tenant: Tenant, topic: str, route: Route) -> lis
             for each in route.queues
         ]
     rows, routes = [], status.routes
-    flags = dict(zip(route.sites, route.flags, strict=True))
+    passed_over = {site: route.flags[at].passed_over for at, site in enumerate(route.sites)}
+    passed_over[""] = tuple(each.name for each in route.passed_over)
     for (site, queue), (subscriptions, exceptions) in sorted(tenant.matches(topic).items()):
         barrier = "exception" if exceptions else tenant.barrier(site, topic)
-        if site and not barrier and (site not in flags or queue in flags[site].passed_over):
+        if not barrier and (site not in passed_over or queue in passed_over[site]):
             barrier = "other-member"
         why = f"It subscribes to {', '.join(subscriptions)}."
         if site and not (site in routes.sites and routes.is_led(site)):

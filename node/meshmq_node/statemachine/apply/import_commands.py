@@ -139,7 +139,9 @@ def _runs(
         if flags.is_copy:
             local = Route()
         elif route.sites or flags.passed_over:
-            queues = tuple(each for each in route.queues if each.name not in flags.passed_over)
+            # The origin has chosen each MQTT group's site, so this site's own choice is void.
+            matching = route.queues + route.passed_over
+            queues = tuple(each for each in matching if each.name not in flags.passed_over)
             local = route._replace(queues=queues, sites=(), flags=())
         is_turned_down = local.is_selective and not local.queues and state.version > 1
         if policy.imports is None and not is_turned_down:

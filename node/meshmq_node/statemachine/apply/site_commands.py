@@ -6,6 +6,7 @@ from meshmq_node.statemachine.commands import (
     ForgetSite,
     Interest,
     InterestHeld,
+    OutOfReach,
     PutLink,
     PutPolicy,
     SiteInterest,
@@ -49,6 +50,14 @@ def record_held(state: State, command: InterestHeld) -> None:
     site = state.sites.get(command.site)
     if site is not None and site.incarnation == command.incarnation:
         site.holds_version = command.version
+
+
+def record_reach(state: State, command: OutOfReach) -> None:
+    is_first = state.remote_sites.out_of_reach is None
+    state.remote_sites.out_of_reach = command.sites
+    state.forget_routes()
+    if is_first:
+        state.change_interest([], state.away_marks())
 
 
 def put_policy(state: State, command: PutPolicy) -> Problem | None:

@@ -17,6 +17,7 @@ from meshmq_node.statemachine.mqtt.session_table import (
     group_of,
 )
 from meshmq_node.statemachine.settings import QueueChanges
+from meshmq_node.statemachine.sites import mqtt_groups
 from meshmq_node.statemachine.state import State
 from meshmq_node.statemachine.tenant import Tenant
 
@@ -147,7 +148,7 @@ def _remove_member(state: State, tenant: Tenant, session: MqttSession, name: str
         review(state, tenant, name)
         return 0
     del session_table.members[name]
-    session_table.set_abandoned_size(name, None)
+    _set_abandoned_size(state, tenant, name, None)
     return queue_commands.delete(state, tenant.queues[name])
 
 
@@ -161,5 +162,16 @@ def review(state: State, tenant: Tenant, name: str) -> None:
     queue, is_attended = tenant.queues[name], any(each.node for each in members.values())
     quota = tenant.settings.mqtt_session_max_bytes if is_attended else None
     queue.settings = replace(queue.settings, max_bytes=quota)
-    tenant.mqtt.set_abandoned_size(name, None if is_attended else queue.backlog.bytes)
+    _set_abandoned_size(state, tenant, name, None if is_attended else queue.backlog.bytes)
     state.dirty_queues[queue] = None
+
+
+def _set_abandoned_size(state: State, tenant: Tenant, name: str, size: int | None) -> None:
+    """Every site routes a group's messages by whether it has a member connected here."""
+    was_away, is_away = name in tenant.mqtt.abandoned, size is not None
+    tenant.mqtt.set_abandoned_size(name, size)
+    is_heeded = state.remote_sites.out_of_reach is not None
+    if was_away != is_away and is_heeded and mqtt_groups.is_group(name):
+        mark = mqtt_groups.away_mark(tenant.name, name)
+        state.change_interest([mark] if was_away else [], [mark] if is_away else [])
+        tenant.forget_routes()

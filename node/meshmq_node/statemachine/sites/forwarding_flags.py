@@ -3,11 +3,10 @@
 from array import array
 from bisect import bisect_right
 from typing import Annotated
-from zlib import crc32
 
 from msgspec import Meta, Struct
 
-from meshmq_node.statemachine.queues.kinds import QueueKind, kind_of
+from meshmq_node.statemachine.queues.kinds import kind_of
 from meshmq_node.statemachine.queues.ranges import NO_END
 
 
@@ -41,22 +40,15 @@ class Routing(Struct, frozen=True, array_like=True, forbid_unknown_fields=True):
     version: int
 
 
-def flags_for(topic: str, wanted: list[tuple[str, str]]) -> dict[str, ForwardingFlags]:
+def flags_for(wanted: list[tuple[str, str]], picks: dict[str, str]) -> dict[str, ForwardingFlags]:
     """Return the flags for each remote site that gets a message, given the matching queues.
 
-    `wanted` holds (site, queue) pairs. An MQTT group gets the message at one site only, which is
-    this one, named "", if the group exists here.
+    `wanted` holds (site, queue) pairs, and `picks` the one site at which each MQTT group gets the
+    message. This site is named "".
     """
     queues: dict[str, list[str]] = {}
-    groups: dict[str, list[str]] = {}
     for site, name in wanted:
         queues.setdefault(site, []).append(name)
-        if kind_of(name) is QueueKind.MQTT_GROUP:
-            groups.setdefault(name, []).append(site)
-    picks = {
-        name: "" if "" in sites else sites[crc32(topic.encode()) % len(sites)]
-        for name, sites in groups.items()
-    }
     by_site = {}
     for site, names in queues.items():
         if site and (taking := [name for name in names if picks.get(name, site) == site]):

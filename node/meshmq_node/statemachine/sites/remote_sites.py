@@ -12,6 +12,7 @@ from meshmq_node.statemachine.mqtt import retained
 from meshmq_node.statemachine.queues.backlog import Backlog, Place
 from meshmq_node.statemachine.queues.kinds import QueueKind
 from meshmq_node.statemachine.queues.ranges import NO_END
+from meshmq_node.statemachine.sites import mqtt_groups
 from meshmq_node.statemachine.sites.forwarding_flags import OutboxFlags, Routing
 
 _HAS_IMPORT_LIST: Interest = "", "is-set", ">"  # An empty list is not the same as none.
@@ -163,11 +164,12 @@ class RemoteSite:
     def count_subscriptions(self, tenant: str | None) -> int:
         """Count its queues' subscriptions, in one tenant or all.
 
-        Its import list and its interest in retained messages are left out.
+        Its import list, its interest in retained messages and its groups' marks are left out.
         """
         return sum(
             bool(owner) and tenant in (None, owner) and queue != retained.INTEREST
             for owner, queue, _ in self.interest
+            if not queue.startswith(mqtt_groups.AWAY)
         )
 
     def read_import_list(self) -> None:
@@ -221,6 +223,9 @@ class RemoteSites:
     def __init__(self) -> None:
         self.policy = Policy()
         self.sites: dict[str, RemoteSite] = {}
+        # None until the leader first reports it, which it never does at version 1. Until then, no
+        # site is preferred for an MQTT group's members, and this one marks no group as away.
+        self.out_of_reach: tuple[str, ...] | None = None
 
     def import_interest(self) -> list[Interest]:
         """Return our import list as interest, so that other sites do not send what it forbids."""

@@ -144,6 +144,7 @@ class StateSnapshot(Snapshot):
     deleted_tenants: dict[str, Routing] = msgspec.field(default_factory=dict)
     skipped: list[int] = msgspec.field(default_factory=list)
     is_isolated: bool = False
+    out_of_reach: tuple[str, ...] | None = None
 
 
 def _capture_log(log: ReplayLog, collector: BacklogCollector) -> ReplayLogSnapshot:
@@ -253,6 +254,7 @@ def capture(state: State) -> Callable[[], tuple["array[int]", Sequence[Bytes]]]:
         dict(state.deleted_tenants),
         state.skipped[:],
         state.is_isolated,
+        state.remote_sites.out_of_reach,
     )
 
     def finish() -> tuple["array[int]", Sequence[Bytes]]:
@@ -298,6 +300,7 @@ def restore(parts: Sequence[Bytes]) -> State:
     )
     state.deleted_tenants, state.skipped = snapshot.deleted_tenants, snapshot.skipped
     state.is_isolated = snapshot.is_isolated
+    state.remote_sites.out_of_reach = snapshot.out_of_reach
     state.due_wills = dict(snapshot.due_wills)
     state.audit.extend(snapshot.audit)
     state.retired_epoch, state.retired_queue_id = snapshot.retired
