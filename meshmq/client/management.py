@@ -1,6 +1,6 @@
 """Handles for queues, topic endpoints and the replay log: /api/v1, over the client's connection."""
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from typing import Any, Literal
 from urllib.parse import quote, urlencode
 
@@ -9,7 +9,7 @@ from meshmq.client.encoding import Time, as_json, check_id, check_selector, time
 from meshmq.client.session import Document, GetSession
 from meshmq.client.stored_message import StoredMessage
 from meshmq.envelope import BODY_BYTES_CEILING
-from meshmq.errors import invalid
+from meshmq.errors import Problem, error_for, invalid
 
 End = Literal["delivery", "publishing"]
 State = Literal["ready", "in-flight", "scheduled", "retrying", "blocked"]
@@ -170,6 +170,27 @@ class Queue(Consumable):
     async def move_message(self, message_id: str, to: str) -> None:
         """Move one message to the queue named `to`. Raises NotFound."""
         await self._call("POST", f"{_message(message_id)}/move", {"to": to})
+
+    async def move_all(
+        self, to: str, *, on_progress: Callable[[int, int], object] | None = None
+    ) -> int:
+        """Move what the queue or outbox holds now to the end of the queue `to`, in order.
+
+        Returns how many moved. Messages that consumers hold stay with them. `on_progress` gets the
+        numbers moved and left, about once a second. Raises Refused if `to` fills. After any error,
+        each message is in one queue or the other, and another call moves the rest.
+        """
+        moved: int = 0
+        body = {"to": to}
+        while True:
+            answer = await self._call("POST", "/move", body)
+            moved, body["cursor"] = moved + int(answer["moved"]), answer["cursor"]
+            if on_progress is not None:
+                on_progress(moved, answer["left"])
+            if answer["problem"] is not None:
+                raise error_for(Problem(**answer["problem"]))
+            if not answer["more"]:
+                return moved
 
     async def send_back(self, message_id: str) -> str:
         """Move a dead letter to the queue that it came from, and return that queue's name."""

@@ -32,6 +32,7 @@ class Queue(_Consumable):
     delete_message = blocking(management.Queue.delete_message)
     copy_message = blocking(management.Queue.copy_message)
     move_message = blocking(management.Queue.move_message)
+    move_all = blocking(management.Queue.move_all)
     send_back = blocking(management.Queue.send_back)
     send_back_all = blocking(management.Queue.send_back_all)
 

@@ -18,6 +18,7 @@ from tests.simulator.operations.site_history import SiteHistory
 
 WORK_QUEUES = "a", "b"  # Each subscribes to data/ and its name.
 _LOSSLESS = {*WORK_QUEUES, DEAD_MESSAGE_QUEUE}
+_MOVES = commands.Move, commands.MoveBacklog
 _VALUE_LATE_MS = 3000
 
 
@@ -80,6 +81,7 @@ class OperationChecks(Checks):
         self._uncommitted = set()  # Exports that only a survivor's log had, and no node applied.
         self._discarded = set()  # The messages that an operator discarded from an outbox.
         self._reclaimed = {}  # By message: the history of the incarnation that had refused it.
+        self._retired = set()  # Each finished retirement: the site, and when it began.
         self._highest_epochs = defaultdict(int)
 
     def log_ms(self, site):
@@ -113,6 +115,7 @@ class OperationChecks(Checks):
                 self._note_deletions(step)
                 self._check_values(step)
                 self._check_epochs(step)
+                self._check_retirement(step, core.state)
                 if step.imports and core.state.is_isolated:
                     raise step.violation("isolation: a restored site took another's messages")
 
@@ -261,12 +264,19 @@ class OperationChecks(Checks):
             if step.permit(requests.may_discard, tenant):  # The message may have come and gone.
                 self._left_outbox[far].add((history, tenant, None, name))
         dead = {each[3] for each in after.queued - before.queued if each[1] == DEAD_MESSAGE_QUEUE}
+        kept = {each[3] for each in after.queued - before.queued if each[1] in WORK_QUEUES}
         for tenant, _, number, name in sorted(before.outgoing - after.outgoing):
             self._left_outbox[far].add((history, tenant, number, name))
             if name not in self.data:
                 continue
             if causes := step.permit(requests.may_discard, tenant):
                 _check_audited(causes, state)
+                self._discarded.add(name)
+            elif (causes := step.permit(requests.may_move_out, tenant, far.name)) and (
+                name in kept or _destroyed_on_arrival(step, tenant, f"#OUTBOX/{far.name}")
+            ):
+                _check_audited(causes, state)
+                self._events.counts["messages moved out of an outbox"] += 1
                 self._discarded.add(name)
             elif name in dead or step.permit(requests.may_destroy, tenant, DEAD_MESSAGE_QUEUE, -1):
                 self._events.counts["messages reclaimed from an outbox"] += name in dead
@@ -321,6 +331,24 @@ class OperationChecks(Checks):
                 raise step.violation(f"epochs: {tenant}/{queue} gave out {epoch} after {highest}")
             self._highest_epochs[key] = epoch
 
+    def _check_retirement(self, step, state):
+        """When a site tells the others to forget it, nothing may wait in either direction."""
+        site, retirement = step.history.site, state.retirement
+        if not (retirement and retirement.is_drained):
+            return
+        if (site, retirement.started_ms) in self._retired:
+            return
+        self._retired.add((site, retirement.started_ms))
+        self._events.counts["sites retired"] += 1
+        waiting = set(step.after.outgoing)
+        for far, history in self.present.items():
+            # A forgotten site is not waited for, and a restored one gets old outboxes back.
+            is_awaited = far.name in state.sites and state.sites[far.name].is_known
+            if far is not site and is_awaited and not history.rank:
+                waiting |= history.view.outgoing
+        if waiting:
+            raise step.violation(f"retirement: {min(waiting)} still waits in an outbox")
+
     def wrong_missed(self, site, origin):
         """Say how `missed` is wrong, or return None. Call once the outboxes are empty.
 
@@ -360,7 +388,7 @@ def _check_audited(causes, state):
 
 def _destroyed_on_arrival(step, tenant, queue):
     """A message may be rejected or moved, and then be destroyed there in the same entry."""
-    moves = [c for each in step.allowed for c in each.changes if isinstance(c, commands.Move)]
+    moves = [c for each in step.allowed for c in each.changes if isinstance(c, _MOVES)]
     targets = [move.target for move in moves if (move.tenant, move.queue) == (tenant, queue)]
     return [
         request

@@ -5,8 +5,14 @@ few seeds are enough. Each returns the text with which the violation must begin.
 """
 
 from meshmq_mesh.ingress import Ingress
+from meshmq_node.federation import retirement_reports
 from meshmq_node.federation.exporter import Exporter
-from meshmq_node.statemachine.apply import import_commands, late_commands, outbox_commands
+from meshmq_node.statemachine.apply import (
+    import_commands,
+    late_commands,
+    outbox_commands,
+    retirement_commands,
+)
 from meshmq_node.statemachine.state import State
 from tests.simulator.faults import Faults
 from tests.simulator.operations import scenarios
@@ -105,7 +111,15 @@ def linking_a_restored_site_at_once(patch):
     return "isolation:"
 
 
+def retiring_before_the_others_have_drained(patch):
+    _run_only(patch, "retirement")
+    for module in retirement_commands, retirement_reports:
+        patch.setattr(module, "may_finish", lambda state, retirement: not retirement.is_drained)
+    return "retirement:"
+
+
 MUTANTS = [
+    retiring_before_the_others_have_drained,
     destroying_what_an_outbox_may_not_send,
     linking_a_restored_site_at_once,
     ignoring_a_deadline,

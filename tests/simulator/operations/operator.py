@@ -4,11 +4,13 @@ from itertools import count
 
 from meshmq.errors import Problem
 from meshmq_node.statemachine.access.users import AuditEntry
-from meshmq_node.statemachine.commands import CancelReplay, Resume, StartReplay
+from meshmq_node.statemachine.commands import CancelReplay, Resume, SetRetiring, StartReplay
 from tests.simulator.coverage import is_refusal
 from tests.simulator.operations import random_commands
 from tests.simulator.operations.random_commands import TENANTS
 from tests.simulator.operations.requests import PROMPT_MS, STARTING_MS, TIME_OUT_MS, Request
+
+_RETIRED_MS = 2500  # A retirement is called off after this long.
 
 
 class Operator:
@@ -46,6 +48,8 @@ class Operator:
         for site in self._world.sites:
             if site.leader is not None and site.leader.core.status.is_isolated:
                 return f"{site.name} has not been resumed"
+            if site.leader is not None and site.leader.core.state.retirement is not None:
+                return f"{site.name} is still retiring"
             for tenant in TENANTS:
                 if site.leader is None or random_commands.missing_definitions(
                     site, site.leader.core.state, tenant
@@ -93,5 +97,8 @@ class Operator:
         for site in self._world.sites:
             if site.leader is not None and site.leader.core.status.is_isolated:
                 self.ask(site.leader, Resume())
+            retirement = site.leader and site.leader.core.state.retirement
+            if retirement and self._world.checks.log_ms(site) > retirement.started_ms + _RETIRED_MS:
+                self.ask(site.leader, SetRetiring(False))
             for tenant in TENANTS:
                 self.recreate_missing(site, tenant)

@@ -50,6 +50,12 @@ def bundle(changes):
     return commands.Apply(changes, _ANY_LOSS)
 
 
+def whole_move(source, target):
+    """Return the one step that moves all that a queue or an outbox holds."""
+    spans = [(*span, NO_ATTRIBUTES) for span in source.backlog.held]
+    return commands.MoveBacklog(*source.place, target, spans, True)
+
+
 def any_command(random, site, state, tenant):
     """Return a command that may be refused. `state` is what the caller can read at its node."""
     form = random.random()
@@ -110,6 +116,7 @@ def _message_command(random, state, tenant):
         spans = [(first, first + 1, NO_ATTRIBUTES)]
         weighted.append((5, commands.Remove(*place, first)))
         weighted.append((5, commands.Move(*place, target, random.random() < 0.3, spans)))
+        weighted.append((4, whole_move(queue, target)))
     return _choose(random, weighted)
 
 

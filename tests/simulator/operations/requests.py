@@ -89,11 +89,13 @@ def subject(change):
             return "site", change.site
         case commands.Resume():
             return ("isolation",)
+        case commands.SetRetiring():
+            return ("retirement",)
     return "queue", change.tenant, change.queue
 
 
 def tenant_of(key):
-    return None if key[0] in ("link", "policy", "site", "isolation") else key[1]
+    return None if key[0] in ("link", "policy", "site", "isolation", "retirement") else key[1]
 
 
 def may_redefine(change, key):
@@ -113,6 +115,11 @@ def may_destroy(change, tenant, queue, sequence):
         case commands.Remove():
             return (change.tenant, change.queue, change.sequence) == (tenant, queue, sequence)
     return False
+
+
+def may_move_out(change, tenant, site):
+    is_move = isinstance(change, commands.MoveBacklog)
+    return is_move and subject(change) == ("queue", tenant, f"#OUTBOX/{site}")
 
 
 def may_discard(change, tenant):

@@ -5,12 +5,14 @@ from functools import partial
 from meshmq_mesh.policy import Policy
 from meshmq_node.statemachine import commands
 from tests.simulator.operations.checks import WORK_QUEUES
-from tests.simulator.operations.random_commands import TENANTS
+from tests.simulator.operations.random_commands import TENANTS, whole_move
 
 SCENARIOS = {
     "late_commands": 10,
     "remade_tenant": 4,
     "emptied_outbox": 3,
+    "moved_outbox": 2,
+    "retirement": 3,
     "restore": 4,
     "restore_twice": 2,
     "recovery": 4,
@@ -107,15 +109,36 @@ class Scenarios:
         if site.leader is None:
             return False
         self._operator.ask(site.leader, commands.PutPolicy(Policy()))
-        self._cut(site.hosts, far.hosts, 2)
-        self._events.run_for(0.1)
-        self._clients.burst()
-        self._events.run_for(0.4)
+        self._gather_backlogs(site, far, 2)
         self._operator.ask(site.leader, commands.PutPolicy(Policy(("!data/a",))))
         self._events.run_for(self._random.uniform(0, 0.2))
         if self._random.random() < 0.5:
             self._operator.ask(site.leader, commands.ForgetSite(far.name, keeps_messages=True))
         return None
+
+    def moved_outbox(self, site):
+        """A backlog gathers and is moved to a queue, at about the time that the link returns."""
+        far, tenant = self._other(site), self._random.choice(TENANTS)
+        target = self._random.choice(WORK_QUEUES)
+        self._gather_backlogs(site, far, self._random.uniform(0.5, 1))
+        hold = commands.MoveBacklog(tenant, f"#OUTBOX/{far.name}", 0, target, [], False)
+        self._operator.ask(site.leader, hold)
+        self._events.run_for(0.1)
+        known = site.leader and site.leader.core.state.sites.get(far.name)
+        if not (known and tenant in known.outboxes):
+            return False
+        return self._operator.ask(site.leader, whole_move(known.outboxes[tenant], target))
+
+    def retirement(self, site):
+        """A site retires with backlogs in both directions. The operator later calls that off."""
+        self._gather_backlogs(site, self._other(site), self._random.uniform(0.5, 1.5))
+        return self._operator.ask(site.leader, commands.SetRetiring(True))
+
+    def _gather_backlogs(self, site, far, cut_s):
+        self._cut(site.hosts, far.hosts, cut_s)
+        self._events.run_for(0.1)
+        self._clients.burst()
+        self._events.run_for(0.4)
 
     def restore(self, site):
         if not (self._recoveries.backups[site] and self._recoveries.may_lose(site)):

@@ -21,6 +21,7 @@ from meshmq_node.admin.api.parameters import (
     search_page_of,
 )
 from meshmq_node.admin.services import request_bodies
+from meshmq_node.admin.services.backlog_moves import BacklogMoves
 from meshmq_node.admin.services.management import Document, Management
 from meshmq_node.admin.services.messages import MessageManagement
 from meshmq_node.admin.services.paging import Page
@@ -40,6 +41,14 @@ _SELECTOR = Parameter("selector", "Only messages that match this selector.")
 _BODY_BYTES = Parameter("body_bytes", "Cut each body to this size.", int)
 _BROWSING = LIMIT, _CURSOR, _STATE, _SELECTOR, _BODY_BYTES
 _DISCARD_LIMIT_ONLY = (DISCARD_LIMIT,)
+_BacklogMoved = schemas.shape(
+    "BacklogMoved",
+    **dict.fromkeys(("to", "cursor"), str),
+    **dict.fromkeys(("moved", "left", "passed_over", "arrived"), int),
+    problem=schemas.Error | None,
+    more=bool,
+    dry_run=bool,
+)
 
 
 class ReplayOptions(Struct):
@@ -57,6 +66,11 @@ class Trim(Struct):
 
 class Target(Struct):
     to: str = ""
+
+
+class BacklogTarget(Target):
+    cursor: str | None = None
+    dry_run: bool = False
 
 
 class SendBack(Struct):
@@ -87,7 +101,7 @@ def routes(management: Management, gateway: Gateway) -> list[Route]:
     return [
         *_shared_routes(_QUEUES, queues.queues, queues, messages, replays),
         *_shared_routes(_ENDPOINTS, queues.endpoints, queues, messages, replays),
-        *_message_routes(messages),
+        *_message_routes(messages, BacklogMoves(management, gateway)),
         *_log_routes(replays),
     ]
 
@@ -164,7 +178,7 @@ def _shared_routes(
     ]
 
 
-def _message_routes(messages: MessageManagement) -> list[Route]:
+def _message_routes(messages: MessageManagement, backlogs: BacklogMoves) -> list[Route]:
     def place(call: Call) -> tuple[str, str, str]:
         return call.tenant, _queue_name(call), call.names[1].strip().lower()
 
@@ -178,10 +192,13 @@ def _message_routes(messages: MessageManagement) -> list[Route]:
         return await messages.move(*place(call), None)
 
     async def move(call: Call, *, is_copy: bool = False) -> Document:
-        if not (target := request_bodies.parse(call.body, Target).to):
-            message = "The request does not say where to. Nothing was changed."
-            raise invalid("setting", message, 'Name the queue, as in {"to": "orders"}.')
+        target = _target_of(request_bodies.parse(call.body, Target))
         return await messages.move(*place(call), target, is_copy=is_copy)
+
+    async def move_all(call: Call) -> Document:
+        asked = request_bodies.parse(call.body, BacklogTarget)
+        names = call.tenant, _queue_name(call), _target_of(asked)
+        return await backlogs.move(*names, asked.cursor, dry_run=asked.dry_run)
 
     async def send_all_back(call: Call) -> Document:
         asked = request_bodies.parse(call.body, SendBack)
@@ -197,6 +214,9 @@ def _message_routes(messages: MessageManagement) -> list[Route]:
         Route("POST", f"{one}/send-back", send_back, "Send a dead letter back", returns=moved),
         Route(
             "POST", every, send_all_back, "Send dead letters back", SendBack, (), schemas.SentBack
+        ),
+        Route(
+            "POST", "queues/*/move", move_all, "Move a backlog", BacklogTarget, (), _BacklogMoved
         ),
     ]
 
@@ -259,6 +279,13 @@ def _log_routes(replays: ReplayManagement) -> list[Route]:
 def _queue_name(call: Call) -> str:
     topics.check_queue_name(call.names[0])
     return call.names[0]
+
+
+def _target_of(asked: Target) -> str:
+    if not asked.to:
+        message = "The request does not say where to. Nothing was changed."
+        raise invalid("setting", message, 'Name the queue, as in {"to": "orders"}.')
+    return asked.to
 
 
 def _changes(name: str, body: bytes) -> QueueChanges:

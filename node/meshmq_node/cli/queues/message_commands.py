@@ -11,7 +11,7 @@ from meshmq import topics
 from meshmq.errors import MeshMQError, Problem, quoted
 from meshmq_node.cli.common import message_formats, prompts
 from meshmq_node.cli.common.stdout_writer import open_printer
-from meshmq_node.cli.queues import browsing
+from meshmq_node.cli.queues import backlog_move, browsing
 from meshmq_node.cli.queues.shared_commands import QUEUE
 from meshmq_node.tools import output, target
 from meshmq_node.tools.api_client import Api, Document
@@ -139,15 +139,36 @@ def copy(name: str, ids: tuple[str, ...], to: str, url: str, as_json: bool) -> N
     _transfer(Api(url), name, ids, "copy", {"to": to}, as_json)
 
 
-@click.command(epilog=output.examples(f"meshmq queue move orders {_ID} --to parked"))
+@click.command(
+    epilog=output.examples(
+        f"meshmq queue move orders {_ID} --to parked",
+        "meshmq queue move orders --all --to parked",
+        "meshmq queue move '#OUTBOX/lab' --all --to parked",
+    )
+)
 @click.argument("name")
-@_ids_argument
+@click.argument("ids", nargs=-1, metavar="[ID...]")
+@click.option("--all", "is_all", is_flag=True, help="The whole backlog, also of an outbox.")
 @_to_option
+@click.option("--dry-run", is_flag=True, help="With --all, count them and change nothing.")
 @target.http_url_option
 @output.json_option
-def move(name: str, ids: tuple[str, ...], to: str, url: str, as_json: bool) -> None:
-    """Move messages to another queue."""
-    _transfer(Api(url), name, ids, "move", {"to": to}, as_json)
+def move(
+    name: str, ids: tuple[str, ...], is_all: bool, to: str, dry_run: bool, url: str, as_json: bool
+) -> None:
+    """Move messages to the end of another queue.
+
+    --all moves what NAME holds now, in order, except what consumers hold. It stops if the other
+    queue fills. If it is interrupted, run it again.
+    """
+    if is_all == bool(ids):
+        raise click.UsageError("Give either the messages' IDs, or --all.")
+    if is_all:
+        backlog_move.move_all(Api(url), name, to, as_json, dry_run=dry_run)
+    elif dry_run:
+        raise click.UsageError("--dry-run goes only with --all.")
+    else:
+        _transfer(Api(url), name, ids, "move", {"to": to}, as_json)
 
 
 def _transfer(

@@ -31,7 +31,7 @@ STAGES = ("ready", "in-flight", "scheduled", "retrying", "blocked")
 _PAGE_BYTES = 4 * 2**20
 _PAGE_EXAMINED_MAX = 100_000
 _CHUNK_WORK = 16 * CHUNK_MESSAGES
-_SENT_BACK_AT_ONCE = 4000  # The most work in one entry, counted in messages.
+_MOVED_AT_ONCE = 4000  # The most work in one entry, counted in messages.
 _RUN_COST = 16  # Each run costs as much to move as this many extra messages.
 
 Moving = tuple[int, int, DeliveryAttributes]
@@ -182,6 +182,22 @@ def to_move(
     return None
 
 
+def next_to_move(
+    reader: MessageReader, backlog: Backlog, start: int, end: int
+) -> Job[tuple[list[Moving], int]]:
+    """Gather as many of the oldest messages as one entry should move, and say where they end."""
+    messages: list[Moving] = []
+    cost = 0
+    for found in walk(reader, backlog, start, end):
+        messages.append((found.sequence, found.end, _attributes(found)))
+        cost += len(found.envelopes) + _RUN_COST
+        if cost >= _MOVED_AT_ONCE:
+            is_last = not any(backlog.held.within(found.end, end))
+            return messages, end if is_last else found.end
+        yield
+    return messages, end
+
+
 class Returnable(NamedTuple):
     by_origin: dict[str, list[Moving]]
     next_cursor: int | None
@@ -199,7 +215,7 @@ def dead_letters(
                 moving = found.sequence, found.end, _attributes(found)
                 by_origin.setdefault(origin, []).append(moving)
                 cost += len(found.envelopes) + _RUN_COST
-                if cost >= _SENT_BACK_AT_ONCE:
+                if cost >= _MOVED_AT_ONCE:
                     return Returnable(by_origin, found.end)
                 yield
         yield

@@ -7,6 +7,7 @@ import { confirm, openForm } from "../parts/dialogs.js";
 import { Browser } from "../parts/messages.js";
 import { link, setQuery } from "../router.js";
 import { html } from "../ui.js";
+import { moveAll, TO_QUEUE } from "./backlog-move.js";
 
 const STATES = ["ready", "in-flight", "scheduled", "retrying", "blocked"];
 const targetOf = (queue, message) => path`queues/${queue.name}/messages/${message.ref}`;
@@ -22,16 +23,7 @@ function remove(queue, message) {
 
 function move(queue, message) {
   openForm("Move this message", {
-    fields: [
-      {
-        key: "to",
-        label: "To queue",
-        required: true,
-        wide: true,
-        codes: ["queue-not-found", "invalid-queue-name", "queue-full"],
-      },
-      { key: "isCopy", label: "Keep a copy here", kind: "check" },
-    ],
+    fields: [TO_QUEUE, { key: "isCopy", label: "Keep a copy here", kind: "check" }],
     submit: "Move",
     async onSubmit({ to, isCopy }) {
       await api("POST", `${targetOf(queue, message)}/${isCopy ? "copy" : "move"}`, { to });
@@ -88,6 +80,7 @@ export function Messages({ queue, query }) {
       queue.depth > 0 &&
       html`<${Button} onClick=${() => sendAllBack(queue)}>Send all back<//>`
     }
+    ${mayChange() && queue.depth > 0 && html`<${Button} onClick=${() => moveAll(queue)}>Move all<//>`}
   `;
   const empty = html`<${Empty} icon="queue" title="No messages">
     Publish one in <a href=${link(["try-me"])}>Try Me</a>. Peeking here consumes nothing.

@@ -17,8 +17,8 @@ import { classes, html, useEffect, useErrorBoundary, useRef, useState } from "..
 import { Button, Empty, Failure, Page } from "./basics.js";
 import { Overlays } from "./dialogs.js";
 import { Icon } from "./icons.js";
-import { IsolationBanner } from "./isolation-banner.js";
 import { logOut } from "./login.js";
+import { SiteBanner } from "./site-banner.js";
 
 // A page's link goes to the first of its `places`. The other places show the same page.
 const PAGES = [
@@ -123,7 +123,7 @@ export function Shell() {
         Connection lost at ${format.clock(lostAt)}. Nothing here is live. Trying again…
       </div>`
       }
-      ${login.role !== "none" && !lostAt && html`<${IsolationBanner} />`}
+      ${login.role !== "none" && !lostAt && html`<${SiteBanner} />`}
       <div class=${classes("page stack", lostAt && "stale")}>
         <${Guarded} key=${place}><${page?.View ?? NotFound} levels=${levels} query=${query} /><//>
       </div>

@@ -1,4 +1,4 @@
-// Says on every page that a restored site is isolated, and lets the operator resume it.
+// Says on every page that the site is retiring, or is isolated until the operator resumes it.
 
 import { api, isOperator } from "../api.js";
 import { usePoll } from "../polling.js";
@@ -18,12 +18,24 @@ function resume(name) {
   });
 }
 
-export function IsolationBanner() {
-  const site = usePoll("site", {}, EVERY_MS).data;
-  if (!site?.isolated) return null;
+const Retiring = ({ site }) => html`<div class="lost" role="status">
+  <${Icon} name="alert" />
+  This site is ${site.stage}, and refuses publishers. Consumers can still empty its queues.
+</div>`;
+
+function Isolated({ site }) {
   return html`<div class="lost" role="status">
     <${Icon} name="alert" />
     This site was restored from a backup. It links to no site and posts to no receiver until it is resumed.
     ${isOperator() && html`<${Button} onClick=${() => resume(site.name)}>Resume site<//>`}
   </div>`;
+}
+
+export function SiteBanner() {
+  const site = usePoll("site", {}, EVERY_MS).data;
+  if (!site) return null;
+  return html`
+    ${site.isolated && html`<${Isolated} site=${site} />`}
+    ${site.stage !== "active" && html`<${Retiring} site=${site} />`}
+  `;
 }
