@@ -117,4 +117,5 @@ class NodeStatus:
     def known_sites(self) -> list[str]:
         """The other sites that the log has recorded, or that the mesh can reach now."""
         committed = {name for name, site in self.state.sites.items() if site.is_known}
-        return sorted({*committed, *self.routes.representatives} - {self.me.site})
+        retired = {name for name, site in self.state.sites.items() if site.has_left}
+        return sorted({*committed, *self.routes.representatives} - {self.me.site, *retired})

@@ -31,6 +31,7 @@ from meshmq_node.federation.forwarding_frames import Content, Export, InterestPi
 from meshmq_node.federation.interest import InterestHistory, InterestSender
 from meshmq_node.federation.outbox_sweeper import Sweeper
 from meshmq_node.federation.reach import ReachReporter
+from meshmq_node.federation.retirement_reports import RetirementReports
 from meshmq_node.statemachine import commands
 from meshmq_node.statemachine.queues.kinds import QueueKind
 from meshmq_node.statemachine.sites.forwarding_flags import NO_FLAGS
@@ -97,6 +98,8 @@ class Forwarder:
         self._clock = clock
         self._exchanges: dict[str, _SiteExchange] = {}
         self._sweeper = Sweeper(state, batcher, reader)
+        self._retirement_reports = RetirementReports(state, batcher)
+        self._tick_at = -inf
         self._reach = ReachReporter(state, batcher)
 
     def receive(self, frame: SiteToSite, *, has_disk_room: bool) -> None:
@@ -134,6 +137,9 @@ class Forwarder:
             if exchange.received_status is not None:
                 self._send_interest(exchange, site, exchange.received_status)
                 has_more |= self._send_outboxes(exchange, site)
+        if self._state.retirement is not None:
+            statuses = {name: each.received_status for name, each in self._exchanges.items()}
+            self._retirement_reports.step(statuses, self._clock.now)
         return has_more
 
     def _send(self, site: str, content: Content, origin: Origin | None = None) -> None:
@@ -173,6 +179,7 @@ class Forwarder:
         status = Status(
             self.term, interest, imported, exchange.received_status is None, staged, refused
         )
+        status.outbox_depth = site.outbox_depth if site.is_retiring else None
         if status != exchange.sent_status or now - exchange.status_sent_at >= _STATUS_INTERVAL_S:
             exchange.sent_status, exchange.status_sent_at = status, now
             self._send(site.name, status)
@@ -250,6 +257,11 @@ class Forwarder:
                     self._send(site.name, report)
                 continue
             self._release(exchange, site.name, tenant, outbox)
+            if outbox.held_until_ms > self._state.now_ms:
+                if now >= self._tick_at:  # The log's time passes only with its entries.
+                    self._tick_at = now + _STATUS_INTERVAL_S
+                    self._batcher.submit_as_leader(commands.Barrier())
+                continue
             # Each outbox has a share of the step, so that a deep one holds up no other.
             work_max = self._reader.work + WORK_PER_STEP // len(self._exchanges) // len(
                 site.outboxes

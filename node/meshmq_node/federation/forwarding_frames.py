@@ -32,6 +32,7 @@ class Status(Base, tag=1):
     # The base, version and piece count of a partly received interest.
     staged: tuple[Number, Number, Number]
     refused: list[tuple[str, str, int]] = []  # Like `imported`: keep these as dead letters.
+    outbox_depth: Number | None = None  # What waits for the receiver, if that is retiring.
 
 
 class InterestPiece(Base, tag=2):

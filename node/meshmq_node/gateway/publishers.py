@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from meshmq import envelope
 from meshmq.envelope import Stamp
 from meshmq.errors import InvalidInput, Problem
+from meshmq.topics import INBOX_PREFIX
 from meshmq.wire import Outcome
 from meshmq_mesh.router import Router
 from meshmq_node.base.counters import PublishCounts
@@ -30,6 +31,7 @@ from meshmq_node.statemachine.effects import Published, Result
 from meshmq_node.statemachine.mqtt.commands import Sender
 from meshmq_node.statemachine.queues.ranges import equal_runs
 from meshmq_node.statemachine.rules.commands import RuleInput
+from meshmq_node.statemachine.sites.retirement import NOT_ACCEPTING
 
 # The callback of a publish. It gets the outcomes of the next messages in order, or a problem if the
 # node cannot say what became of them.
@@ -202,6 +204,11 @@ class Publishers:
         refusals = {} if refusals is None else refusals
         self._access.add_refusals(login, self._access.rights(login), envelopes, refusals)
         costs.add_refusals(tenant, envelopes, refusals)
+        if status.state.retirement is not None:
+            for at, each in enumerate(envelopes):
+                # Consumers that drain the queues may still answer requests.
+                if not envelope.topic_of(each).startswith(INBOX_PREFIX.encode()):
+                    refusals.setdefault(at, NOT_ACCEPTING)
         if refusals:
             self._access.direct_refused += len(refusals)
             if not (envelopes := [each for at, each in enumerate(envelopes) if at not in refusals]):

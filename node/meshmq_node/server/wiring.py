@@ -20,6 +20,7 @@ from meshmq_node.admin.api import (
     http_server,
     overview_routes,
     queue_routes,
+    retirement_routes,
     rule_routes,
     site_routes,
     traffic_routes,
@@ -95,6 +96,7 @@ class Wiring:
             *of_users,
             *dependent_routes.routes(management),
             *overview_routes.routes(management, core.link_state),
+            *retirement_routes.routes(management, gateway, core.link_state),
             *traffic_routes.routes(survey),
             *_site_routes(core, gateway, management, connection_manager),
         ]

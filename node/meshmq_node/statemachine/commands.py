@@ -408,6 +408,28 @@ class ReplayScanned(Base, tag=75):
     returning: list[tuple[int, int, int]]
 
 
+class MoveBacklog(Base, tag=76):
+    """One step of moving a whole backlog. With no messages, it only holds up an outbox."""
+
+    tenant: str
+    queue: str
+    queue_id: int
+    target: str
+    messages: list[tuple[int, int, DeliveryAttributes]]
+    is_last: bool
+
+
+class SetRetiring(Base, tag=77):
+    """Starts to take this site out of the mesh, or calls that off."""
+
+    is_retiring: bool
+
+
+class RetirementProgress(Base, tag=78):
+    version: int  # That of the `Retirement`, which tells it from any other.
+    incoming: dict[str, int]  # What these sites' outboxes now hold for this one.
+
+
 class Noted(Base, tag=90):
     """Changes from SEMP, with the attributes that no setting holds: see semp_notes.py.
 
@@ -469,6 +491,9 @@ Command = (
     | LiftFence
     | Redeem
     | ReplayScanned
+    | MoveBacklog
+    | SetRetiring
+    | RetirementProgress
     | Noted
     | Unreadable
     | MqttCommand

@@ -5,6 +5,7 @@ from meshmq_consensus.records import NewerFormat
 from meshmq_mesh.versions import NEWEST
 from meshmq_node.statemachine import commands, semp_notes, work
 from meshmq_node.statemachine.apply import (
+    backlog_moves,
     consumer_commands,
     dispatch,
     dry_run,
@@ -16,6 +17,7 @@ from meshmq_node.statemachine.apply import (
     pull_tickets,
     queue_commands,
     replay_commands,
+    retirement_commands,
     site_commands,
     skipped_entries,
     tenant_deletion,
@@ -270,6 +272,12 @@ class Machine:
                 return message_admin.remove(state, command)
             case commands.Move():
                 return message_admin.move(state, command)
+            case commands.MoveBacklog():
+                return backlog_moves.move(state, command)
+            case commands.SetRetiring():
+                return retirement_commands.set_retiring(state, command)
+            case commands.RetirementProgress():
+                retirement_commands.record_progress(state, command)
             case commands.PutReplayLog():
                 return replay_commands.put_log(state, command)
             case commands.TrimReplayLog():

@@ -80,6 +80,14 @@ def site_not_found(name: str) -> Problem:
     return Problem("site-not-found", message, "`meshmq mesh` lists them.")
 
 
+def site_retiring(name: str) -> Problem:
+    return Problem(
+        "site-retiring",
+        f"Site {quoted(name)} is retiring, and takes no more messages. {NOWHERE}",
+        "Use a queue at another site.",
+    )
+
+
 def link_not_found(name: str) -> Problem:
     return Problem(
         "link-not-found",

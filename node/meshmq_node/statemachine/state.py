@@ -18,7 +18,7 @@ from meshmq_node.statemachine.queues.queue import Consumer, Queue
 from meshmq_node.statemachine.queues.replay import ReplayLog
 from meshmq_node.statemachine.queues.timers import Timers
 from meshmq_node.statemachine.settings import LinkSettings, TenantSettings
-from meshmq_node.statemachine.sites import mqtt_groups
+from meshmq_node.statemachine.sites import mqtt_groups, retirement
 from meshmq_node.statemachine.sites.forwarding_flags import ForwardingFlags, Routing
 from meshmq_node.statemachine.sites.remote_sites import Outbox, RemoteSite, RemoteSites, Review
 from meshmq_node.statemachine.tenant import Tenant
@@ -80,6 +80,7 @@ class State:
         self.skipped: list[int] = []  # Entries with a command that the operator had skipped.
         # A restored site links to no other site and posts no webhook until it is resumed.
         self.is_isolated = False
+        self.retirement: retirement.Retirement | None = None
         # The remaining fields are not replicated. Most describe the entry that is being applied.
         self.work = Work()
         self.asked: tuple[str, int] | None = None  # The node of the batch, and its `asked_ms`.
@@ -248,6 +249,8 @@ class State:
 
     def interest(self) -> list[Interest]:
         """Return all that this site asks other sites to send: subscriptions and its import list."""
+        if self.retirement is not None:
+            return self.retirement.interest
         subscriptions = [item for queue in self.queues() for item in exported(queue)]
         for name, tenant in self.tenants.items():
             subscriptions += (
@@ -266,6 +269,8 @@ class State:
         ]
 
     def change_interest(self, old: list[Interest], new: list[Interest]) -> None:
+        if self.retirement is not None:
+            return  # The other sites get the whole interest if the retirement is called off.
         if (added := lacking(new, old)) + (removed := lacking(old, new)):
             self.interest_version += 1
             self.effects.append(InterestChanged(self.interest_version, added, removed))

@@ -325,6 +325,8 @@ class Tenant:
             if (home := queue.settings.home) is not None:
                 return self.refusal(self._route_home(queue, home), sizes)
         for site in route.sites:
+            if self._remote_sites.sites[site].is_retiring:
+                return problems.site_retiring(site)
             policy = self._remote_sites.policy
             outbox = self._remote_sites.sites[site].outboxes.get(self.name)
             depth, held = (outbox.backlog.count, outbox.backlog.bytes) if outbox else (0, 0)

@@ -180,6 +180,7 @@ Site = shape(
     upgrade_waits_for=list[str],
     skipped_entries=list[int],
     isolated=bool,
+    stage=Literal["active", "retiring", "retired"],
     **dict.fromkeys(("memory_budget_bytes", "buffer_bytes"), int),
     stale=bool,
     nodes=list[JsonObject],

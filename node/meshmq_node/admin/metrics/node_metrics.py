@@ -24,7 +24,7 @@ _PROTOCOLS = "native", "mqtt", "amqp", "rest"
 _REFUSALS = (
     *("queue-full", "queue-paused", "outbox-full", "tenant-full", "disk-full", "no-match"),
     *("not-authorized", "rate-limited", "no-quorum", "overloaded", "body-too-large"),
-    "limit-reached",
+    *("limit-reached", "site-retiring"),
 )
 _THROTTLE_REASONS = "turn", "log", "fan-out", "memory"
 _SHED_REASONS = "not-reading", "not-sending", "open-files", "connections"
@@ -95,6 +95,8 @@ def add_site(
     collector.gauge(
         "site_isolated", "1 from a restore until it is resumed.", status.state.is_isolated
     )
+    is_retiring = status.state.retirement is not None
+    collector.gauge("site_retiring", "1 from `site retire` until it is called off.", is_retiring)
     waiting = len(upgrade.waits_for())
     collector.gauge("upgrade_waiting_nodes", "Nodes that keep that below this release's.", waiting)
     collector.gauge(

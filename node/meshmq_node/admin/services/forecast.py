@@ -14,6 +14,7 @@ from meshmq_node.federation.tracing.conditions import QUEUES_MAX, Condition, Top
 from meshmq_node.federation.tracing.tracer import SiteTrace
 from meshmq_node.statemachine import problems
 from meshmq_node.statemachine.queues.kinds import QueueKind, kind_of
+from meshmq_node.statemachine.sites.retirement import NOT_ACCEPTING
 from meshmq_node.statemachine.tenant import Route, Tenant
 
 Row = dict[str, Any]
@@ -64,6 +65,8 @@ def forecast(
             _apply_conditions(row, known.get(row["site"], {}).get(row["queue"]), judge, is_by_name)
     here = {row["queue"]: row for row in listed if row["site"] == status.me.site}
     refusal = _refusal(tenant, route, here, is_by_name)
+    if status.state.retirement is not None:
+        refusal = str(NOT_ACCEPTING).replace(problems.NOWHERE, "It would be refused.")
     for name, row in here.items():
         problem = tenant.refusal(Route((tenant.queues[name],)), [1])
         if problem and problem.code in _WHY_NOT and row["barrier"] is None:

@@ -179,6 +179,7 @@ class MeshManagement:
         return {
             "name": name,
             "reachable": is_up,
+            "retiring": site.is_retiring,
             "hops": route.hops if route else None,
             "next_hop": route.path[0] if route else None,
             "path": list(route.path) if route else None,

@@ -49,6 +49,7 @@ class NodeManagement:
             "upgrade_waits_for": self._upgrade.waits_for(),
             "skipped_entries": status.state.skipped[:],
             "isolated": status.state.is_isolated,
+            "stage": status.state.retirement.stage if status.state.retirement else "active",
             "leader": self._name_of(leader) if leader else None,
             "term": replica.log.term,
             "commit_index": replica.commit_index,

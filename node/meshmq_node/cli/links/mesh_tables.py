@@ -70,9 +70,10 @@ def _print_with_problems(
 
 
 def _site_row(site: Document) -> tuple[str, ...]:
+    reached = "retiring" if site.get("retiring") else "up"
     return (
         site["name"],
-        "up" if site["reachable"] else "no-leader" if site["path"] else "unreachable",
+        reached if site["reachable"] else "no-leader" if site["path"] else "unreachable",
         str(site["hops"] or "-"),
         site["next_hop"] or "-",
         f"{site['outbox_depth']:,}",

@@ -11,6 +11,7 @@ import click
 from meshmq.errors import MeshMQError, Problem
 from meshmq_node.cli.common import prompts
 from meshmq_node.cli.maintenance import offline
+from meshmq_node.cli.maintenance.retire import retire
 from meshmq_node.cluster.recovery import quorum_loss
 from meshmq_node.cluster.recovery.quorum_loss import SurvivingNode
 from meshmq_node.statemachine.apply import skipped_entries
@@ -23,7 +24,10 @@ from meshmq_node.tools.progress import Progress
     epilog=output.examples("meshmq site remove eu3", "meshmq site recover --data /var/lib/meshmq")
 )
 def site() -> None:
-    """Shrink, revive or resume a site. To grow it, start a new node with --peer."""
+    """Shrink, revive, resume or retire a site. To grow it, start a new node with --peer."""
+
+
+site.add_command(retire)
 
 
 @site.command(epilog=output.examples("meshmq site remove eu3 --url http://eu1:8080"))

@@ -46,6 +46,11 @@ def _print_site(site: Document) -> None:
             "The site was restored from a backup, and is isolated: it links to no site and posts "
             "to no receiver until `meshmq site resume`."
         )
+    if (stage := site.get("stage", "active")) != "active":
+        output.say(
+            f"The site is {stage}, and refuses publishers. `meshmq site retire` shows what is "
+            "left to do, and its --cancel calls it off."
+        )
     # During an upgrade, a node of release 0.1.0 may be the one to answer.
     if "site_version" in site:
         _print_version(site)

@@ -122,7 +122,7 @@ def _objects(command: Command) -> Iterator[ObjectName]:
             yield command.tenant, "queue", command.name
         case commands.Purge() | commands.Remove() | commands.Bind():
             yield command.tenant, "queue", command.queue
-        case commands.Move():
+        case commands.Move() | commands.MoveBacklog():
             yield command.tenant, "queue", command.queue
             yield command.tenant, "queue", command.target
         case commands.StartReplay() | commands.CancelReplay():

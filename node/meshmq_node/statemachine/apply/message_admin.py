@@ -55,7 +55,7 @@ def move(state: State, command: Move) -> Moved:
             stop = first + len(run.sizes)
             own_attributes = attributes.cut(first - start, stop - start)
             adds_bytes = _adds_bytes(command, source, first, stop)
-            if problem := _refusal(state, target, run, own_attributes, adds_bytes):
+            if problem := target_refusal(state, target, run, own_attributes, adds_bytes):
                 return Moved(count, problem)
             if not command.is_copy:
                 message_lifecycle.force_remove(state, source, first, stop, Event.MOVED)
@@ -76,7 +76,7 @@ def _runs(
         is_held = not any(backlog.held.outside(start, end))
         whole = Run(0, backlog.sizes(start, end).tolist() if is_held else [])
         adds_bytes = _adds_bytes(command, source, start, end)
-        if whole.sizes and not _refusal(state, target, whole, NO_ATTRIBUTES, adds_bytes):
+        if whole.sizes and not target_refusal(state, target, whole, NO_ATTRIBUTES, adds_bytes):
             for run in backlog.runs(start, end):
                 yield start, run
                 start += len(run.sizes)
@@ -90,7 +90,7 @@ def _adds_bytes(command: Move, source: Queue, start: int, end: int) -> bool:
     return command.is_copy or any(source.exempt.within(start, end))
 
 
-def _refusal(
+def target_refusal(
     state: State, target: Queue, run: Run, attributes: DeliveryAttributes, adds_bytes: bool
 ) -> Problem | None:
     tenant = state.tenants[target.tenant]

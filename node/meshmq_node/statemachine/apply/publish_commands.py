@@ -18,6 +18,7 @@ from meshmq_node.statemachine.queues.backlog import ORDINAL_BITS, ORDINAL_MASK, 
 from meshmq_node.statemachine.queues.delivery_attributes import NO_ATTRIBUTES, DeliveryAttributes
 from meshmq_node.statemachine.queues.queue import Queue
 from meshmq_node.statemachine.queues.ranges import equal_runs
+from meshmq_node.statemachine.sites import retirement
 from meshmq_node.statemachine.state import State
 from meshmq_node.statemachine.tenant import Route, Tenant
 
@@ -77,7 +78,15 @@ def _store(
     if tenant is None or command.refusal is not None:
         refusal = command.refusal or problems.tenant_not_found(command.tenant)
         return [Outcome(sequence + start, count - start, refusal)]
+    if state.retirement is not None and _has_waiting_client(command):
+        return [Outcome(sequence + start, count - start, retirement.NOT_ACCEPTING)]
     return _Publication(state, tenant, command, arrival, sequence).store(start)
+
+
+def _has_waiting_client(command: Publish) -> bool:
+    """False for what the site has taken on already: a direct message, a rule's output or a will."""
+    is_will = command.sender is not None and command.sender.will != 0
+    return not (command.is_direct or command.source is not None or is_will)
 
 
 class _Publication:

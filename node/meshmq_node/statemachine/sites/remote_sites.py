@@ -14,6 +14,7 @@ from meshmq_node.statemachine.queues.kinds import QueueKind
 from meshmq_node.statemachine.queues.ranges import NO_END
 from meshmq_node.statemachine.sites import mqtt_groups
 from meshmq_node.statemachine.sites.forwarding_flags import OutboxFlags, Routing
+from meshmq_node.statemachine.sites.retirement import RETIRED, RETIRING
 
 _HAS_IMPORT_LIST: Interest = "", "is-set", ">"  # An empty list is not the same as none.
 
@@ -45,6 +46,7 @@ class Outbox:
         self.review: Review | None = None
         # Messages before this number are on their way to the dead-letter queue.
         self.forgotten_end = 0
+        self.held_until_ms = 0  # Nothing is sent before this time, since its messages are moving.
 
     @property
     def lowest(self) -> int:
@@ -147,11 +149,21 @@ class RemoteSite:
         self.discarded = 0  # Numbers that have left its outboxes with no message forwarded.
         self.import_items: list[Interest] = []  # The part of its interest that is its import list.
         self.imports = TopicList(None)
+        self.is_retiring = False  # Its interest says that it is retiring, or has retired.
 
     @property
     def is_known(self) -> bool:
         """False for a forgotten site, which keeps its numbers so none repeats if it returns."""
-        return bool(self.incarnation)
+        return bool(self.incarnation) and not self.has_left
+
+    @property
+    def has_left(self) -> bool:
+        """A retired site counts as forgotten, even while it can be reached."""
+        return RETIRED in self.interest and not self.outbox_depth
+
+    @property
+    def outbox_depth(self) -> int:
+        return sum(outbox.backlog.count for outbox in self.outboxes.values())
 
     @property
     def routing(self) -> Routing:
@@ -176,6 +188,7 @@ class RemoteSite:
         self.import_items = [item for item in self.interest if not item[0]]
         patterns = tuple(item[2] for item in self.import_items if item != _HAS_IMPORT_LIST)
         self.imports = TopicList(patterns if self.import_items else None)
+        self.is_retiring = RETIRING in self.interest or RETIRED in self.interest
 
     def receive(self, piece: SiteInterest, index: int) -> tuple[list[Interest], list[Interest]]:
         """Take a piece of interest. Returns what came into effect, and what went out."""

@@ -34,6 +34,7 @@ from meshmq_node.statemachine.sites.forwarding_flags import (
     Routing,
 )
 from meshmq_node.statemachine.sites.remote_sites import Outbox, RemoteSite, Review
+from meshmq_node.statemachine.sites.retirement import Retirement
 from meshmq_node.statemachine.sites.withdrawn_subscriptions import (
     WithdrawnSnapshot,
     WithdrawnSubscriptions,
@@ -104,6 +105,7 @@ class SiteSnapshot(Snapshot):
     routings: dict[str, list[tuple[int, Routing]]] = msgspec.field(default_factory=dict)
     # An outbox's `withheld`, `forgotten_end` and `review`.
     removals: dict[str, tuple[int, int, Review | None]] = msgspec.field(default_factory=dict)
+    holds: dict[str, int] = msgspec.field(default_factory=dict)  # An outbox's `held_until_ms`.
 
 
 class BootSnapshot(Snapshot):
@@ -144,6 +146,7 @@ class StateSnapshot(Snapshot):
     deleted_tenants: dict[str, Routing] = msgspec.field(default_factory=dict)
     skipped: list[int] = msgspec.field(default_factory=list)
     is_isolated: bool = False
+    retirement: Retirement | None = None
     out_of_reach: tuple[str, ...] | None = None
 
 
@@ -194,6 +197,7 @@ def _capture_site(site: RemoteSite, collector: BacklogCollector) -> SiteSnapshot
             for tenant, box in site.outboxes.items()
             if any(removals := (box.withheld, box.forgotten_end, box.review))
         },
+        {tenant: box.held_until_ms for tenant, box in site.outboxes.items() if box.held_until_ms},
     )
 
 
@@ -254,6 +258,7 @@ def capture(state: State) -> Callable[[], tuple["array[int]", Sequence[Bytes]]]:
         dict(state.deleted_tenants),
         state.skipped[:],
         state.is_isolated,
+        state.retirement,
         state.remote_sites.out_of_reach,
     )
 
@@ -299,7 +304,7 @@ def restore(parts: Sequence[Bytes]) -> State:
         snapshot.changed,
     )
     state.deleted_tenants, state.skipped = snapshot.deleted_tenants, snapshot.skipped
-    state.is_isolated = snapshot.is_isolated
+    state.is_isolated, state.retirement = snapshot.is_isolated, snapshot.retirement
     state.remote_sites.out_of_reach = snapshot.out_of_reach
     state.due_wills = dict(snapshot.due_wills)
     state.audit.extend(snapshot.audit)
@@ -322,6 +327,7 @@ def _restore_site(site: RemoteSite, snapshot: SiteSnapshot, arrays: Iterator[Byt
         outbox.routings = snapshot.routings.get(tenant, [])
         removals = snapshot.removals.get(tenant, (0, 0, None))
         outbox.withheld, outbox.forgotten_end, outbox.review = removals
+        outbox.held_until_ms = snapshot.holds.get(tenant, 0)
         restore_backlog(outbox.backlog, backlog, arrays)
 
 

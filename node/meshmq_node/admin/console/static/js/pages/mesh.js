@@ -8,6 +8,7 @@ import { usePoll, worstOf } from "../polling.js";
 import { queueLink } from "../router.js";
 import { record } from "../samples.js";
 import { html } from "../ui.js";
+import { Retirement, RetirementButton } from "./retirement.js";
 import { MeshMap } from "./mesh-map.js";
 import { modelOf, sumOf } from "./mesh-model.js";
 
@@ -71,7 +72,7 @@ function Route({ site: { reachable, path, problem } }) {
 }
 
 const SITE_COLUMNS = [
-  ["Site", (site) => site.name, "unbroken"],
+  ["Site", (site) => (site.retiring ? `${site.name} (retiring)` : site.name), "unbroken"],
   ["Route", (site) => html`<${Route} site=${site} />`],
   ["Into queues", (site) => format.rate(site.report?.rates.received), "number"],
   ["Acknowledged", (site) => format.rate(site.report?.rates.acknowledged), "number"],
@@ -134,6 +135,7 @@ export function Mesh() {
       Link it to another with <code>meshmq link add</code>, and subscriptions spread by themselves.
     <//>`;
     return html`
+      ${isOperator() && site.stage !== "active" && html`<${Retirement} />`}
       <${Totals} overview=${overview} sites=${sites} at=${polls[3].at} />
       <${Card} flush><${MeshMap} sites=${sites} links=${links} /><//>
       <${Card} flush title="Other sites">
@@ -151,5 +153,8 @@ export function Mesh() {
       }
     `;
   }
-  return html`<${Page} title="Mesh" about=${about}><${Loaded} poll=${worstOf(polls)}>${draw}<//><//>`;
+  const actions = site && isOperator() && html`<${RetirementButton} site=${site} />`;
+  return html`<${Page} title="Mesh" about=${about} actions=${actions}>
+    <${Loaded} poll=${worstOf(polls)}>${draw}<//>
+  <//>`;
 }
