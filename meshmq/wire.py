@@ -29,6 +29,7 @@ ANSWER_BYTES_MAX = 48_000_000  # Enough to show the largest body in Base64.
 NAME_CHARACTERS_MAX = 256
 SELECTOR_BYTES_MAX = 2000
 HEARTBEAT_INTERVAL_S = 0.25
+NO_STANDBY_CODE = "standby-unreachable"
 # A login that fails with one of these codes was never checked, so the client should retry it.
 PASSING_LOGIN_CODES = "overloaded", "no-quorum", "outcome-unknown", "login-timeout"
 
@@ -53,6 +54,7 @@ class Frame(Struct, array_like=True):
 
 class Heartbeat(Frame, tag=0):
     has_quorum: bool = True  # Meaningful only in a node's heartbeats.
+    problem: Problem | None = None  # Why there is no quorum, if the node can name a cause.
 
 
 class Hello(Frame, tag=1):

@@ -30,6 +30,7 @@ class Connection(asyncio.BufferedProtocol):
         self.takes_messages = True  # False while much is unwritten, and once it is closed.
         self.silent_s = 0.0
         self.quorumless_s = 0.0
+        self.quorum_problem: Problem | None = None
         self._has_quorum = True
         self._has_heard = False
         self._buffers = buffers
@@ -121,7 +122,7 @@ class Connection(asyncio.BufferedProtocol):
         try:
             while not self.closed.done() and (frame := incoming.read(self._reader, self._buffers)):
                 if isinstance(frame, wire.Heartbeat):
-                    self._has_quorum = frame.has_quorum
+                    self._has_quorum, self.quorum_problem = frame.has_quorum, frame.problem
                 elif isinstance(frame, wire.Welcome):
                     futures.resolve(self.welcomed, frame)
                 elif isinstance(frame, wire.Goodbye):

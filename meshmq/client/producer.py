@@ -123,13 +123,13 @@ class Producer:
     def _number(
         self, run: list[_Pending], envelopes: list[bytes], mandatory: bool, now: float
     ) -> wire.Publish:
-        sequence = self._floor + len(self._sent)
+        sequence, first_sent_at = self._floor + len(self._sent), run[0].sent_at
         for pending in run:
             self._sent_bytes += len(pending.envelope)
             if pending.sent_at is None:
                 pending.sent_at = now
         self._sent.extend(run)
-        age_ms = int((now - (run[0].sent_at or now)) * 1000)
+        age_ms = 0 if first_sent_at is None else max(int((now - first_sent_at) * 1000), 1)
         return wire.Publish(sequence, self._floor, age_ms, mandatory, envelopes)
 
     def answer(self, outcome: wire.Outcome, now: float) -> None:

@@ -92,6 +92,8 @@ class Session:
         self._connection: Connection | None = None
         self._requests: dict[int, tuple[asyncio.Future[Document], float]] = {}
         self._managing = 0
+        # The last message was refused for lack of the standby, which may since have been promoted.
+        self._was_turned_away = False
         self._numbers = itertools.count(1)
         self._tasks: list[asyncio.Task[None]] = []
 
@@ -169,6 +171,8 @@ class Session:
         match frame:
             case wire.Receipts():
                 self.outgoing.answer(frame.outcomes)
+                problem = frame.outcomes[-1].problem if frame.outcomes else None
+                self._was_turned_away = problem is not None and problem.code == wire.NO_STANDBY_CODE
             case wire.Done(request=0):
                 log.warning("The node dropped direct messages: %s", frame.problem)
             case wire.Done() if frame.request in self._requests:
@@ -267,7 +271,10 @@ class Session:
     def _why_unanswered(self) -> str:
         if self.refusal is not None:
             return f"The client could not log in again ({self.refusal.message.rstrip('.')})"
-        return f"No node answered within {self.timeout:g} s"
+        silence = f"No node answered within {self.timeout:g} s"
+        if self._connection is not None and (problem := self._connection.quorum_problem):
+            return f"{silence} ({problem.message.rstrip('.')})"
+        return silence
 
     async def _run_timers(self) -> None:
         while True:
@@ -291,7 +298,7 @@ class Session:
             connection.drop("the node has no quorum")
 
     def _needs_quorum(self) -> bool:
-        if self.producer.awaits_receipts or self._managing:
+        if self.producer.awaits_receipts or self._managing or self._was_turned_away:
             return True
         return any(stream._needs_quorum for stream in self.streams.values())
 

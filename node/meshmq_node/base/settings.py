@@ -21,6 +21,7 @@ class Settings:
     host: str = "127.0.0.1"
     data: Path = Path("meshmq-data")
     peers: tuple[Address, ...] = ()
+    standby: bool = False
     links: tuple[Address, ...] = ()
     advertise: Address | None = None
     port: int = wire.PORT

@@ -55,6 +55,7 @@ COMMAND_GROUPS = {
     },
     "Maintenance": {
         "site": "meshmq_node.cli.maintenance.site:site",
+        "standby": "meshmq_node.cli.maintenance.standby:standby",
         "export": "meshmq_node.cli.maintenance.definitions:export",
         "apply": "meshmq_node.cli.maintenance.definitions:apply",
         "backup": "meshmq_node.cli.maintenance.backup:backup",

@@ -144,6 +144,11 @@ class Gateway:
         return self._status.has_quorum
 
     @property
+    def standby_problem(self) -> Problem | None:
+        """What to tell clients, if the site has no quorum only for lack of its standby."""
+        return self._status.standby_problem
+
+    @property
     def has_caught_up(self) -> bool:
         """Whether this node has caught up with its site since it last started or fell behind."""
         return self._status.has_caught_up

@@ -10,6 +10,7 @@ from msgspec import Struct
 from meshmq.envelope import Stamp
 from meshmq.errors import Problem
 from meshmq.wire import MessageDisposition, QueueDeclaration
+from meshmq_mesh.generations import Generation
 from meshmq_mesh.policy import Policy
 from meshmq_node.statemachine.access.users import AuditEntry, Profile, User
 from meshmq_node.statemachine.mqtt.commands import MqttCommand, Sender
@@ -357,6 +358,18 @@ class OutOfReach(Base, tag=57):
     """The other sites that could not store a message now, as the leader sees the mesh."""
 
     sites: tuple[str, ...]
+class BeginGeneration(Base, tag=130):
+    """The first command of a standby that has taken over."""
+
+    generation: Generation
+    is_in_doubt: bool  # The standby was not in sync mode.
+
+
+class RememberGeneration(Base, tag=131):
+    """Another site has begun a generation, so its earlier ones are never spoken to again."""
+
+    site: str
+    generation: Generation
 
 
 class Grant(Base, tag=60):
@@ -486,6 +499,8 @@ Command = (
     | Guard
     | Withhold
     | Resume
+    | BeginGeneration
+    | RememberGeneration
     | Grant
     | Retire
     | LiftFence

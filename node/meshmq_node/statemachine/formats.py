@@ -25,7 +25,10 @@ ADDED_FIELDS = {
         "SessionTableSnapshot": "dead_positions",
         "Counters": "missed",
         "DisplacedSnapshot": "backlog returning",
+        "BeginGeneration": "generation is_in_doubt",
         "ForgetSite": "keeps_messages",
+        "Fork": "committed last terms",
+        "Generation": "incarnations number started_ms fork term heirs",
         "Guard": "term deadline_ms seen_index audit precondition discard_max",
         "Import": "routing queue",
         "Lease": "holder",
@@ -48,6 +51,7 @@ ADDED_FIELDS = {
         "RaiseVersion": "version",
         "Receiver": "allow_private",
         "Reclaim": "site tenant stream end is_forgotten",
+        "RememberGeneration": "site generation",
         "Replay": "scan_next dead_lettered discarded unaudited audit",
         "ReplayLogSnapshot": "cancellations",
         "Report": "receiver recovered",
@@ -63,6 +67,9 @@ ADDED_FIELDS = {
         "SiteSnapshot": "refused unselected routings removals holds",
         "StateSnapshot": "created changed deleted_tenants skipped is_isolated retirement "
         "out_of_reach",
+        "SiteSnapshot": "refused unselected routings removals",
+        "StateSnapshot": "created changed deleted_tenants skipped is_isolated out_of_reach "
+        "generations site_generations",
         "TenantSnapshot": "withdrawn value_writers missed outboxes_missed",
         "Unbind": "is_interrupted has_let_go",
         "User": "old_password_hash",

@@ -9,6 +9,7 @@ from meshmq_node.statemachine.apply import (
     consumer_commands,
     dispatch,
     dry_run,
+    generation_commands,
     import_commands,
     late_commands,
     message_admin,
@@ -254,6 +255,14 @@ class Machine:
                 return site_commands.put_policy(state, command)
             case commands.Resume():
                 return site_commands.resume(state)
+            case commands.BeginGeneration():
+                # Epochs leap, so every consumer binds again.
+                for name, each in state.boots.items():
+                    self._lose(name, each)
+                generation, is_in_doubt = command.generation, command.is_in_doubt
+                generation_commands.begin(state, generation, index + 1, is_in_doubt=is_in_doubt)
+            case commands.RememberGeneration():
+                generation_commands.remember(state, command)
             case commands.PutLink():
                 return site_commands.put_link(state, command)
             case commands.ForgetSite():

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import TypeVar
 
 from meshmq.topics import DEFAULT_TENANT, NO_EXPORT_PREFIX
+from meshmq_mesh.generations import Generation
 from meshmq_node.statemachine.access.users import AuditEntry, AuditTrail
 from meshmq_node.statemachine.commands import Interest
 from meshmq_node.statemachine.effects import ConsumerEffect, Effect, InterestChanged
@@ -52,6 +53,9 @@ class State:
         self.version = 1  # What may be stored and sent: see formats.py.
         self.now_ms = 0
         self.incarnations: list[tuple[int, str]] = []  # The first log index of each, and its id.
+        # The latest of this site, oldest first, and of each other one. Both are replaced whole.
+        self.generations: tuple[Generation, ...] = ()
+        self.site_generations: dict[str, Generation] = {}
         self.boots: dict[str, Boot] = {}  # The latest boot of each node.
         self.tenants: MutableMapping[str, Tenant] = {}  # A dry run substitutes its own mapping.
         self.remote_sites = RemoteSites()

@@ -27,10 +27,8 @@ from meshmq_node.statemachine.rules.problems import kept_for_rule
 from meshmq_node.statemachine.rules.rule_table import RuleTable
 from meshmq_node.statemachine.semp_notes import SempNotes
 from meshmq_node.statemachine.settings import DEAD_QUEUE_SETTINGS, TenantSettings
-from meshmq_node.statemachine.sites import remote_queues
+from meshmq_node.statemachine.sites import mqtt_groups, remote_queues
 from meshmq_node.statemachine.sites.forwarding_flags import Addressed, ForwardingFlags, flags_for
-from meshmq_node.statemachine.sites import mqtt_groups
-from meshmq_node.statemachine.sites.forwarding_flags import ForwardingFlags, flags_for
 from meshmq_node.statemachine.sites.mqtt_groups import Prospect
 from meshmq_node.statemachine.sites.remote_sites import RemoteSites
 from meshmq_node.statemachine.sites.withdrawn_subscriptions import WithdrawnSubscriptions

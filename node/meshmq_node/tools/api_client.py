@@ -36,7 +36,13 @@ _ANSWER_S_MAX = 30.0
 _LOGIN_RETRY_PAUSE_S = 0.5  # The pause before retrying a login that no node could check yet.
 _DOCUMENT_BYTES_MAX = 256 * 2**20
 # These errors mean that nothing was changed, so the request is safe to send to another node.
-_CODES_FOR_ANOTHER_NODE = ("connection-failed", "no-quorum", "overloaded")
+_CODES_FOR_ANOTHER_NODE = (
+    "connection-failed",
+    "no-quorum",
+    "overloaded",
+    "standby-unreachable",
+    "not-standby",
+)
 # A failover may cause any of these.
 TRANSIENT_CODES = (*_CODES_FOR_ANOTHER_NODE, "outcome-unknown")
 

@@ -63,4 +63,4 @@ async def room_in_log(gateway: Gateway, client: ClientKey = SITE) -> None:
     if gateway.is_full(client):
         gateway.slowed["log"] += 1
     if not await until(lambda: gateway.is_ready and not gateway.is_full(client), _QUORUM_S_MAX):
-        raise MeshMQError(OVERLOADED if gateway.is_ready else NO_QUORUM)
+        raise MeshMQError(OVERLOADED if gateway.is_ready else gateway.standby_problem or NO_QUORUM)

@@ -9,6 +9,7 @@ from msgspec import UNSET, Meta, Struct, UnsetType
 from meshmq_mesh.policy import Policy
 from meshmq_node.admin.definitions import layout, restrictions
 from meshmq_node.admin.definitions.kinds import Kind
+from meshmq_node.cluster.standby.standby import StandbyView
 from meshmq_node.statemachine import settings
 from meshmq_node.statemachine.access import users
 
@@ -176,7 +177,7 @@ Site = shape(
     "Site",
     **dict.fromkeys(("name", "node", "version"), str),
     **dict.fromkeys(("incarnation", "leader", "waiting_for"), str | None),
-    **dict.fromkeys(("term", "commit_index", "applied_index", "site_version"), int),
+    **dict.fromkeys(("term", "commit_index", "applied_index", "site_version", "generation"), int),
     upgrade_waits_for=list[str],
     skipped_entries=list[int],
     isolated=bool,
@@ -184,6 +185,7 @@ Site = shape(
     **dict.fromkeys(("memory_budget_bytes", "buffer_bytes"), int),
     stale=bool,
     nodes=list[JsonObject],
+    standby=StandbyView,
 )
 NodeRemoved = shape("NodeRemoved", removed=str, nodes=list[str])
 Mesh = shape(

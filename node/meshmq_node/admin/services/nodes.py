@@ -1,5 +1,7 @@
 """Showing the site's nodes, and removing one. Methods raise MeshMQError."""
 
+import msgspec
+
 from meshmq import topics
 from meshmq.errors import MeshMQError, Problem, outcome_unknown, quoted
 from meshmq.version import __version__
@@ -7,15 +9,11 @@ from meshmq_consensus.membership import Member
 from meshmq_consensus.replica import Replica
 from meshmq_node.admin.services.management import Document, Management
 from meshmq_node.cluster.membership import MembershipManager
+from meshmq_node.cluster.standby.problems import BUSY
+from meshmq_node.cluster.standby.standby import Standby
 from meshmq_node.cluster.upgrades import Upgrade
 from meshmq_node.gateway.gateway import Gateway
 from meshmq_node.transport import waiting
-
-_BUSY = Problem(
-    "membership-busy",
-    "Another change to the site's nodes is under way. Nothing was changed.",
-    "Try again when it has finished.",
-)
 
 
 class NodeManagement:
@@ -26,6 +24,7 @@ class NodeManagement:
         replica: Replica,
         membership_manager: MembershipManager,
         upgrade: Upgrade,
+        standby: Standby,
     ) -> None:
         self._management = management
         self._gateway = gateway
@@ -33,6 +32,7 @@ class NodeManagement:
         self._replica = replica
         self._membership_manager = membership_manager
         self._upgrade = upgrade
+        self._standby = standby
         self._is_removing = False
 
     async def site(self) -> Document:
@@ -43,6 +43,7 @@ class NodeManagement:
         return {
             "name": status.me.site,
             "incarnation": status.me.incarnation or None,
+            "generation": status.generation.number,
             "node": status.me.name,
             "version": __version__,
             "site_version": status.state.version,
@@ -59,12 +60,13 @@ class NodeManagement:
             "stale": is_stale,
             "waiting_for": self._membership_manager.waiting_for or None,
             "nodes": [self._describe_node(member) for member in membership.members],
+            "standby": msgspec.to_builtins(self._standby.view()),
         }
 
     async def remove_node(self, name: str) -> Document:
         topics.check_name(name, "node")
         if self._is_removing:
-            raise MeshMQError(_BUSY)
+            raise MeshMQError(BUSY)
         self._is_removing = True
         try:
             await self._management.catch_up()
@@ -91,7 +93,7 @@ class NodeManagement:
             remedy = f"Its nodes are {', '.join(member.name for member in members)}."
             raise MeshMQError(Problem("node-not-found", message, remedy))
         if replica.log.membership_index > replica.commit_index:
-            raise MeshMQError(_BUSY)
+            raise MeshMQError(BUSY)
         if not all(map(membership_manager.survives_without, named)):
             message = f"Without {quoted(name)} the site would have no working majority."
             remedy = "Nothing was changed. Start or add other nodes, or remove those that are down."
@@ -119,7 +121,8 @@ class NodeManagement:
             "id": member.id,
             "address": member.address,
             "clients": presence.clients if presence else None,
-            "voter": member.voter,
+            "voter": member.voter and not member.is_standby,
+            "standby": member.is_standby,
             "leader": member.id == self._status.leader,
             "reachable": self._membership_manager.is_reachable(member.id),
             "disk_full": presence.is_disk_full if presence else None,

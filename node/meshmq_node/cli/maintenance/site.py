@@ -84,7 +84,7 @@ def recover(data: Path, skip_entries: tuple[int, ...], yes: bool, as_json: bool)
     ):
         survivor = quorum_loss.examine(disk, Progress(), skip_entries)
         dropped = survivor.others
-        if not dropped:
+        if not dropped and survivor.me.fenced_by is None:
             message = f"Node {survivor.me.name} is its site's only node, so it needs no recovery."
             raise MeshMQError(
                 Problem("nothing-to-recover", message, "Start it with `meshmq serve`.")
@@ -115,8 +115,10 @@ def _warning(survivor: SurvivingNode) -> list[str]:
         "Whatever the site accepted after that may be lost, and whatever was acknowledged after "
         "that will be delivered again.",
         "Of several survivors, recover the one with the highest term, and then the highest entry.",
-        f"{', '.join(survivor.others)} will be shut out. Never start them with their old data: "
-        "together they would run as a second site.",
+        f"Generation {me.fenced_by.number}, which fenced this node, will be fenced in its turn."
+        if me.fenced_by
+        else f"{', '.join(survivor.others)} will be fenced when they reach this node or a linked "
+        "site. `meshmq standby salvage` then recovers what only they have.",
     ]
 
 

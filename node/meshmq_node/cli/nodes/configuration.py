@@ -67,6 +67,9 @@ def load(flags: Mapping[str, Sequence[str]], environment: Mapping[str, str]) -> 
     _read_secret_files(fields, given)
     log_level = fields.pop("log_level", "info")
     settings = Settings(**fields)
+    if settings.standby and not settings.peers:
+        message = "A standby joins a running site, so --standby needs --peer."
+        raise invalid("setting", message, "Add --peer for each of the site's primary nodes.")
     _check_credentials(settings)
     _check_tls(settings)
     if settings.jwks_ca is not None:

@@ -45,6 +45,11 @@ _OPTIONS = (
         is_list=True,
     ),
     Option(
+        "standby",
+        value_parsers.switch,
+        help="Join the site's standby in another region, which holds its log and never votes.",
+    ),
+    Option(
         "link",
         value_parsers.address,
         "HOST[:PORT],...",

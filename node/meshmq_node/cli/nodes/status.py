@@ -4,6 +4,7 @@ import click
 
 from meshmq.errors import MeshMQError, Problem
 from meshmq_node.cli.links import mesh_tables
+from meshmq_node.cli.maintenance import standby
 from meshmq_node.tools import output, target
 from meshmq_node.tools.api_client import Api, Document
 
@@ -41,6 +42,8 @@ def _print_site(site: Document) -> None:
     output.say_section(("NODE", "ADDRESS", "ROLE", "STATE", "RELEASE"), rows)
     for problem in filter(None, (node.get("problem") for node in site["nodes"])):
         output.say(problem)
+    if site.get("standby", {}).get("nodes"):
+        output.say(standby.summary(site["standby"]))
     if site.get("isolated"):
         output.say(
             "The site was restored from a backup, and is isolated: it links to no site and posts "
@@ -73,4 +76,6 @@ def _state(node: Document) -> str:
 
 
 def _role(node: Document) -> str:
+    if node.get("standby"):
+        return "standby"
     return "leader" if node["leader"] else "follower" if node["voter"] else "learner"

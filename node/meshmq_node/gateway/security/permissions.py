@@ -19,6 +19,8 @@ _READS = ("GET", "HEAD")
 # These paths concern the whole site, and so every tenant.
 _OPERATORS_TO_READ = (["backup"], ["links"], ["mesh", "policy"], ["site", "retirement"])
 _OPERATORS_TO_CHANGE = ("backup", "links", "mesh", "site", "tenants")
+_OPERATORS_TO_READ = (["backup"], ["links"], ["mesh", "policy"])
+_OPERATORS_TO_CHANGE = ("backup", "links", "mesh", "site", "standby", "tenants")
 _FOR_ANY_LOGIN = (["whoami"],)
 
 _OPERATOR_ONLY = Problem(

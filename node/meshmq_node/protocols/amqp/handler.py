@@ -157,7 +157,12 @@ class AmqpHandler:
         needs_log = connection.pending_answers or connection.consumers or not is_reading
         lacks_quorum = needs_log and not self._gateway.can_commit
         self._no_quorum_s = self._no_quorum_s + TICK_S if lacks_quorum else 0.0
-        return _NO_QUORUM if self._no_quorum_s > _NO_QUORUM_S_MAX else None
+        if self._no_quorum_s <= _NO_QUORUM_S_MAX:
+            return None
+        cause = self._gateway.standby_problem
+        if cause is None:
+            return _NO_QUORUM
+        return Problem(_NO_QUORUM.code, f"{cause.message} {_NO_QUORUM.message}", cause.remedy)
 
     def end(self, problem: Problem, *, retry: bool) -> None:
         if self.is_over:

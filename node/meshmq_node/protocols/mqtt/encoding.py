@@ -15,6 +15,7 @@ _REASONS = {
     "tenant-not-found": Reason.NOT_AUTHORIZED,
     "invalid-tenant-name": Reason.BAD_USER_OR_PASSWORD,
     "no-quorum": Reason.SERVER_UNAVAILABLE,
+    "standby-unreachable": Reason.SERVER_UNAVAILABLE,
     "overloaded": Reason.SERVER_BUSY,
     "node-stopping": Reason.SHUTTING_DOWN,
     "session-deleted": Reason.ADMINISTRATIVE_ACTION,

@@ -138,7 +138,7 @@ class MqttHandler:
         elif not self._gateway.has_quorum and (
             client.is_persistent or client.awaited or self._next or parts.active.queues
         ):
-            self.end(CUT_OFF, retry=True)
+            self.end(self._gateway.standby_problem or CUT_OFF, retry=True)
         elif parts.outbound.is_waiting:
             parts.outbound.tick()
             self._watch_progress(client, parts)
@@ -280,7 +280,7 @@ class MqttHandler:
         if not has_quorum and is_transient:
             self._session_opened(None, False)
         elif not has_quorum and self._waited_s >= _QUORUM_S_MAX:
-            self.end(CUT_OFF)
+            self.end(gateway.standby_problem or CUT_OFF)
 
     def _time_login(self) -> None:
         self._age_s += TICK_S

@@ -56,6 +56,7 @@ class NativeHandler:
         # Silence is counted in ticks, so that a node that was frozen does not blame its clients.
         self._silent_s = 0.0
         self._age_s = self._warn_at_s = 0.0
+        self._refused_end = 0  # After the last sequence that was refused without the log.
         self._has_used_log = False  # Until this is true, a flush needs no quorum.
         socket.write(self._reader.preamble)
 
@@ -128,7 +129,7 @@ class NativeHandler:
                 Problem("client-too-slow", "The client does not read its answers."), retry=True
             )
         else:
-            self.send(wire.Heartbeat(self._gateway.can_commit))
+            self.send(wire.Heartbeat(self._gateway.can_commit, self._gateway.standby_problem))
 
     def end(self, problem: Problem, *, retry: bool) -> None:
         self.send(wire.Goodbye(problem, retry))
@@ -224,9 +225,18 @@ class NativeHandler:
                 "Wait for receipts before publishing more.",
             )
         self._gateway.wake()
+        # A resend may have been stored, and no answer may overtake one that the log still owes.
+        is_new = not frame.age_ms and frame.sequence in (frame.floor, self._refused_end)
+        if is_new and (problem := self._gateway.standby_problem) is not None:
+            self._refused_end = frame.sequence + len(frame.envelopes)
+            self._gateway.publishers.counts.refused[problem.code] += len(frame.envelopes)
+            self._answer([wire.Outcome(frame.sequence, len(frame.envelopes), problem)])
+            return
+        # The log takes no message after a gap, so it is told that the refused ones were answered.
+        floor = max(frame.floor, min(self._refused_end, frame.sequence))
         since_ms = max(self._gateway.wall_ms, self._gateway.log_time_ms) - frame.age_ms
         producer = self._hello.producer if self._hello else b""
-        sequence = ProducerSequence(producer, frame.sequence, frame.floor, since_ms)
+        sequence = ProducerSequence(producer, frame.sequence, floor, since_ms)
         self._gateway.publishers.publish(
             login,
             frame.envelopes,

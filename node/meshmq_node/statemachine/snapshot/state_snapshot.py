@@ -13,6 +13,7 @@ from meshmq.topics import level_count
 from meshmq.wire import Outcome
 from meshmq_consensus.disk import Bytes
 from meshmq_consensus.records import NewerFormat
+from meshmq_mesh.generations import Generation
 from meshmq_mesh.policy import Policy
 from meshmq_mesh.versions import NEWEST
 from meshmq_node.statemachine import formats, work
@@ -148,6 +149,8 @@ class StateSnapshot(Snapshot):
     is_isolated: bool = False
     retirement: Retirement | None = None
     out_of_reach: tuple[str, ...] | None = None
+    generations: tuple[Generation, ...] = ()
+    site_generations: dict[str, Generation] = msgspec.field(default_factory=dict)
 
 
 def _capture_log(log: ReplayLog, collector: BacklogCollector) -> ReplayLogSnapshot:
@@ -260,6 +263,8 @@ def capture(state: State) -> Callable[[], tuple["array[int]", Sequence[Bytes]]]:
         state.is_isolated,
         state.retirement,
         state.remote_sites.out_of_reach,
+        state.generations,
+        state.site_generations,
     )
 
     def finish() -> tuple["array[int]", Sequence[Bytes]]:
@@ -306,6 +311,8 @@ def restore(parts: Sequence[Bytes]) -> State:
     state.deleted_tenants, state.skipped = snapshot.deleted_tenants, snapshot.skipped
     state.is_isolated, state.retirement = snapshot.is_isolated, snapshot.retirement
     state.remote_sites.out_of_reach = snapshot.out_of_reach
+    state.is_isolated = snapshot.is_isolated
+    state.generations, state.site_generations = snapshot.generations, snapshot.site_generations
     state.due_wills = dict(snapshot.due_wills)
     state.audit.extend(snapshot.audit)
     state.retired_epoch, state.retired_queue_id = snapshot.retired
