@@ -76,6 +76,16 @@ class Api:
         # For each path, the precondition headers to send with the next PUT.
         self._conditions: dict[str, dict[str, str]] = {}
 
+    @property
+    def tenant(self) -> str:
+        return self._url.tenant
+
+    @property
+    def label(self) -> str:
+        """The URL's addresses and tenant, without its login, so that it can be shown."""
+        addresses = ",".join(map(str, self._url.addresses))
+        return f"{addresses}/{self.tenant}" if self.tenant else addresses
+
     def get(self, path: str) -> Document:
         return self.request("GET", path)
 

@@ -18,6 +18,7 @@ from meshmq_node.base import secret_files
 from meshmq_node.tools import output
 
 HTTP_PORT = 8080
+DEFAULT_HTTP_URL = f"http://127.0.0.1:{HTTP_PORT}"
 _PORT_BY_SCHEME = {"": HTTP_PORT, "http": 80, "https": 443}
 _TLS_VARIABLES = "MESHMQ_TLS_CA", "MESHMQ_CLIENT_CERT", "MESHMQ_CLIENT_KEY"
 _TLS_HELP = "takes ?ca=FILE&cert=FILE&key=FILE, or " + ", ".join(_TLS_VARIABLES)
@@ -51,7 +52,7 @@ http_url_option = click.option(
     "--url",
     envvar="MESHMQ_URL",
     metavar="URL",
-    default=f"http://127.0.0.1:{HTTP_PORT}",
+    default=DEFAULT_HTTP_URL,
     callback=_inherit_group_url,
     show_default=True,
     show_envvar=True,

@@ -36,8 +36,11 @@ def invalid_at(key: KeyPath, message: str, remedy: str = "") -> InvalidInput:
 
 
 def in_file(name: str, line: int | None, problem: Problem) -> Problem:
-    place = f"{name}, line {line}" if line else name
-    return Problem(problem.code, f"{place}: {problem.message}", problem.remedy)
+    return Problem(problem.code, f"{place_of(name, line)}: {problem.message}", problem.remedy)
+
+
+def place_of(name: str, line: int | None) -> str:
+    return f"{name}, line {line}" if line else name
 
 
 def format_key_path(key: KeyPath) -> str:
