@@ -4,9 +4,11 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from math import inf
 from random import Random
+from typing import Final
 
 from meshmq_consensus.engine import Engine
 from meshmq_consensus.log import Log
+from meshmq_consensus.membership import Membership
 from meshmq_consensus.messages import (
     Election,
     Message,
@@ -18,6 +20,19 @@ from meshmq_consensus.messages import (
 )
 
 Send = Callable[[str, Message], None]
+
+# A standby that takes over leaps to the next era of terms, which the old voters never reach. It can
+# then no longer follow them, however many elections they hold.
+_TERMS_PER_ERA: Final = 10**9
+
+
+def era_of(term: int) -> int:
+    return term // _TERMS_PER_ERA
+
+
+def takeover_term(term: int) -> int:
+    """The term in which a standby node that is in this one would take over."""
+    return (era_of(term) + 1) * _TERMS_PER_ERA + 1
 
 
 @dataclass(frozen=True, slots=True)
@@ -58,6 +73,24 @@ class Elections:
         self._votes: set[tuple[int, str]] = set()
         self._campaigns = 0  # This and the next field are reset whenever a leader is heard.
         self._has_deferred = False
+        self._takeover_term = -1
+
+    @property
+    def is_taking_over(self) -> bool:
+        return self._takeover_term == self._log.term and self._log.membership.is_standby(self._id)
+
+    @property
+    def electorate(self) -> Membership:
+        membership = self._log.membership
+        return membership.taken_over() if self.is_taking_over else membership
+
+    def take_over(self, now: float) -> None:
+        """Stand for election among the standby nodes alone."""
+        self._takeover_term = takeover_term(self._log.term)
+        self._engine.step_down(self._takeover_term - 1)
+        others = [each for each in self._log.membership.standbys if each != self._id]
+        self._engine.set_other_voters(others)
+        self._campaign(now)
 
     def leader(self, now: float) -> str | None:
         if self._engine.is_leader or now - self._heard_at < self._timing.leader_silence:
@@ -80,7 +113,7 @@ class Elections:
         self.due_at = now + self._delay()
 
     def _delay(self) -> float:
-        rivals = [voter for voter in self._log.membership.voters if voter != self._engine.leader]
+        rivals = [voter for voter in self._log.membership.electors if voter != self._engine.leader]
         rank = rivals.index(self._id) if self._id in rivals else 0
         return self._timing.stagger * (rank + self._random.uniform(0.1, 0.3))
 
@@ -96,21 +129,20 @@ class Elections:
 
         A learner would elect itself, and a damaged node would lead without its lost entries.
         """
-        return self._id in self._log.membership.voters and self._log.last >= self._log.floor
+        return self._id in self._log.membership.electors and self._log.last >= self._log.floor
 
     def _start_pre_vote(self, now: float) -> None:
         """Ask for pre-votes, so that a node that was cut off does not unseat a healthy leader."""
         if self._pre_vote_term != self._log.term:
             self._pre_vote_term, self._pre_votes = self._log.term, set()
-        for voter in self._log.membership.voters:
+        for voter in self._log.membership.electors:
             if voter != self._id:
                 self._send(voter, PreVote(self._log.term, self._log.last))
         self._count_pre_vote(self._id, now)
 
     def _count_pre_vote(self, peer: str, now: float) -> None:
         self._pre_votes.add(peer)
-        voters = self._log.membership.voters
-        if len(self._pre_votes.intersection(voters)) * 2 > len(voters):
+        if self._log.membership.would_elect(self._pre_votes):
             self._campaign(now)
 
     def _campaign(self, now: float) -> None:
@@ -138,7 +170,8 @@ class Elections:
                     self._wait_for_votes(now)
                     self._send(candidate, vote)
             case Vote() if self._record_vote(peer, message):
-                self._engine.receive_vote(peer, message)
+                for voter in self._votes_to_count(peer):
+                    self._engine.receive_vote(voter, message)
             case TimeoutNow() if peer == self._engine.leader and self._may_campaign():
                 self._campaign(now)
 
@@ -148,7 +181,7 @@ class Elections:
         Followers that are far apart ask at the same time despite the stagger, and would otherwise
         split the vote.
         """
-        voters = self._log.membership.voters
+        voters = self._log.membership.electors
         is_first = peer in voters and self._id in voters[voters.index(peer) :]
         # Defer only once, because the rival may be unable to win.
         if (last > self._log.last or is_first) and not self._has_deferred:
@@ -161,7 +194,14 @@ class Elections:
 
     def _record_vote(self, peer: str, vote: Vote) -> bool:
         """Return whether a vote is new and from a voter. The engine checks neither."""
-        if peer not in self._log.membership.voters or (vote.term, peer) in self._votes:
+        if peer not in self.electorate.electors or (vote.term, peer) in self._votes:
             return False
         self._votes.add((vote.term, peer))
         return True
+
+    def _votes_to_count(self, newest: str) -> list[str]:
+        """The engine knows of only one majority, so a swap's votes wait until there are both."""
+        if not (electorate := self.electorate).is_swapping:
+            return [newest]
+        voters = sorted([voter for term, voter in self._votes if term == self._log.term])
+        return voters if electorate.would_elect([self._id, *voters]) else []

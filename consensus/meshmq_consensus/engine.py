@@ -65,6 +65,7 @@ class _Stripped(SyncObj):  # type: ignore[misc]
     """The stock engine without the parts whose work is unbounded. This package does those jobs."""
 
     log: Log
+    commit_max = 0
 
     def _nothing(self) -> None:
         pass
@@ -84,9 +85,10 @@ class _Stripped(SyncObj):  # type: ignore[misc]
         return self.log.last_index
 
     def _SyncObj__getEntries(self, index: int, count: int = 2) -> list[tuple[bytes, int, int]]:
-        # A leader counts its own copy of any entry that it finds, so it finds only synced ones.
+        # A leader counts its own copy of any entry that it finds, and knows nothing of a standby.
+        # So it finds only entries that it has synced, and that the standby lets it commit.
         log = self.log
-        if (index > log.synced_index and self._isLeader()) or (term := log.term_at(index)) is None:
+        if (index > self.commit_max and self._isLeader()) or (term := log.term_at(index)) is None:
             return []
         # The stock method copies the log's whole tail, only to learn if it has more than one entry.
         if count == 1 or (next_term := log.term_at(index + 1)) is None:
@@ -133,11 +135,13 @@ class Engine:
     def append(self, data: bytes) -> None:
         self._log.append((self._log.last_index + 1, self._log.term, data))
 
-    def advance_commit(self, matches: Mapping[str, int]) -> None:
-        """As leader, commit what most voters hold."""
+    def advance_commit(self, matches: Mapping[str, int], commit_max: int) -> None:
+        """As leader, commit what most voters hold, up to a limit."""
         self._core._SyncObj__raftMatchIndex = matches
         self._core._SyncObj__lastResponseTime = dict.fromkeys(matches, 0.0)
+        self._core.commit_max = commit_max
         self._tick()
+        self._core.commit_max = 0
 
     def follow(self, leader: str, term: int, commit_index: int) -> None:
         """Accept a leader, and its commit index, without touching the log."""

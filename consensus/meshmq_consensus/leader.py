@@ -194,12 +194,26 @@ class Leader:
     def commit(self) -> None:
         if self._log.synced_index <= (commit_index := self._engine.commit_index):
             return
+        if (commit_max := self._commit_max()) <= commit_index:
+            return
         followers = self.followers
         is_held = any(progress.match_index > commit_index for progress in followers.values())
         if is_held or len(self._log.membership.voters) == 1:  # Asking the engine is slow.
-            self._engine.advance_commit(
-                {peer: each.match_index for peer, each in followers.items()}
-            )
+            matches = {peer: each.match_index for peer, each in followers.items()}
+            self._engine.advance_commit(matches, commit_max)
+
+    def _commit_max(self) -> int:
+        membership, limit = self._log.membership, self._log.synced_index
+        if membership.awaits_standby:
+            limit = min(limit, self._held_by_most(membership.standbys))
+        if membership.is_swapping:  # The engine then counts both groups as one.
+            limit = min(limit, self._held_by_most(membership.voters))
+        return limit
+
+    def _held_by_most(self, nodes: list[str]) -> int:
+        own, followers = self._log.synced_index, self.followers
+        held = sorted([own if each == self._id else followers[each].match_index for each in nodes])
+        return held[(len(held) - 1) // 2]
 
     def feed(self, connected: set[str], now: float) -> None:
         """Send each connected follower the entries, heartbeat and commit index that are due."""

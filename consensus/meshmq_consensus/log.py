@@ -147,6 +147,10 @@ class Log:
             return self.last_term
         return self._terms[bisect_right(self._terms, index, key=_first) - 1][1]
 
+    def terms_after(self, index: int) -> list[tuple[int, int]]:
+        """Return the first index of each term that has entries after this one, and the term."""
+        return self._terms[max(bisect_right(self._terms, index + 1, key=_first) - 1, 0) :]
+
     def entry(self, index: int) -> Entry:
         """Return an entry after `base_index`. Raises Damaged."""
         if (cached := self._cache.get(index)) is not None:

@@ -10,9 +10,10 @@ from random import Random
 from typing import Final
 
 import msgspec
+from msgspec.structs import replace
 
 from meshmq_consensus.disk_space import DiskSpace
-from meshmq_consensus.elections import Elections, Timing
+from meshmq_consensus.elections import Elections, Timing, era_of
 from meshmq_consensus.engine import Engine
 from meshmq_consensus.follower import Follower, FromLeader
 from meshmq_consensus.leader import Leader
@@ -70,6 +71,7 @@ class Replica:
         self._elections = Elections(node_id, log, self._engine, self._send, timing, random)
         self._follower = Follower(store, self._engine, self._send, self._installed)
         self._membership: Membership | None = None
+        self._takeover: tuple[bytes, Callable[[], None]] | None = None
         self._connected: set[str] = set()
         self._ready: list[tuple[str, Message]] = []
         # Raft survives the loss of any message, so under a stalled disk the oldest may be dropped.
@@ -125,6 +127,8 @@ class Replica:
             if not isinstance(message, Alive):
                 self._send(peer, Alive(self.log.term))
             return
+        if era_of(message.term) > era_of(self.log.term) and not self._is_takeover(peer, message):
+            return  # This log may have entries that the new era lacks: see `enter_era`.
         if message.term > self.log.term and not isinstance(message, (PreVote, PreVoteGranted)):
             self._engine.step_down(message.term)
             self._update_role()
@@ -144,6 +148,33 @@ class Replica:
         The engine's own replies carry no term, so the engine would count such a reply.
         """
         return message.term < self.log.term
+
+    def _is_takeover(self, peer: str, message: Message) -> bool:
+        membership = self.log.membership
+        is_among_standby = membership.is_standby(self.id) and membership.is_standby(peer)
+        return is_among_standby and isinstance(message, VoteRequest)
+
+    def take_over(self, command: bytes, won: Callable[[], None]) -> None:
+        """As a standby node, stand for election among the standby, to go on without the voters.
+
+        A winner opens its term with the command, drops the old voters, and calls `won`. That must
+        disconnect every peer until it is known to have committed nothing that this log lacks.
+        """
+        self._takeover = command, won
+        self._elections.take_over(self.now)
+        self._membership = None
+        self._update_role()
+
+    def enter_era(self, term: int) -> None:
+        """Follow those who took over in this term. They must have all that is committed here."""
+        if era_of(term) > era_of(self.log.term):
+            self._engine.step_down(term)
+            self._update_role()
+
+    def forget_download(self) -> None:
+        """Drop what was fetched of a snapshot, which another era's log may contradict."""
+        self._follower.download = None
+        self.store.begin_transfer()
 
     @property
     def may_propose(self) -> bool:
@@ -168,20 +199,31 @@ class Replica:
         """Whether at most one voter changes, and all earlier changes are known to be committed.
 
         Two changes at once, or one left over from an earlier term, can make two separate
-        majorities.
+        majorities. That holds for the standby's nodes too, which vote in a takeover.
         """
-        if self.leading is None:
+        old = self.log.membership
+        if new == replace(old, is_async=new.is_async):
+            return True  # No majority changes, and without the standby nothing could commit first.
+        if self.leading is None or self.commit_index < self.leading.first_index:
             return False
-        changed = set(new.voters) ^ set(self.log.membership.voters)
-        settled = self.commit_index >= max(self.leading.first_index, self.log.membership_index)
-        return settled and len(changed) <= 1 and self.id in new.voters
+        if self.id not in new.voters:
+            return False
+        if old.is_swapping and new == replace(old, is_swapping=False):
+            return True  # No earlier leader can have finished the swap, so it may be called off.
+        if self.commit_index < self.log.membership_index:
+            return False
+        if old.is_swapping:
+            return new == old.swapped()
+        changed = set(new.voters) ^ set(old.voters) | set(new.standbys) ^ set(old.standbys)
+        return len(changed) <= (0 if new.is_swapping else 1)
 
-    def transfer_leadership(self) -> bool:
+    def transfer_leadership(self, *, to_standby: bool = False) -> bool:
         """Ask the best-placed voter to take the lead. Returns False if there is none."""
         if self.leading is None:
             return False
-        followers = self.leading.followers
-        candidates = [voter for voter in self.log.membership.voters if voter in self._connected]
+        followers, membership = self.leading.followers, self.log.membership
+        group = membership.standbys if to_standby else membership.voters
+        candidates = [each for each in group if each in self._connected]
         if candidates and not self.leading.is_transferring_leadership(self.now):
             transferee = max(
                 candidates, key=lambda peer: (followers[peer].match_index, followers[peer].heard_at)
@@ -308,11 +350,14 @@ class Replica:
 
     def _update_role(self) -> None:
         """Follow the engine's role, and the newest membership in the log."""
-        membership = self.log.membership
+        if self._takeover is not None and self._engine.is_leader:
+            self._finish_takeover(*self._takeover)
+            return
+        membership = self._elections.electorate
         changed = membership is not self._membership
         if changed:
             self._membership = membership
-            self._engine.set_other_voters(voter for voter in membership.voters if voter != self.id)
+            self._engine.set_other_voters(each for each in membership.electors if each != self.id)
         if not self._engine.is_leader:
             if self.leading:
                 self.leading = None
@@ -323,6 +368,15 @@ class Replica:
             changed = True
         if changed and self.leading:
             self.leading.track_members(self.now)
+
+    def _finish_takeover(self, command: bytes, won: Callable[[], None]) -> None:
+        self._takeover, has_won = None, self._elections.is_taking_over
+        if has_won:  # Otherwise that election was lost, and this is a later, ordinary one.
+            self._engine.append(COMMAND + command)
+            self._engine.append(MEMBERSHIP + msgspec.msgpack.encode(self._elections.electorate))
+        self._update_role()
+        if has_won:
+            won()
 
     def _installed(self, snapshot: Snapshot) -> None:
         self.applied_index, self._work_since_snapshot = snapshot.header.index, 0

@@ -8,6 +8,7 @@ from msgspec import Meta, Struct
 
 from meshmq.envelope import Stamp
 from meshmq.wire import Number
+from meshmq_mesh.generations import SITES_MAX, Generation
 from meshmq_mesh.policy import Patterns
 
 HOPS_MAX = 64  # A frame that has passed this many nodes is in a routing loop, and is dropped.
@@ -19,6 +20,7 @@ Subscription = tuple[str, str]  # tenant, subscription
 Pick = tuple[str, str, str]
 Name = Annotated[str, Meta(pattern=r"\A[A-Za-z0-9_.-]{1,63}\Z")]
 Hops = Annotated[int, Meta(ge=0)]
+GenerationsBySite = Annotated[dict[Name, Generation], Meta(max_length=SITES_MAX)]
 
 
 class Base(Struct, array_like=True):
@@ -116,8 +118,15 @@ class Greeting(Base, tag=6):
     sites: dict[Name, Name]
     versions: tuple[Number, Number] = (1, 1)  # The oldest and the newest that the sender can run.
     is_isolated: bool = False  # The sender's site was restored, and takes no link yet.
+    generations: GenerationsBySite = {}
 
 
-Frame = Advert | Interest | Digest | Direct | SiteToSite | Greeting
+class Generations(Base, tag=7):
+    """The latest generations of the sites that have had several. Flooded, from version 2 on."""
+
+    by_site: GenerationsBySite
+
+
+Frame = Advert | Interest | Digest | Direct | SiteToSite | Greeting | Generations
 
 decoder: msgspec.msgpack.Decoder[Frame] = msgspec.msgpack.Decoder(Frame)

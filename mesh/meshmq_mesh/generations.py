@@ -2,6 +2,8 @@
 
 Each generation is a new incarnation of the site. Its record spreads to peers and across links, and
 a node of an earlier generation that hears of it is fenced: it stops, and keeps its files.
+
+These structures are both stored and sent to sites of other versions, so they can gain no field.
 """
 
 from typing import Annotated
@@ -15,7 +17,7 @@ TERMS_MAX = 64
 SITES_MAX = 1000
 
 
-class Fork(Struct, frozen=True, array_like=True):
+class Fork(Struct, frozen=True, array_like=True, forbid_unknown_fields=True):
     """The part of the previous generation's log that a new one began with."""
 
     committed: Number  # Entries up to here were known to be committed.
@@ -31,7 +33,7 @@ class Fork(Struct, frozen=True, array_like=True):
         return index <= self.last and terms[-1:] == [term]
 
 
-class Generation(Struct, frozen=True, array_like=True):
+class Generation(Struct, frozen=True, array_like=True, forbid_unknown_fields=True):
     # The site's first incarnation, then its latest ones, and last this generation's own.
     incarnations: Annotated[tuple[Name, ...], Meta(min_length=1, max_length=ANCESTORS_MAX + 1)]
     number: Number = 1  # For people. Two generations that began from one may have the same.

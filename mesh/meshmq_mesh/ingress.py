@@ -73,7 +73,9 @@ class Ingress:
             self._links[peer] = None
             if self._is_isolated or greeting.is_isolated:
                 self._network.refuse(peer, _ISOLATED)
-            elif (version := versions.highest_common(*greeting.versions)) is None:
+                return
+            self._link_state.learn_generations(greeting.generations)
+            if (version := versions.highest_common(*greeting.versions)) is None:
                 self._network.refuse(peer, _no_common_version(*greeting.versions))
             elif (problem := self._link_state.check_greeting(greeting)) is not None:
                 self._network.refuse(peer, problem)

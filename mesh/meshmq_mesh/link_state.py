@@ -7,7 +7,17 @@ from msgspec.structs import replace
 from meshmq.errors import Problem
 from meshmq_mesh import codec, versions
 from meshmq_mesh.codec import Opaque
-from meshmq_mesh.frames import Advert, Digest, Frame, Greeting, Interest, Subscription, Version
+from meshmq_mesh.frames import (
+    Advert,
+    Digest,
+    Frame,
+    Generations,
+    Greeting,
+    Interest,
+    Subscription,
+    Version,
+)
+from meshmq_mesh.generations import SITES_MAX, Generation
 from meshmq_mesh.interest import InterestTable
 from meshmq_mesh.network import Network, Plane
 from meshmq_mesh.topology import Routes
@@ -24,6 +34,8 @@ class LinkStateDatabase:
         self.interest = InterestTable()  # Includes this node's own subscriptions.
         self.interest.apply(Interest(own.node, None, own.version, [], []))
         self.revision = 0  # Rises with every change, so that caches know when they are stale.
+        # Each site's latest. The object is replaced when it changes.
+        self.generations: dict[str, Generation] = {}
         self._network = network
         self._routes: Routes | None = None
         # Subscription changes not yet announced: True if added, False if removed.
@@ -37,7 +49,12 @@ class LinkStateDatabase:
     @property
     def routes(self) -> Routes:
         if self._routes is None:
-            self._routes = Routes(self.adverts, self.own.node)
+            live = {
+                node: advert
+                for node, advert in self.adverts.items()
+                if node == self.own.node or not self._is_superseded(advert.site, advert.incarnation)
+            }
+            self._routes = Routes(live, self.own.node)
         return self._routes
 
     @property
@@ -53,8 +70,35 @@ class LinkStateDatabase:
 
     def greet(self, peer: str, *, is_isolated: bool = False) -> None:
         """Open a link. It carries nothing until the other end's greeting has been checked."""
-        sites = {} if is_isolated else self._reachable_sites()
-        self.send(peer, Greeting(sites, (versions.OLDEST, versions.NEWEST), is_isolated))
+        sites, generations = (
+            ({}, {}) if is_isolated else (self._reachable_sites(), self.generations)
+        )
+        supported = versions.OLDEST, versions.NEWEST
+        self.send(peer, Greeting(sites, supported, is_isolated, generations))
+
+    def learn_generations(self, heard: dict[str, Generation]) -> None:
+        """Keep and flood those that are news. Routes then avoid the nodes of earlier ones."""
+        known = self.generations
+        news: dict[str, Generation] = {}
+        for site, generation in heard.items():
+            if site in known:
+                is_news = generation.started_ms > known[site].started_ms
+            else:
+                is_news = len(known) + len(news) < SITES_MAX
+            if is_news:
+                news[site] = generation
+        if news:
+            self.generations, self._routes = known | news, None
+            self.revision += 1
+            for peer in self.own.neighbours:
+                self._send_generations(peer, news)
+
+    def _send_generations(self, peer: str, by_site: dict[str, Generation]) -> None:
+        if by_site and self.version_of(peer) > 1:
+            self.send(peer, Generations(by_site))
+
+    def _is_superseded(self, site: str, incarnation: str) -> bool:
+        return site in self.generations and incarnation in self.generations[site].incarnations[:-1]
 
     def check_greeting(self, greeting: Greeting) -> Problem | None:
         """Return a problem if the link would join two running sites of one name.
@@ -62,7 +106,8 @@ class LinkStateDatabase:
         Refusing the new link leaves the site that had the name first undisturbed.
         """
         for site, incarnation in self._reachable_sites().items():
-            if greeting.sites.get(site, incarnation) != incarnation:
+            theirs = greeting.sites.get(site, incarnation)
+            if theirs != incarnation and not self._is_superseded(site, theirs):
                 message = f"The link would join two different running sites, both named {site!r}."
                 remedy = "Stop one of them, or start it afresh with another --site name."
                 return Problem("same-site", message, remedy)
@@ -77,6 +122,7 @@ class LinkStateDatabase:
 
     def neighbour_up(self, peer: str) -> None:
         self.advertise(neighbours=tuple(sorted({*self.own.neighbours, peer})))
+        self._send_generations(peer, self.generations)
         self.send(peer, self._digest())
 
     def neighbour_down(self, peer: str) -> None:
@@ -112,8 +158,10 @@ class LinkStateDatabase:
             # digest repairs that.
             self._flood(self._digest())
 
-    def receive(self, peer: str, frame: Advert | Interest | Digest) -> None:
-        if isinstance(frame, Digest):
+    def receive(self, peer: str, frame: Advert | Interest | Digest | Generations) -> None:
+        if isinstance(frame, Generations):
+            self.learn_generations(frame.by_site)
+        elif isinstance(frame, Digest):
             self._last_digests[peer] = frame
             # If the peer is congested, our last answer may still be on its way, so wait for its
             # next digest.

@@ -1,12 +1,16 @@
-"""Creates a node's data folder, and locks it against other processes."""
+"""Creates a node's data folder, locks it against other processes, and clears it for a return."""
 
 import contextlib
 import os
+import shutil
 from collections.abc import Iterator
 from pathlib import Path
 
+from meshmq_consensus import hard_state, snapshot
 from meshmq_consensus.disk import FileDisk
+from meshmq_consensus.segment import serial_of
 from meshmq_node.base.context import Halt
+from meshmq_node.cluster import identity
 
 LOCK_NAME = "lock"
 
@@ -46,6 +50,29 @@ def record_removal(folder: Path) -> None:
     """
     with contextlib.suppress(OSError):
         (folder / "removed").touch()
+
+
+def set_aside_if_salvaged(disk: FileDisk, new_id: str, *, is_standby: bool) -> None:
+    """Let a fenced node start again as an empty one. Its files move to a subfolder, and stay there.
+
+    The identity is replaced last, so after a crash the next start finishes the work.
+    """
+    if not identity.is_used(disk):
+        return
+    me = identity.read(disk)
+    if me.fenced_by is None or not me.is_salvaged or (me.must_return_as_standby and not is_standby):
+        return
+    folder = Path(disk.path(""))
+    aside = folder / "fenced" / me.id
+    _create(aside)
+    shutil.copy(folder / identity.NAME, aside)
+    for name in disk.names():
+        is_data = name in (hard_state.NAME, snapshot.NAME) or serial_of(name)
+        if is_data and not (aside / name).exists():
+            (folder / name).rename(aside / name)
+    FileDisk(aside).sync_names()
+    hard_state.create(disk, hard_state.HardState())
+    identity.save(disk, me.successor(new_id))
 
 
 def _create(folder: Path) -> None:

@@ -11,6 +11,7 @@ from meshmq_node.cluster.identity import Identity
 from meshmq_node.cluster.site_frames import Declined
 
 NODES_MAX = 5
+STANDBY_NODES_MAX = 3
 
 
 class Learners:
@@ -29,7 +30,7 @@ class Learners:
         network: Network,
     ) -> None:
         """`connected` and `admitted` belong to the membership manager, which keeps them current."""
-        self.asking: dict[str, None] = {}
+        self.asking: dict[str, bool] = {}  # True for those that ask to join the standby.
         self._me = me
         self._address = address
         self._connected = connected
@@ -47,7 +48,7 @@ class Learners:
         asking, self.asking = self.asking, {}
         own = Peer(me.id, me.name, me.site, self._address, False)
         for peer in [own, *map(self._connected.__getitem__, asking)]:
-            if new := self._with_learner(membership, peer):
+            if new := self._with_learner(membership, peer, is_standby=asking.get(peer.id, False)):
                 replica.change_membership(new)
                 return
         for member in membership.members:
@@ -57,11 +58,15 @@ class Learners:
                 # A wiped node's old id is removed first. If both ids voted, the site would survive
                 # one failure fewer.
                 old = self._replaced_member(membership, member.id, member.name, member.address)
+                if old and membership.awaits_standby and membership.standbys == [old.id]:
+                    continue  # Only an operator may let the site go on without its standby.
                 promoted = membership.with_member(replace(member, voter=True))
                 replica.change_membership(membership.without(old.id) if old else promoted)
                 return
 
-    def _with_learner(self, membership: Membership, peer: Peer) -> Membership | None:
+    def _with_learner(
+        self, membership: Membership, peer: Peer, *, is_standby: bool
+    ) -> Membership | None:
         if (listed := membership.find(peer.id)) is not None:
             moved = replace(listed, name=peer.name, address=peer.address)
             return None if moved == listed else membership.with_member(moved)
@@ -71,12 +76,19 @@ class Learners:
         old = self._replaced_member(membership, peer.id, peer.name, peer.address)
         if old is not None and not old.voter:
             return membership.without(old.id)  # The node was wiped again before it had caught up.
+        # The regions may have swapped roles since a wiped node's flags were written.
+        is_standby = old.is_standby if old else is_standby
+        group = {member.name for member in membership.members if member.is_standby == is_standby}
         if old is None and peer.name in names:
             reason = f"A running node is already named {quoted(peer.name)}. Choose another --name."
-        elif old is None and len(names) >= NODES_MAX:
+        elif old is None and is_standby and len(group) >= STANDBY_NODES_MAX:
+            reason = f"The standby has {len(group)} nodes already. Remove one first."
+        elif old is None and len(group) >= NODES_MAX:
             reason = f"The site has {NODES_MAX} nodes already. Remove one first."
         else:
-            return membership.with_member(Member(peer.id, peer.name, peer.address, voter=False))
+            return membership.with_member(
+                Member(peer.id, peer.name, peer.address, voter=False, is_standby=is_standby)
+            )
         site_frames.send(self._network, peer.id, Declined(reason))
         return None
 

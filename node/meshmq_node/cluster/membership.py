@@ -15,12 +15,13 @@ from msgspec.structs import replace
 
 from meshmq.version import __version__
 from meshmq_consensus.disk import DiskFull
-from meshmq_consensus.membership import Member, Membership
+from meshmq_consensus.membership import Member, Membership, is_majority
 from meshmq_consensus.replica import Replica
 from meshmq_mesh.network import Network, Peer
 from meshmq_mesh.versions import NEWEST, OLDEST
 from meshmq_node.base.context import Clock, Halt
 from meshmq_node.cluster import identity, site_frames
+from meshmq_node.cluster.fencing import Fencing
 from meshmq_node.cluster.identity import Identity
 from meshmq_node.cluster.learners import Learners
 from meshmq_node.cluster.site_frames import Declined, Join, Presence, Remove
@@ -31,6 +32,10 @@ _ASK_INTERVAL_S: Final = 0.25
 # A site that grew from one node has a first node with no --peer. If that node is wiped, it must
 # give the others time to connect to it before it founds a site of its own.
 _LISTEN_S: Final = 0.75
+_TOO_OLD_FOR_STANDBY: Final = (
+    "The site is at version 1 (release {release}), which has no standby. "
+    "Finish its upgrade: start all of its nodes on this node's release."
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,6 +43,7 @@ class NodeAddresses:
     address: str  # Where peers reach this node.
     clients: str  # Where clients reach this node.
     seeds: tuple[str, ...]  # The configured peers.
+    is_standby: bool = False  # Whether a new node joins the site's standby, and not its voters.
 
 
 class Removed(Halt):
@@ -48,6 +54,8 @@ class Host(Protocol):
     """What the membership manager needs from the node's core."""
 
     def skipped_entries(self) -> tuple[int, ...]: ...
+
+    def site_version(self) -> int: ...
 
     def why_refused(self, name: str, presence: Presence) -> str:
         """Why a peer of this site cannot share its log, or "" if it can."""
@@ -71,6 +79,7 @@ class MembershipManager:
         replica: Replica,
         network: Network,
         clock: Clock,
+        fencing: Fencing,
         host: Host,
     ) -> None:
         self.me = me
@@ -82,6 +91,8 @@ class MembershipManager:
         self._address = addresses.address
         self._clients = addresses.clients
         self._seeds = addresses.seeds
+        self._is_standby = addresses.is_standby
+        self._fencing = fencing
         self._replica = replica
         self._network = network
         self._clock = clock
@@ -108,18 +119,22 @@ class MembershipManager:
         if self._replica.space.is_full:
             return self.me.name
         for peer in self.admitted:
-            if self._presences[peer].is_disk_full and self.membership.find(peer):
+            if self._presences[peer].is_disk_full and self._is_awaited(peer):
                 return self.connected[peer].name
         return None
 
+    def _is_awaited(self, peer: str) -> bool:
+        is_listed = self.membership.find(peer) is not None
+        return is_listed and not self._replica.log.membership.may_fall_behind(peer)
+
     @property
-    def is_voter(self) -> bool:
-        """Whether this node votes, both in the applied membership and in the log's latest one.
+    def is_counted(self) -> bool:
+        """Whether this node is no learner, both in the applied membership and in the log's latest.
 
         The applied membership is certain, but the latest is the one in force.
         """
         memberships = self.membership, self._replica.log.membership
-        return all(self.me.id in each.voters for each in memberships)
+        return all(self.me.id in each.voters + each.standbys for each in memberships)
 
     def is_reachable(self, node: str) -> bool:
         return node == self.me.id or node in self.admitted
@@ -128,9 +143,10 @@ class MembershipManager:
         return self._presence() if node == self.me.id else self._presences.get(node)
 
     def survives_without(self, node: str) -> bool:
-        """Whether a majority of the remaining voters would be up if `node` were removed."""
-        left = self._replica.log.membership.without(node).voters
-        return sum(map(self.is_reachable, left)) * 2 > len(left)
+        """Whether the remaining nodes that are up could commit, if `node` were removed."""
+        left, up = self._replica.log.membership.without(node), {self.me.id, *self.admitted}
+        has_standby = not left.awaits_standby or is_majority(up, left.standbys)
+        return has_standby and is_majority(up, left.voters)
 
     def addresses(self) -> set[str]:
         """Return the addresses that this node should dial."""
@@ -160,25 +176,54 @@ class MembershipManager:
     def receive_presence(self, peer: str, presence: Presence) -> None:
         before = self._presences.get(peer)
         self._presences[peer] = presence
-        theirs, ours = presence.incarnation, self.me.incarnation
-        is_lone_founder = len(self.me.founders) == len(self.membership.members) == 1
-        if theirs != ours and is_lone_founder and self._lists_earlier_id(presence):
-            raise Halt(
-                f"This node founded a site of its own, but {self.connected[peer].name} has it as a "
-                "member of a running site. To rejoin that, empty its data folder and add --peer."
-            )
-        if theirs and ours and theirs != ours and (before is None or before.incarnation != theirs):
+        self._review_peers()
+        is_news = before is None or before.incarnation != presence.incarnation
+        if is_news and self._is_of_other_site(presence):
             log.warning(
                 "a peer belongs to another site of the same name, and is ignored",
                 peer=self.connected[peer].name,
                 remedy="Correct --peer, or empty that node's data folder to let it join.",
             )
+
+    def _review_peers(self) -> None:
+        for peer, presence in self._presences.items():
+            if presence.generation is not None:
+                self._fencing.hear(presence.generation, is_established=presence.is_established)
+            if self.me.founders and self._is_of_other_site(presence):
+                self._halt_if_founded_by_mistake(peer, presence)
         self._admit()
+
+    def _is_of_other_site(self, presence: Presence) -> bool:
+        """Another generation of this same site does not count, and is left to the fencing."""
+        if presence.incarnation in ("", self.me.incarnation) or not self.me.incarnation:
+            return False
+        theirs = presence.generation.incarnations if presence.generation else [presence.incarnation]
+        return set(theirs).isdisjoint(self._fencing.generation.incarnations)
+
+    def _halt_if_founded_by_mistake(self, peer: str, presence: Presence) -> None:
+        name = self.connected[peer].name
+        is_alone = len(self.me.founders) == len(self.membership.members) == 1
+        if is_alone and self._lists_earlier_id(presence):
+            raise Halt(
+                f"This node founded a site of its own, but {name} has it as a "
+                "member of a running site. To rejoin that, empty its data folder and add --peer."
+            )
+        if self._is_standby and peer in self._reached.values():
+            raise Halt(
+                f"This node cannot be a standby for {name}: its data folder holds another site of "
+                "the same name. Nothing was changed. Give it an empty folder."
+            )
+        if _was_promoted(presence):
+            # The lost region's machines have come back with empty disks, and their old flags.
+            raise Halt(
+                f"This node founded a site of its own, but the site lives on at {name}, which was "
+                "promoted. Start this node with an empty data folder, --standby and --peer."
+            )
 
     def receive(self, peer: str, frame: Join | Declined | Remove) -> None:
         match frame:
             case Join() if self._replica.leading:
-                self._learners.asking[peer] = None
+                self._learners.asking[peer] = frame.is_standby
             case Declined():
                 self._wait(frame.reason)
             case Remove() if self._replica.leading:
@@ -208,7 +253,7 @@ class MembershipManager:
             self._admit()
         if self._clock.now >= self._ask_at:
             self._ask_at = self._clock.now + _ASK_INTERVAL_S
-            self._admit()  # Applying the log may have turned a peer into one that is refused.
+            self._review_peers()  # Applying the log may have made a peer one that is refused.
             self._stay_listed()
             if self._replica.leading:
                 self._learners.review()
@@ -233,13 +278,17 @@ class MembershipManager:
             __version__,
             (OLDEST, NEWEST),
             self._host.skipped_entries(),
+            self._host.site_version(),
+            self._is_standby,
+            me.generation,
+            me.generation is not None and self._fencing.is_established,
         )
 
     def _admit(self) -> None:
         for peer, presence in self._presences.items():
             if not presence.incarnation == self.me.incarnation != "":
-                continue
-            if reason := self._host.why_refused(self.connected[peer].name, presence):
+                self._dismiss(peer)  # One of the two has entered a new generation.
+            elif reason := self._host.why_refused(self.connected[peer].name, presence):
                 self._refuse(peer, reason)
             elif peer not in self.admitted:
                 self.refused.pop(peer, None)
@@ -252,6 +301,9 @@ class MembershipManager:
         self.refused[peer] = reason
         log.warning("refused a peer", reason=reason)
         site_frames.send(self._network, peer, Declined(reason))
+        self._dismiss(peer)
+
+    def _dismiss(self, peer: str) -> None:
         if peer in self.admitted:
             self._host.peer_dismissed(peer)
             del self.admitted[peer]
@@ -273,7 +325,18 @@ class MembershipManager:
         claimants = [each for each in self._presences.values() if self._lists_earlier_id(each)]
         if founded := next((each for each in presences + claimants if each.incarnation), None):
             is_founder = any(member.id == self.me.id for member in founded.founders)
-            self._save(founded.incarnation, founded.founders if is_founder else ())
+            if self._is_standby and founded.site_version < 2:  # It would be taken for a voter.
+                self._wait(_TOO_OLD_FOR_STANDBY.format(release=founded.release))
+            else:
+                self.me.generation = founded.generation
+                self._save(founded.incarnation, founded.founders if is_founder else ())
+            return
+        if self._is_standby:
+            seeds = ", ".join(self._seeds)
+            self._wait(f"A standby joins a running site, and none has answered at {seeds}.")
+            return
+        if any(map(_was_promoted, self._presences.values())):
+            self._wait("The site lives on in its promoted standby. Add --standby, and --peer it.")
             return
         if not self._seeds and self._clock.now < self._alone_at:
             return
@@ -281,6 +344,8 @@ class MembershipManager:
         if silent := [seed for seed in self._seeds if self._reached.get(seed) not in heard]:
             self._wait(f"To found the site, every peer must answer. Not yet: {', '.join(silent)}.")
             return
+        others = [peer for peer in others if not self._presences[peer].is_standby]
+        presences = [self._presences[peer] for peer in others]
         membership = Membership((Member(self.me.id, self.me.name, self._address),))
         for peer in map(self.connected.__getitem__, others):
             membership = membership.with_member(Member(peer.id, peer.name, peer.address))
@@ -326,7 +391,7 @@ class MembershipManager:
         listed = self.membership.find(self.me.id)
         if listed is None or listed.address != self._address:
             for peer in self.admitted:
-                site_frames.send(self._network, peer, Join())
+                site_frames.send(self._network, peer, Join(self._is_standby))
         elif listed.voter and self._replica.leader is not None:
             self.waiting_for = ""
 
@@ -337,3 +402,7 @@ class MembershipManager:
             with contextlib.suppress(DiskFull):  # The next round tries again.
                 identity.save(self._replica.store.disk, replace(self.me, peers=peers))
                 self.me.peers = peers
+
+
+def _was_promoted(presence: Presence) -> bool:
+    return presence.is_established and bool(presence.generation and presence.generation.heirs)

@@ -3,11 +3,14 @@
 from math import inf
 from typing import Final
 
+from meshmq.errors import Problem
 from meshmq_consensus.membership import Membership
 from meshmq_consensus.replica import Replica
+from meshmq_mesh.generations import Generation
 from meshmq_mesh.link_state import LinkStateDatabase
 from meshmq_mesh.topology import Routes
 from meshmq_node.base.context import Clock
+from meshmq_node.cluster.fencing import Fencing
 from meshmq_node.cluster.identity import Identity
 from meshmq_node.cluster.log_view import LogView
 from meshmq_node.cluster.membership import MembershipManager
@@ -18,10 +21,11 @@ _QUORUM_GRACE_S: Final = 1.5  # An election takes less, and should disturb no co
 
 _NOT_CAUGHT_UP: Final = "The node has not caught up with a quorum of its site."
 _LEARNER: Final = "The node is a learner, and does not vote yet."
+_JOINING_STANDBY: Final = "The node is joining the standby, and has not caught up yet."
 
 
 class NodeStatus:
-    """A read-only view of the node. Only the core sets `stepped_at` and `leader_seen_at`."""
+    """A read-only view of the node. Only the core sets its attributes."""
 
     def __init__(
         self,
@@ -32,11 +36,15 @@ class NodeStatus:
         view: LogView,
         membership_manager: MembershipManager,
         link_state: LinkStateDatabase,
+        fencing: Fencing,
     ) -> None:
         self.me = me
         self.clock = clock
         self.stepped_at = clock.now  # When the node's last step began.
-        self.leader_seen_at = -inf  # When the node last knew of a leader.
+        self.leader_seen_at = -inf  # When the node last knew of a leader that could commit.
+        # Set once the site has lost its quorum for lack of its standby, and of nothing else.
+        self.standby_problem: Problem | None = None
+        self._fencing = fencing
         self._machine = machine
         self._replica = replica
         self._view = view
@@ -47,6 +55,10 @@ class NodeStatus:
     def state(self) -> State:
         """The replicated state. A snapshot replaces the object, so do not keep it across steps."""
         return self._machine.state
+
+    @property
+    def generation(self) -> Generation:
+        return self._fencing.generation
 
     @property
     def boot(self) -> int:
@@ -73,7 +85,7 @@ class NodeStatus:
 
     @property
     def has_quorum(self) -> bool:
-        """Whether a leader was known recently.
+        """Whether a leader that could commit was known recently.
 
         The answer is as of the last step, so that a stall of this node does not count as a lost
         quorum.
@@ -97,8 +109,10 @@ class NodeStatus:
 
     @property
     def is_isolated(self) -> bool | None:
-        """None until the node has its site's state, as when it joins or repairs itself."""
-        return self.state.is_isolated if self.state.incarnations else None
+        """None until the node has its generation's state, as when it joins or repairs itself."""
+        state = self.state
+        is_known = state.incarnations and state.incarnation == self.me.incarnation
+        return state.is_isolated if is_known else None
 
     @property
     def full_disk(self) -> str | None:
@@ -110,9 +124,14 @@ class NodeStatus:
         stored, membership_manager = self._replica.log, self._membership_manager
         if self._replica.store.damage is not None or stored.last < stored.floor:
             return "The node is repairing damage, and has yet to fetch all that it had."
+        if self.standby_problem is not None:
+            return str(self.standby_problem)
         if not self.is_ready:
             return membership_manager.waiting_for or _NOT_CAUGHT_UP
-        return None if membership_manager.is_voter else membership_manager.waiting_for or _LEARNER
+        if membership_manager.is_counted:
+            return None
+        is_standby = self.membership.is_standby(self.me.id)
+        return membership_manager.waiting_for or (_JOINING_STANDBY if is_standby else _LEARNER)
 
     def known_sites(self) -> list[str]:
         """The other sites that the log has recorded, or that the mesh can reach now."""

@@ -70,7 +70,7 @@ class Pacing:
             self._askers[peer] = None
         elif isinstance(frame, Turn):
             self._take_turn()
-        else:
+        elif not self._replica.log.membership.may_fall_behind(peer):
             self._held_until = self._clock.now + _HOLD_S
             self._stalled_at = self._clock.now if frame.is_stalled else self._stalled_at
 

@@ -102,7 +102,10 @@ class PropagationBarrier:
             return
         if self._callbacks:
             question = CatchUp(next(self._tokens), self._index, self._link_state.interest_version)
-            peers, deadline = self._membership_manager.admitted, self._clock.now + _NODES_S_MAX
+            members, deadline = self._replica.log.membership.members, self._clock.now + _NODES_S_MAX
+            # A standby node may take long to join, and serves nobody until then.
+            joining = [each.id for each in members if each.is_standby and not each.voter]
+            peers = [each for each in self._membership_manager.admitted if each not in joining]
             self._rounds[question.token] = _Round(set(peers), deadline, self._callbacks)
             self._index, self._callbacks = 0, []
             for peer in peers:

@@ -1,10 +1,14 @@
 """The frames that the nodes of one site exchange, other than Raft's and the mesh's."""
 
+from typing import get_args
+
 import msgspec
 from msgspec import Struct
 
+from meshmq.errors import Problem
 from meshmq_consensus.membership import Member, Membership
 from meshmq_mesh.frames import Version
+from meshmq_mesh.generations import Generation
 from meshmq_mesh.network import Network, Plane
 from meshmq_node.statemachine.migrations import version1
 
@@ -25,10 +29,16 @@ class Presence(Base, tag=1):
     # The oldest and newest site versions that the sender can run.
     versions: tuple[int, int] = (1, 1)
     skipped: tuple[int, ...] = ()  # The log entries that the sender has skipped.
+    site_version: int = 1
+    is_standby: bool = False  # The sender was started as a standby, and so founds no site.
+    generation: Generation | None = None  # The record of `incarnation`, unless that is the first.
+    is_established: bool = False  # The generation is committed, and its site is not isolated.
 
 
 class Join(Base, tag=2):
     """Asks the leader to list the sender, under the name and address of its handshake."""
+
+    is_standby: bool = False
 
 
 class Declined(Base, tag=3):
@@ -79,6 +89,49 @@ class Behind(Base, tag=11):
     is_stalled: bool  # The sender is in the middle of work that cannot be interrupted.
 
 
+class StandbyReport(Base, tag=12):
+    """What the leader knows of the standby. This and the other frames about one need version 2."""
+
+    held: dict[str, int]  # The last entry that each standby node has synced.
+    held_by_most: int
+    commit_index: int
+    lag_s: float  # The age of the oldest committed entry that most of them lack.
+    is_in_reach: bool
+
+    def lag_of(self, held: int) -> int:
+        return max(self.commit_index - held, 0)
+
+
+class Position(Base, tag=13):
+    """Where a standby node's log ends. It tells the others, as any may be asked to promote."""
+
+    last: tuple[int, int]
+    floor: tuple[int, int]
+    time_ms: int  # Of the last entry that it has applied.
+
+
+class SetMode(Base, tag=1):
+    is_async: bool
+
+
+class Swap(Base, tag=2):
+    standbys: list[str]  # So that a second request does not swap the regions back.
+
+
+class TakeOver(Base, tag=3):
+    incarnation: str  # The one to be replaced.
+
+
+class StandbyRequest(Base, tag=14):
+    token: int
+    request: SetMode | Swap | TakeOver
+
+
+class StandbyAnswer(Base, tag=15):
+    token: int
+    problem: Problem | None
+
+
 class AskClients(Base, tag=30):
     """Asks for the first `count` of a tenant's connections whose ids come after `after`."""
 
@@ -105,6 +158,7 @@ class Clients(Base, tag=31):
     rows: list[ClientRow]
 
 
+StandbyFrame = StandbyReport | Position | StandbyRequest | StandbyAnswer
 SiteFrame = (
     Presence
     | Join
@@ -117,12 +171,13 @@ SiteFrame = (
     | AskTurn
     | Turn
     | Behind
+    | StandbyFrame
     | AskClients
     | Clients
 )
 
 decoder: msgspec.msgpack.Decoder[SiteFrame] = msgspec.msgpack.Decoder(SiteFrame)
-_URGENT = frozenset({WallClock, AskTurn, Turn, Behind})
+_URGENT = frozenset({WallClock, AskTurn, Turn, Behind, *get_args(StandbyFrame)})
 
 
 def send(network: Network, peer: str, frame: SiteFrame) -> None:

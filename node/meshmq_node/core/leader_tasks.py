@@ -68,6 +68,7 @@ class LeaderTasks:
         self._ticker = Ticker(batcher, status.clock)
         self._started_at = status.clock.now
         self._losing: set[str] = set()  # The nodes for which a NodeLost command is in flight.
+        self._remembered: object = None  # The generations that were last compared with the state.
         self._raised = 0, 0  # The term and the version of the last proposed RaiseVersion.
 
     @property
@@ -102,6 +103,7 @@ class LeaderTasks:
             return False
         self._batcher.leader_term = leading.term
         self._report_lost_nodes()
+        self._remember_generations()
         self._sessions.lead()
         if self.forwarder is None or self.forwarder.term != leading.term:
             self.forwarder = Forwarder(
@@ -123,6 +125,16 @@ class LeaderTasks:
         may_replay = self._membership_manager.full_disk is None and not self._batcher.is_full()
         return self.forwarder.step() | (may_replay and self._feeder.step(status.state))
 
+    def _remember_generations(self) -> None:
+        """Store other sites' generations, so that an old one is still shut out after a restart."""
+        heard, state = self._router.link_state.generations, self._status.state
+        if heard is self._remembered or state.version < 2:
+            return
+        self._remembered = heard
+        for site, generation in heard.items():
+            if site != self._status.me.site and generation != state.site_generations.get(site):
+                self._batcher.submit(commands.RememberGeneration(site, generation))
+
     def _stamp(self) -> int:
         return self.log_clock.stamp(self._replica.log.membership.voters, self._status.state.now_ms)
 
@@ -142,8 +154,8 @@ class LeaderTasks:
                 self._report_lost(node, boot.number)
 
     def _is_cut_off(self) -> bool:
-        voters = self._replica.log.membership.voters
-        return sum(map(self._membership_manager.is_reachable, voters)) * 2 <= len(voters)
+        up = {self._status.me.id, *self._membership_manager.admitted}
+        return not self._replica.log.membership.would_elect(up)
 
     def _report_lost(self, node: str, boot: int) -> None:
         self._losing.add(node)

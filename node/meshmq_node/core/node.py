@@ -46,6 +46,7 @@ from meshmq_node.base.memory import MemoryBudget
 from meshmq_node.cluster import identity, site_frames, upgrades
 from meshmq_node.cluster.admission import HEAVY_NS, ClientKey
 from meshmq_node.cluster.batching import Batcher
+from meshmq_node.cluster.fencing import Fencing
 from meshmq_node.cluster.identity import Identity
 from meshmq_node.cluster.log_view import LogView
 from meshmq_node.cluster.membership import MembershipManager, NodeAddresses
@@ -54,6 +55,8 @@ from meshmq_node.cluster.node_status import NodeStatus
 from meshmq_node.cluster.pacing import Pacing
 from meshmq_node.cluster.propagation_barrier import PropagationBarrier
 from meshmq_node.cluster.site_frames import Presence, WallClock
+from meshmq_node.cluster.standby.standby import Standby
+from meshmq_node.cluster.standby.takeover import Takeover
 from meshmq_node.core.leader_tasks import LeaderTasks
 from meshmq_node.core.peer_frames import PeerFrames
 from meshmq_node.delivery.consumers import Consumers
@@ -127,8 +130,9 @@ class Core:
             self.replica.read, lambda index: self.state.incarnation_at(index)
         )
         self.tracer = Tracer(lambda: self.state, self.router, self.reader, searcher)
+        self.fencing = Fencing(me, self.replica, self.link_state, lambda: self.state)
         self.membership_manager = MembershipManager(
-            me, addresses, self.replica, network, clock, self
+            me, addresses, self.replica, network, clock, self.fencing, self
         )
         self.status = NodeStatus(
             me,
@@ -138,6 +142,11 @@ class Core:
             self.view,
             self.membership_manager,
             self.link_state,
+            self.fencing,
+        )
+        takeover = Takeover(self.status, self.replica, self.fencing, random)
+        self.standby = Standby(
+            self.status, self.replica, self.membership_manager, network, takeover
         )
         self.upgrade = upgrades.Upgrade(self.membership_manager, self.replica, lambda: self.state)
         self.propagation = PropagationBarrier(
@@ -198,6 +207,7 @@ class Core:
             self._leader_tasks,
             self.propagation,
             self.pacing,
+            self.standby,
         )
         # The layers above the core set these hooks. Each of `step_hooks` is called in every full
         # step.
@@ -243,6 +253,7 @@ class Core:
         self.replica.disconnected(peer)
         self._ingress.peer_down(peer)
         self.propagation.peer_down(peer)
+        self.standby.peer_down(peer)
         self._leader_tasks.log_clock.forget(peer)
 
     def report_damage(self, damage: Damaged) -> None:
@@ -282,10 +293,14 @@ class Core:
         self.status.stepped_at = now
         self.work.begin()
         has_input = has_client_input or self.peer_frames.needs_full_step
+        has_input |= self.me.incarnation != self.link_state.own.incarnation
         is_quiet = not has_input and now < self.due_at and not self.memory.direct.used
         if not is_quiet:
             self.membership_manager.step()
-            self._ingress.open(self.me.incarnation, self.status.is_isolated)
+            self._open_links()
+        if self.me.fenced_by is not None:
+            self.status.leader_seen_at, self.due_at = -inf, now + _TICK_S
+            return
         replica.advance()
         leadership = replica.leader, replica.log.term, replica.is_catching_up
         if is_quiet and leadership == self._leadership and not replica.has_unapplied:
@@ -293,6 +308,10 @@ class Core:
         else:
             self._leadership, self.peer_frames.needs_full_step = leadership, False
             self._step_all(now)
+
+    def _open_links(self) -> None:
+        self.fencing.step()
+        self._ingress.open(self.me.incarnation, self.status.is_isolated)
 
     def _step_replica(self) -> None:
         self._send(self.replica.step())
@@ -344,6 +363,7 @@ class Core:
         if self.state.version > self.me.version:
             self.upgrade.mark_folder()
         self._take_snapshot_if_due()
+        self.standby.step()
         self._watch_leader()
         for hook in self.step_hooks:
             hook()
@@ -383,11 +403,14 @@ class Core:
     def skipped_entries(self) -> tuple[int, ...]:
         return tuple(self.state.skipped)
 
+    def site_version(self) -> int:
+        return self.state.version
+
     def why_refused(self, name: str, presence: Presence) -> str:
         return upgrades.why_refused(self.state, self.replica.applied_index, name, presence)
 
     def peer_admitted(self, peer: str, presence: Presence) -> None:
-        self._ingress.open(self.me.incarnation, self.status.is_isolated)
+        self._open_links()
         self._leader_tasks.down_since.pop(peer, None)
         self.replica.connected(peer)
         self.link_state.set_version(peer, min(presence.versions[1], NEWEST))
@@ -398,9 +421,11 @@ class Core:
     def _load(self, snapshot: Snapshot) -> None:
         state = state_snapshot.restore(snapshot.state)
         if not state.incarnations:
-            state.begin(self.me.incarnation, snapshot.header.index + 1)
-        elif state.incarnation != self.me.incarnation:  # `site recover` has been run here.
+            state.begin(self.me.first_incarnation, snapshot.header.index + 1)
+        elif state.incarnation not in self.fencing.generation.incarnations:
+            # `site recover` was stopped before it had written the identity.
             self.me.incarnation, self.me.founders = state.incarnation, ()
+            self.me.generation = state.generations[-1] if state.generations else None
             identity.save(self.replica.store.disk, self.me)
         state.work = self.work
         self.machine.state, self.machine.boot = state, self.batcher.boot
@@ -462,9 +487,11 @@ class Core:
             member = self.replica.log.membership.find(leader)
             event = "new leader" if leader else "no leader"
             log.info(event, leader=member.name if member else leader, term=self.replica.log.term)
-        if leader is not None:
+        problem, self.status.standby_problem = self.standby.why_blocked(), None
+        if leader is not None and problem is None:
             self.status.leader_seen_at = self.clock.now
         elif not self.status.has_quorum:
+            self.status.standby_problem = problem
             self.consumers.rebind(everyone=False)
 
     def _propose(self) -> float:

@@ -23,9 +23,11 @@ from meshmq_node.cluster.site_frames import (
     Presence,
     Propose,
     SiteFrame,
+    StandbyFrame,
     Turn,
     WallClock,
 )
+from meshmq_node.cluster.standby.standby import Standby
 from meshmq_node.core.leader_tasks import LeaderTasks
 
 _CONSENSUS: Final = Plane.CONSENSUS
@@ -43,6 +45,7 @@ class PeerFrames:
         leader_tasks: LeaderTasks,
         propagation: PropagationBarrier,
         pacing: Pacing,
+        standby: Standby,
     ) -> None:
         # Whether a frame has arrived that holds more than log entries or direct messages.
         self.needs_full_step = False
@@ -55,6 +58,7 @@ class PeerFrames:
         self._leader_tasks = leader_tasks
         self._propagation = propagation
         self._pacing = pacing
+        self._standby = standby
 
     def receive(self, peer: str, plane: Plane, payload: bytes | memoryview) -> None:
         """Raises InvalidInput for a malformed frame, having changed nothing."""
@@ -82,6 +86,8 @@ class PeerFrames:
             self._propagation.receive(peer, frame)
         elif isinstance(frame, AskTurn | Turn | Behind):
             self._pacing.receive(peer, frame)
+        elif isinstance(frame, StandbyFrame):
+            self._standby.receive(peer, frame)
         elif isinstance(frame, AskClients | Clients):
             self.on_clients_frame(peer, frame)
         else:

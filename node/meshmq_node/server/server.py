@@ -27,6 +27,7 @@ from meshmq_consensus.snapshot import Snapshot
 from meshmq_consensus.store import Store
 from meshmq_mesh import handshake
 from meshmq_mesh.connection_manager import ConnectionManager
+from meshmq_mesh.generations import Generation
 from meshmq_node.base.context import Halt
 from meshmq_node.base.memory import MemoryBudget
 from meshmq_node.base.settings import Settings
@@ -59,6 +60,7 @@ _HOUSEKEEPING_S = 0.1
 _GARBAGE_REVIEW_S = 5.0
 _DISK_STALL_S = 5.0
 _HANDOVER_S_MAX = 3.0
+_FENCED_PARTING_S = 0.5
 
 
 def serve(settings: Settings) -> None:
@@ -125,7 +127,9 @@ async def _run(settings: Settings, disk: FileDisk, sockets: dict[str, socket.soc
 class _Server:
     def __init__(self, settings: Settings, disk: FileDisk) -> None:
         self._settings = settings
-        me = identity.start(disk, settings.site, settings.name, os.urandom(8).hex())
+        new_id = os.urandom(8).hex()
+        data_folder.set_aside_if_salvaged(disk, new_id, is_standby=settings.standby)
+        me = identity.start(disk, settings.site, settings.name, new_id)
         structlog.contextvars.bind_contextvars(site=me.site, node=me.name)
         event_loop = self._event_loop = EventLoop()
         self._workers = [
@@ -144,7 +148,9 @@ class _Server:
         self._connection_manager.acceptor = secrets.outbound
         self._connection_manager.allows_plain = settings.allow_plain_links
         clients = str(Address(settings.address.host, settings.port))
-        addresses = NodeAddresses(address, clients, tuple(map(str, settings.peers)))
+        addresses = NodeAddresses(
+            address, clients, tuple(map(str, settings.peers)), settings.standby
+        )
         event_loop.set_clock()
         core = self._core = event_loop.core = Core(
             me,
@@ -160,7 +166,7 @@ class _Server:
         self._core.flush_peers = self._connection_manager.send_keep_alives
         self._core.is_site_backed_up = self._connection_manager.is_site_backed_up
         if loaded is not None:
-            stored = StoredLog(store, loaded, me.incarnation, _progress_log())
+            stored = StoredLog(store, loaded, me.first_incarnation, _progress_log())
             self._core.machine.skips = failing_commands.find(stored, settings.skip_entries)
         self._tokens = TokenVerifier(Egress(settings.jwks_ca, settings.jwks_proxy))
         self._gateway = Gateway(
@@ -255,6 +261,8 @@ class _Server:
         was_ready = was_full = False
         reviewed_at = time.monotonic()
         while not (stopping.is_set() or self._core.membership_manager.is_removed):
+            if (later := self._core.me.fenced_by) is not None:
+                await self._stop_fenced(later)
             self._dial()
             self._update_logins()
             self._watch_disk()
@@ -275,6 +283,19 @@ class _Server:
             await asyncio.wait([self._event_loop.failed], timeout=_HOUSEKEEPING_S)
             if self._event_loop.failed.done():
                 raise self._event_loop.failed.result()
+
+    async def _stop_fenced(self, later: Generation) -> None:
+        """The core has stopped already. Clients are sent away, and peers get time for the news."""
+        await self._close_clients()
+        await asyncio.sleep(_FENCED_PARTING_S)
+        raise identity.Fenced(self._core.me, later, str(self._settings.data))
+
+    async def _close_clients(self) -> None:
+        self._rules.stop()
+        for flag in (*self._handler_factories, "--http-port"):
+            self._listeners[flag].close()
+        self._sockets.close()
+        await self._http.cleanup()
 
     def _update_logins(self) -> None:
         self._gateway.authenticator.admin_passwords = self._secrets.admin_passwords
@@ -330,11 +351,7 @@ class _Server:
         core = self._core
         # The consumers' messages return without counting as failed attempts.
         core.consumers.is_stopping = True
-        self._rules.stop()
-        for flag in (*self._handler_factories, "--http-port"):
-            self._listeners[flag].close()
-        self._sockets.close()
-        await self._http.cleanup()
+        await self._close_clients()
         if core.membership_manager.is_removed:
             data_folder.record_removal(self._settings.data)
             raise Removed(

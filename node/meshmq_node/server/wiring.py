@@ -23,6 +23,7 @@ from meshmq_node.admin.api import (
     retirement_routes,
     rule_routes,
     site_routes,
+    standby_routes,
     traffic_routes,
     user_routes,
 )
@@ -33,6 +34,7 @@ from meshmq_node.admin.services.clients import ClientManagement
 from meshmq_node.admin.services.management import Management
 from meshmq_node.admin.services.mesh import MeshManagement
 from meshmq_node.admin.services.nodes import NodeManagement
+from meshmq_node.admin.services.standby import StandbyManagement
 from meshmq_node.admin.services.tenants import TenantManagement
 from meshmq_node.admin.services.tracing import TraceManagement
 from meshmq_node.admin.services.users import UserManagement
@@ -99,6 +101,9 @@ class Wiring:
             *retirement_routes.routes(management, gateway, core.link_state),
             *traffic_routes.routes(survey),
             *_site_routes(core, gateway, management, connection_manager),
+            *standby_routes.routes(
+                StandbyManagement(gateway, core.status, core.membership_manager, core.standby)
+            ),
         ]
         http_server.install(self.app, routes, core.status)
         rest.install(self.app, gateway)
@@ -141,7 +146,9 @@ def _site_routes(
 ) -> list[Route]:
     return site_routes.routes(
         TenantManagement(management),
-        NodeManagement(management, gateway, core.replica, core.membership_manager, core.upgrade),
+        NodeManagement(
+            management, gateway, core.replica, core.membership_manager, core.upgrade, core.standby
+        ),
         MeshManagement(management, gateway, connection_manager, core.router, core.fan_out),
         TraceManagement(management, gateway, core.tracer, core.router),
         Download(partial(backup.send, management, core.replica, core.report_damage)),

@@ -1,4 +1,4 @@
-"""Makes a data folder from a backup: a site of one node, in a new incarnation."""
+"""Makes a data folder from a backup: a site of one node, in a new generation."""
 
 from collections.abc import Iterator
 
@@ -8,11 +8,13 @@ from meshmq_consensus.log import Sizes
 from meshmq_consensus.membership import Member, Membership
 from meshmq_consensus.segment import Entry, Segment
 from meshmq_consensus.snapshot import Snapshot, SnapshotHeader
+from meshmq_mesh.generations import Fork
 from meshmq_node.base.context import Halt
-from meshmq_node.cluster import identity
+from meshmq_node.cluster import fencing, identity
 from meshmq_node.cluster.identity import Identity
 from meshmq_node.cluster.recovery.backup_file import Archive
 from meshmq_node.cluster.recovery.offline import Progress
+from meshmq_node.statemachine.apply import generation_commands
 from meshmq_node.statemachine.snapshot import state_snapshot
 
 
@@ -40,12 +42,10 @@ def _write(
 ) -> None:
     source = backup.header
     state = state_snapshot.restore(backup.state)
-    state.begin(incarnation, source.index + 1)
-    state.advance_epochs(now_ms)
-    # The restored site starts isolated, because it may be a copy for a test. Site version 1 cannot
-    # store that flag.
-    state.raise_version(2)
-    state.is_isolated = True
+    fork = Fork(source.index, source.index)
+    generation = fencing.generation_of(state).successor(incarnation, now_ms, fork, source.term)
+    generation_commands.begin(state, generation, source.index + 1, is_in_doubt=False)
+    state.is_isolated = True  # It may be a copy for a test.
     serial, done = 1, 0
     for entries in _in_segments(backup.entries):
         segment = Segment(serial, None)
@@ -61,6 +61,7 @@ def _write(
     )
     # Written last: a node refuses a folder that has data and no identity.
     me = Identity(node_id, "", source.site, incarnation=incarnation, version=state.version)
+    me.generation = generation
     identity.save(disk, me)
 
 

@@ -44,7 +44,7 @@ def verify_folder(disk: Disk, progress: Progress) -> Report:
     report, incarnation = Report(), ""
     with report.recording_errors():
         me = identity.read(disk)
-        report.site, report.node, incarnation = me.site, me.name or None, me.incarnation
+        report.site, report.node, incarnation = me.site, me.name or None, me.first_incarnation
     stored = hard_state.HardState()
     with report.recording_errors():
         stored = hard_state.read(disk)

@@ -1,0 +1,111 @@
+"""`meshmq standby`, which shows the site's standby in another region, and promotes it."""
+
+import click
+
+from meshmq_node.cli.common import prompts
+from meshmq_node.tools import output, target
+from meshmq_node.tools.api_client import Api, Document
+
+_PATH = "/api/v1/standby"
+_CONDITIONS = {
+    "joining": "is still catching up",
+    "following": "is following",
+    "out-of-reach": "is out of reach",
+    "promoting": "is being promoted",
+    "no-leader": "has no leader to follow",
+}
+
+
+@click.group(epilog=output.examples("meshmq standby status", "meshmq standby promote --force"))
+def standby() -> None:
+    """Watch and promote the site's standby. To make one, run `meshmq serve --standby`."""
+
+
+@standby.command(epilog=output.examples("meshmq standby status --url http://eu1:8080"))
+@target.http_url_option
+@output.json_option
+def status(url: str, as_json: bool) -> None:
+    """Show the standby's mode, its nodes, and how far behind it is."""
+    view = Api(url).get(_PATH)
+    if as_json:
+        output.say_json(view)
+        return
+    output.say(
+        f"Site {view['site']} is in generation {view['generation']}, as seen by {view['node']}. "
+        f"Its primary nodes are {', '.join(view['primary'])}."
+    )
+    output.say(summary(view))
+    rows = [
+        (node["name"], node["address"], _state(node), _shown(node["lag_entries"]))
+        for node in view["nodes"]
+    ]
+    output.say_section(("NODE", "ADDRESS", "STATE", "ENTRIES BEHIND"), rows)
+
+
+@standby.command(epilog=output.examples("meshmq standby mode async --url http://eu1:8080"))
+@click.argument("mode", type=click.Choice(["sync", "async"]))
+@target.http_url_option
+@output.json_option
+def mode(mode: str, url: str, as_json: bool) -> None:
+    """Choose whether a message is accepted only once the standby has it.
+
+    In sync, nothing accepted can be lost, and the site stops when the standby is out of reach. In
+    async, the standby follows as it can.
+    """
+    view = Api(url).request("PUT", f"{_PATH}/mode", {"mode": mode})
+    output.say_change(view, f"The mode of site {view['site']} is now {mode}.", as_json)
+
+
+@standby.command(
+    epilog=output.examples(
+        "meshmq standby promote", "meshmq standby promote --force --url http://eu-s1:8080"
+    )
+)
+@click.option("--force", is_flag=True, help="Go on without the primary region, which is lost.")
+@prompts.yes_option
+@target.http_url_option
+@output.json_option
+def promote(force: bool, yes: bool, url: str, as_json: bool) -> None:
+    """Make the standby the site's primary region.
+
+    The two regions swap roles, and nothing is lost. With --force, sent to a standby node, only most
+    of the standby's nodes are needed. It says what may be lost, and asks.
+    """
+    api, path = Api(url), f"{_PATH}/promote"
+    if force:
+        warnings = api.request("POST", f"{path}?dry_run=true", {"force": True})["warnings"]
+        if yes:
+            for each in warnings:
+                output.note(each)
+        else:
+            prompts.confirm_warnings(" ".join(warnings))
+    view = api.request("POST", path, {"force": force})
+    news = f"Site {view['site']} now runs on {', '.join(view['primary'])}"
+    if force:
+        news += f", in generation {view['generation']}. It has no standby until one joins."
+    else:
+        news += f". Its standby is {', '.join(node['name'] for node in view['nodes'])}."
+    output.say_change(view, news, as_json)
+
+
+def summary(view: Document) -> str:
+    if view["state"] == "none":
+        return f"The site has no standby. The mode is {view['mode']}."
+    said = f"The standby {_CONDITIONS[view['state']]}, in {view['mode']} mode."
+    if view["lag_entries"] is not None:
+        entries = "entry" if view["lag_entries"] == 1 else "entries"
+        said += f" Its lag is {view['lag_entries']:,} {entries}, or {view['lag_seconds']:,.1f} s."
+    elif view["leader_heard_seconds"] is not None:
+        said += f" A leader was last heard {view['leader_heard_seconds']:,.0f} s ago."
+    is_counted = any(node["caught_up"] for node in view["nodes"])
+    if (view["state"], view["mode"]) == ("out-of-reach", "sync") and is_counted:
+        said += " Publishers are refused until it returns, or until `meshmq standby mode async`."
+    return said
+
+
+def _state(node: Document) -> str:
+    return "unreachable" if not node["reachable"] else "up" if node["caught_up"] else "joining"
+
+
+def _shown(count: int | None) -> str:
+    return "-" if count is None else f"{count:,}"

@@ -1,0 +1,78 @@
+"""A forced promotion: the standby node with the longest log begins a generation without the rest.
+
+In sync mode, most standby nodes have every accepted message. Most of them also vote for the winner,
+and from then on refuse the old leader. So the winner has it all, and the old region adds nothing.
+"""
+
+from random import Random
+
+from meshmq.errors import Problem
+from meshmq_consensus.elections import takeover_term
+from meshmq_consensus.membership import is_majority
+from meshmq_consensus.replica import Replica
+from meshmq_node.cluster import fencing
+from meshmq_node.cluster.fencing import Fencing
+from meshmq_node.cluster.node_status import NodeStatus
+from meshmq_node.cluster.site_frames import Position, TakeOver
+from meshmq_node.cluster.standby import problems
+from meshmq_node.statemachine import commands, formats
+from meshmq_node.statemachine.entries import make_entry
+
+ATTEMPT_S = 1.5  # How long a candidate is given, before it or another may try again.
+
+
+class Takeover:
+    def __init__(
+        self, status: NodeStatus, replica: Replica, fence: Fencing, random: Random
+    ) -> None:
+        self.positions: dict[str, Position] = {}  # Of the other standby nodes that are connected.
+        self._status = status
+        self._replica = replica
+        self._fencing = fence
+        self._random = random
+        self._busy_until = 0.0
+
+    @property
+    def position(self) -> Position:
+        stored = self._replica.log
+        return Position(stored.last, stored.floor, self._status.state.now_ms)
+
+    def choose(self) -> tuple[str, Position] | Problem:
+        """Return the node that should take over. The election would fail for a shorter log."""
+        me, membership = self._status.me, self._replica.log.membership
+        if not membership.standbys:
+            return problems.NO_STANDBY
+        names = {each: membership.by_id[each].name for each in membership.standbys}
+        if not membership.is_standby(me.id):
+            return problems.not_standby(me.name, names.values())
+        known = self.positions | {me.id: self.position}
+        here = {node: known[node] for node in names if node in known}
+        for node in sorted(here, key=lambda each: (here[each].last, each), reverse=True):
+            # A node that lost entries to damage neither stands, nor votes for a log without them.
+            last = here[node].last
+            voters = [each for each in here if last >= max(here[each].last, here[each].floor)]
+            if node in voters and is_majority(voters, membership.standbys):
+                return node, here[node]
+        absent = [name for node, name in names.items() if node not in here]
+        return problems.too_few(absent or ["a sound copy"])
+
+    def begin(self, request: TakeOver) -> Problem | None:
+        status, replica = self._status, self._replica
+        membership, now = replica.log.membership, status.clock.now
+        if request.incarnation != status.me.incarnation or now < self._busy_until:
+            return problems.UNDER_WAY
+        if replica.id not in membership.standbys or replica.leading or replica.is_catching_up:
+            return problems.BUSY
+        self._busy_until = now + ATTEMPT_S / 2
+        generation = self._fencing.generation.successor(
+            self._random.randbytes(8).hex(),
+            status.clock.wall_ms,
+            fencing.fork_of(replica.log, replica.commit_index),
+            takeover_term(replica.log.term),
+            tuple(each.id for each in membership.members if each.is_standby),
+        )
+        command = commands.BeginGeneration(generation, is_in_doubt=not membership.awaits_standby)
+        batch = commands.Batch(replica.id, 0, commands.UNNUMBERED, [command])
+        entry = make_entry(status.state.now_ms, formats.encode(batch, 2))
+        replica.take_over(entry, lambda: self._fencing.enter(generation))
+        return None
