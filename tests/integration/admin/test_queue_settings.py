@@ -116,8 +116,9 @@ async def test_definitions_that_leave_it_out_apply_before_the_site_can_store_it(
         await call(node, "POST", "definitions", {"queues": {"q": {"max_messages": 5}}})
         assert (await call(node, "GET", "queues/q"))["max_messages"] == 5
         newer = {"queues": {"q": {"max_priority": 1}}}
-        _, problem = await node.request("POST", "/api/v1/definitions", json=newer)
-        assert problem["code"] == "upgrade-unfinished"
+        for query in ("dry_run=true", ""):
+            _, problem = await node.request("POST", f"/api/v1/definitions?{query}", json=newer)
+            assert problem["code"] == "upgrade-unfinished"
 
 
 async def test_the_manual_has_a_row_for_every_setting():

@@ -28,7 +28,7 @@ from meshmq_node.admin.services.management import Document, Management
 from meshmq_node.gateway.gateway import Gateway
 from meshmq_node.gateway.security import permissions
 from meshmq_node.gateway.security.login import Login
-from meshmq_node.statemachine import commands
+from meshmq_node.statemachine import commands, formats
 from meshmq_node.statemachine.effects import RefusedChange
 from meshmq_node.statemachine.machine import Machine
 
@@ -146,6 +146,8 @@ class _Definitions:
                 changes[at] = policy_warnings.command_for(state, change.policy)
         losses = outcome = self._machine.try_changes(changes)
         deleted = 0 if isinstance(losses, RefusedChange) else sum(losses)
+        if dry_run:
+            self._check_storable(changes)
         if changes and not dry_run and not isinstance(losses, RefusedChange):
             is_current = BASIS.text(call.query) in (None, basis)
             policy_warnings.require_confirmation(
@@ -172,6 +174,13 @@ class _Definitions:
             "warnings": warnings,
             "basis": basis if warnings else None,
         }
+
+    def _check_storable(self, changes: list[commands.Command]) -> None:
+        """Refuse in a dry run what committing would, since other sites may be changed first."""
+        try:
+            formats.encode(commands.Apply(changes, 0), self._status.state.version)
+        except formats.NotStorable as feature:
+            raise MeshMQError(self._gateway.upgrade_unfinished(str(feature))) from None
 
     async def _plan(self, login: Login, document: Document, prune: bool) -> Plan:
         def check_right(kind: Kind) -> None:
