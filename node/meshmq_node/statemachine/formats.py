@@ -66,10 +66,7 @@ ADDED_FIELDS = {
         "ReplayScanned": "tenant queue queue_id replay start end returning",
         "SiteSnapshot": "refused unselected routings removals holds",
         "StateSnapshot": "created changed deleted_tenants skipped is_isolated retirement "
-        "out_of_reach",
-        "SiteSnapshot": "refused unselected routings removals",
-        "StateSnapshot": "created changed deleted_tenants skipped is_isolated out_of_reach "
-        "generations site_generations",
+        "out_of_reach generations site_generations",
         "TenantSnapshot": "withdrawn value_writers missed outboxes_missed",
         "Unbind": "is_interrupted has_let_go",
         "User": "old_password_hash",

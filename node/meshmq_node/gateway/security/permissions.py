@@ -18,8 +18,6 @@ REQUEST: ContextVar[ChangeRequest | None] = ContextVar("request", default=None)
 _READS = ("GET", "HEAD")
 # These paths concern the whole site, and so every tenant.
 _OPERATORS_TO_READ = (["backup"], ["links"], ["mesh", "policy"], ["site", "retirement"])
-_OPERATORS_TO_CHANGE = ("backup", "links", "mesh", "site", "tenants")
-_OPERATORS_TO_READ = (["backup"], ["links"], ["mesh", "policy"])
 _OPERATORS_TO_CHANGE = ("backup", "links", "mesh", "site", "standby", "tenants")
 _FOR_ANY_LOGIN = (["whoami"],)
 

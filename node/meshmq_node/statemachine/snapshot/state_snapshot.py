@@ -311,7 +311,6 @@ def restore(parts: Sequence[Bytes]) -> State:
     state.deleted_tenants, state.skipped = snapshot.deleted_tenants, snapshot.skipped
     state.is_isolated, state.retirement = snapshot.is_isolated, snapshot.retirement
     state.remote_sites.out_of_reach = snapshot.out_of_reach
-    state.is_isolated = snapshot.is_isolated
     state.generations, state.site_generations = snapshot.generations, snapshot.site_generations
     state.due_wills = dict(snapshot.due_wills)
     state.audit.extend(snapshot.audit)
