@@ -31,6 +31,8 @@ SYMPTOMS = {
     "storing_nothing_in_a_temporary_queue": "loss: the temporary queue",
     "emptying_a_temporary_queue_when_its_client_returns": "loss: the temporary queue",
     "delivering_no_direct_message": "though all was well",
+    "two_active_consumers_at_two_sites": "two active consumers at two sites",
+    "activating_a_standby_within_the_lease": "two active consumers at two sites",
 }
 
 
@@ -41,6 +43,7 @@ def test_seeds_keep_every_invariant(first):
         if not has_operators(seed):  # test_operations.py runs the others.
             counts += counts_of_passing_run(seed)
     assert counts["snapshots installed"] and counts["torn tails cut off"]
+    assert counts["remote deliveries"]
 
 
 @pytest.mark.pure

@@ -18,6 +18,7 @@ from meshmq_node.core.node import Core
 from meshmq_node.delivery.fan_out import FanOut
 from meshmq_node.federation.forwarder import Forwarder
 from meshmq_node.federation.forwarding_frames import Export
+from meshmq_node.federation.remote_queues import frames as remote_frames
 from meshmq_node.gateway.publish_order import PublishOrder
 from meshmq_node.gateway.publishers import Publishers
 from meshmq_node.rules.requests import Reply
@@ -37,6 +38,7 @@ from meshmq_node.statemachine.producers import Producer, Producers
 from meshmq_node.statemachine.queues import timetable
 from meshmq_node.statemachine.queues.backlog import Column
 from meshmq_node.statemachine.queues.keys import Keys
+from meshmq_node.statemachine.queues.queue import Queue
 from meshmq_node.statemachine.queues.ranges import Ranges
 from meshmq_node.statemachine.rules.commands import Report
 from meshmq_node.statemachine.tenant import Tenant
@@ -44,7 +46,7 @@ from tests.simulator import queue_workload, rule_workload
 from tests.simulator.events import Violation
 from tests.simulator.faults import KINDS
 from tests.simulator.host import Host
-from tests.simulator.runner import run_seed, world_for
+from tests.simulator.runner import has_remote_queues, run_seed, world_for
 from tests.simulator.world import World
 
 
@@ -249,6 +251,15 @@ def obeying_a_deposed_leader(patch):
     patch.setattr(late_commands, "is_of_other_term", lambda *_: False)
 
 
+def two_active_consumers_at_two_sites(patch):
+    """The remote consumer's lease outlasts the home's patience."""
+    patch.setattr(remote_frames, "LEASE_S", 60)
+
+
+def activating_a_standby_within_the_lease(patch):
+    patch.setattr(Queue, "fence", lambda *_: None)
+
+
 # What a world must have to show each bug, and the faults that show it best. Plain worlds run
 # fastest, so no world has more than it needs.
 _CONDITIONS = {
@@ -280,6 +291,8 @@ _CONDITIONS = {
     freeing_the_key_of_a_message_that_will_expire: ("queues",),
     letting_a_late_bind_evict_the_consumer: ("queues", "temporary consumer cut off"),
     obeying_a_deposed_leader: ("mqtt", "leader cut off"),
+    two_active_consumers_at_two_sites: ("remote",),
+    activating_a_standby_within_the_lease: ("remote",),
 }
 MUTANTS = list(_CONDITIONS)
 
@@ -324,6 +337,7 @@ def seeds_for(mutant, first=None):
             "queues": world.queue_workload,
             "mqtt": world.has_mqtt_workload,
             "rules": world.rules,
+            "remote": has_remote_queues(seed),
         }
         has = [name for name, part in parts.items() if part]
         if (has or [None]) == [_CONDITIONS[mutant][0]] and len(world.sites) <= 6:

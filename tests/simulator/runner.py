@@ -10,6 +10,7 @@ import structlog
 
 from tests.simulator.faults import KINDS
 from tests.simulator.operations.world import WorldWithOperators
+from tests.simulator.remote_world import RemoteWorld
 from tests.simulator.world import ACCEPTED_MIN, World
 
 
@@ -42,7 +43,13 @@ def has_operators(seed):
     return seed % 5 == 2
 
 
+def has_remote_queues(seed):
+    return seed % 20 in (6, 10)
+
+
 def world_for(seed):
+    if has_remote_queues(seed):
+        return RemoteWorld(seed)
     return WorldWithOperators(seed) if has_operators(seed) else World(seed)
 
 

@@ -19,7 +19,7 @@ from meshmq_node.cluster.batching import Batcher
 from meshmq_node.cluster.log_view import ObservedLog
 from meshmq_node.cluster.message_reader import WORK_PER_STEP, MessageReader
 from meshmq_node.delivery.link_credit import LinkCredit, LinkCredits
-from meshmq_node.delivery.scanning.walk import selected, walk
+from meshmq_node.delivery.scanning.walk import screened, selected, walk
 from meshmq_node.statemachine import problems
 from meshmq_node.statemachine.access.users import AuditEntry
 from meshmq_node.statemachine.apply import late_commands
@@ -38,6 +38,7 @@ from meshmq_node.statemachine.queues.kinds import QueueKind, kind_of
 from meshmq_node.statemachine.queues.lease import LeaseClaim
 from meshmq_node.statemachine.queues.ranges import Range, Ranges, joined
 from meshmq_node.statemachine.queues.replay import ReplayPlan
+from meshmq_node.statemachine.sites.remote_queues import IS_REMOTE
 from meshmq_node.statemachine.state import State
 
 Finished = Callable[[Problem | None], None]
@@ -70,6 +71,21 @@ class ConsumerSink(Protocol):
     def ended(self, problem: Problem) -> None: ...
 
 
+@dataclass(slots=True)
+class AtHome:
+    """What a node knows of a consumer of a remote queue: see federation/remote_queues/."""
+
+    site: str
+    queue: str
+    queue_id: int  # Of the remote queue at this site.
+    node: str = ""  # The home's node that has bound the consumer, under `number`.
+    number: int = 0
+    last_epoch: int = 0
+    is_sending: bool = False
+    has_rivals: bool = False  # The queue has other consumers.
+    has_standby: bool = False
+
+
 @dataclass(slots=True, eq=False)
 class Binding:
     """One consumer of one queue.
@@ -98,6 +114,9 @@ class Binding:
     log_at_request: ObservedLog | None = None
     claim: LeaseClaim | None = None
     audit: AuditEntry | None = None  # The audit entry for the binding's replay.
+    at_home: AtHome | None = None  # Set if the queue is remote. `Consumers` then has no part in it.
+    site: str = ""  # The site of the client, if this node binds for another site.
+    screen: Callable[[str], bool] | None = None  # Returns whether a topic may go to that site.
     number: int = 0
     epoch: int = 0
     is_started: bool = False
@@ -112,6 +131,20 @@ class Binding:
     @property
     def source(self) -> ClientKey:
         return self.tenant, self.client_id
+
+    @property
+    def is_selective(self) -> bool:
+        return self.selector != "" or self.screen is not None
+
+    @property
+    def is_sending(self) -> bool:
+        """Whether the consumer has been handed messages that its sink has yet to be given."""
+        return bool(self.unsent) if self.at_home is None else self.at_home.is_sending
+
+    def take_unsettled(self, spans: list[Range] | None) -> list[Range]:
+        """Remove and return the unsettled messages among these or, with None, all of them."""
+        named = list(self.unsettled) if spans is None else spans
+        return [sent for span in named for sent in self.unsettled.remove(*span)]
 
     @property
     def may_be_sent(self) -> bool:
@@ -130,6 +163,7 @@ class Consumers:
         """`propagate` calls back once the site's other nodes have applied what this one has."""
         self.bindings: dict[int, Binding] = {}
         self.is_stopping = False
+        self.bind_remote: Callable[[Binding], None] = lambda _: None  # A higher layer sets this.
         self.link_credits: LinkCredits[Binding] = LinkCredits(batcher, self._unexamined_end)
         self._batcher = batcher
         self._reader = reader
@@ -174,6 +208,9 @@ class Consumers:
                     binding.selector = ""  # The selector has become the endpoint's own setting.
                 binding.create = binding.replay = None
                 self._propagate(start) if subscribes else start()
+            elif result == IS_REMOTE:
+                self._forget(binding)
+                self.bind_remote(binding)
             elif result.code != "outcome-unknown":
                 # After an unknown outcome, every consumer binds again anyway.
                 self._forget(binding)
@@ -188,6 +225,7 @@ class Consumers:
         facts = binding.tenant, binding.queue, binding.credit, binding.client_id, binding.selector
         command = Bind(number, *facts, binding.owner, binding.create, binding.replay)
         command.ticket, command.is_metered = binding.ticket, binding.link_credit is not None
+        command.site, command.is_screened = binding.site, binding.screen is not None
         if is_temporary and self._state().version > 1:
             command.claim = binding.claim = binding.claim or log_at_request.claim(number)
         guard = log_at_request.guard(binding.audit) if is_change else None
@@ -201,15 +239,15 @@ class Consumers:
         seen: list[Range] | None = None,
         is_final: bool = False,
         is_interrupted: bool = False,
+        has_let_go: bool = False,
     ) -> None:
         """End a consumer. The ranges in `seen` count as failed attempts: by default, all unsettled.
 
         `is_interrupted` means that the node ends it, through no fault of its client or its
-        messages.
+        messages. `has_let_go` means that a client at another site knows that it is not active.
         """
-        named = [] if self.is_stopping else list(binding.unsettled) if seen is None else seen
-        failed = [sent for span in named for sent in binding.unsettled.remove(*span)]
-        command = Unbind(binding.number, binding.epoch, failed, is_final)
+        failed = binding.take_unsettled([] if self.is_stopping else seen)
+        command = Unbind(binding.number, binding.epoch, failed, is_final, has_let_go=has_let_go)
         command.is_interrupted = (is_interrupted or self.is_stopping) and self._state().version > 1
         self._forget(binding)
         finish = done or (lambda problem: None)
@@ -227,8 +265,7 @@ class Consumers:
     ) -> None:
         # Only messages that were sent can be settled. Otherwise a body could be deleted from the
         # disk while it still waits to be read.
-        claimed = ranges if epoch == binding.epoch else []
-        ranges = [sent for named in claimed for sent in binding.unsettled.remove(*named)]
+        ranges = binding.take_unsettled(ranges if epoch == binding.epoch else [])
 
         def settled(result: Result) -> None:
             if done is not None:
@@ -313,6 +350,12 @@ class Consumers:
     def is_examining(self, binding: Binding) -> bool:
         return binding in self._unexamined
 
+    def examine_again(self, binding: Binding) -> None:
+        """Call when the binding's screen may pass messages that it has turned down."""
+        if binding.examined:
+            binding.examined = 0
+            self._unexamined[binding] = None
+
     def _unexamined_end(self, binding: Binding) -> int:
         queue = self._state().find_queue(binding.tenant, binding.queue)
         return queue.arrived_end if queue is not None and self.is_examining(binding) else 0
@@ -327,9 +370,11 @@ class Consumers:
                 continue  # A pull that has been served gets no more messages.
             if (queue := self._state().find_queue(binding.tenant, binding.queue)) is None:
                 continue
-            selector, matches = compile_selector(binding.selector), []
+            selector = compile_selector(binding.selector) if binding.selector else None
+            matches: list[int] = []
             for found in walk(self._reader, queue.backlog, binding.examined, queue.arrived_end):
-                matches += selected(self._reader, found, selector)
+                chosen = selected(self._reader, found, selector)
+                matches += screened(found, chosen, binding.screen) if binding.screen else chosen
                 binding.examined = found.end
                 if self._reader.work >= work_max:
                     self._unexamined[binding] = None

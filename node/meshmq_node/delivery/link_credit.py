@@ -49,10 +49,12 @@ class CreditedConsumer(Protocol):
     number: int
     epoch: int
     link_credit: LinkCredit | None
-    selector: str
     examined: int
     unsent: deque[CheckedOut]
     offset: int
+
+    @property
+    def is_selective(self) -> bool: ...
 
     @property
     def source(self) -> ClientKey: ...
@@ -121,7 +123,7 @@ class LinkCredits(Generic[Consumer]):
     ) -> None:
         if link_credit.drain is _Drain.GRANTED:
             link_credit.examine_to = self._unexamined_end(binding)
-            link_credit.drain = _Drain.EXAMINING if binding.selector else _Drain.SENDING
+            link_credit.drain = _Drain.EXAMINING if binding.is_selective else _Drain.SENDING
         if link_credit.drain is _Drain.EXAMINING:
             if binding.examined >= min(link_credit.examine_to, self._unexamined_end(binding)):
                 # This Grant is applied after the selector's matches.

@@ -90,6 +90,7 @@ class Gateway:
             core.view,
             core.batcher,
             core.consumers,
+            core.remote_queues,
             core.reader,
             core.jobs,
             self.access,
@@ -113,6 +114,7 @@ class Gateway:
         self._passwords.step()
         if self.access.step():
             self._core.consumers.end_unauthorised()
+            self._core.remote_queues.remote.end_unauthorised()
             self._shared_subscribers.apply_rights()
 
     def _note_flooding(self, client: ClientKey) -> None:

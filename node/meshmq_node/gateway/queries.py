@@ -60,6 +60,8 @@ class Queries:
 
     def has_standby(self, tenant: str, bindings: Collection[Binding]) -> bool:
         """Whether another client waits for an exclusive queue where one of `bindings` is active."""
+        if any(each.epoch and each.at_home and each.at_home.has_standby for each in bindings):
+            return True
         state, numbers = self._status.state, {each.number for each in bindings}
         for name in {each.queue for each in bindings if each.epoch}:
             queue = state.find_queue(tenant, name)
@@ -73,6 +75,8 @@ class Queries:
 
         With `only_standbys`, the answer is false unless the queue is exclusive.
         """
+        if (at_home := binding.at_home) is not None:
+            return at_home.has_standby if only_standbys else at_home.has_rivals
         queue = self._status.state.find_queue(binding.tenant, binding.queue)
         if queue is None or (only_standbys and not queue.is_exclusive):
             return False

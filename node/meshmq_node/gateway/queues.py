@@ -17,6 +17,8 @@ from meshmq_node.delivery.link_credit import LinkCredit
 from meshmq_node.delivery.scanning import browsing, replays
 from meshmq_node.delivery.scanning.browsing import Page, Query
 from meshmq_node.delivery.scanning.jobs import Job, Jobs, Value
+from meshmq_node.federation.remote_queues.inquiries import Told
+from meshmq_node.federation.remote_queues.service import RemoteQueues
 from meshmq_node.gateway.security import endpoints, read_rights
 from meshmq_node.gateway.security.access import Access
 from meshmq_node.gateway.security.login import Login
@@ -29,6 +31,7 @@ from meshmq_node.statemachine.queues.kinds import kind_of
 from meshmq_node.statemachine.queues.queue import Queue
 from meshmq_node.statemachine.queues.ranges import Range
 from meshmq_node.statemachine.queues.replay import ReplayPlan
+from meshmq_node.statemachine.sites.remote_queues import only_at_home
 
 
 class Queues:
@@ -38,6 +41,7 @@ class Queues:
         view: LogView,
         batcher: Batcher,
         consumers: Consumers,
+        remote_queues: RemoteQueues,
         reader: MessageReader,
         jobs: Jobs,
         access: Access,
@@ -50,6 +54,8 @@ class Queues:
         self._view = view
         self._batcher = batcher
         self._consumers = consumers
+        self._remote = remote_queues.remote
+        self._inquiries = remote_queues.inquiries
         self._reader = reader
         self._jobs = jobs
         self._access = access
@@ -143,6 +149,8 @@ class Queues:
         """
         self._wake()
         self._consumers.link_credits.allow(binding, count, drained)
+        if binding.at_home is not None:
+            self._remote.credit_changed(binding)
 
     def is_examining(self, binding: Binding) -> bool:
         """Whether messages in the queue have yet to be tried against the binding's selector."""
@@ -157,12 +165,16 @@ class Queues:
         done: Finished | None = None,
     ) -> None:
         self._wake()
-        self._consumers.settle(binding, epoch, disposition, ranges, done)
+        if binding.at_home is None:
+            self._consumers.settle(binding, epoch, disposition, ranges, done)
+        else:
+            self._remote.settle(binding, epoch, disposition, ranges, done)
 
     def settle_pull(self, login: Login, command: Redeem, done: Callable[[Result], None]) -> None:
         """Settle messages by a pull's receipt. `done` gets a problem, or the number settled."""
         self._wake()
-        self._batcher.submit(command, done, source=login.client)
+        if not self._remote.redeem(command, done):
+            self._batcher.submit(command, done, source=login.client)
 
     def unbind(
         self,
@@ -184,9 +196,17 @@ class Queues:
         held = list(binding.unsettled) if seen is None else seen
         if is_spared := is_orderly and bool(held):
             seen = [(held[0][0], held[0][0] + 1)]
-        self._consumers.unbind(
-            binding, done, seen=seen, is_final=is_final, is_interrupted=is_spared
-        )
+        if binding.at_home is None:
+            self._consumers.unbind(
+                binding, done, seen=seen, is_final=is_final, is_interrupted=is_spared
+            )
+        else:
+            self._remote.unbind(binding, done, seen, is_spared)
+
+    def ask_home(self, home: str, tenant: str, queue: str, seconds: float, told: Told) -> None:
+        """Ask another site whether this one may use a queue of it. The caller checks rights."""
+        self._wake()
+        self._inquiries.ask(home, tenant, queue, seconds, told)
 
     def delete_endpoint(self, login: Login, endpoint: str, done: Finished | None) -> None:
         """Delete a topic endpoint, unless it has a consumer."""
@@ -219,6 +239,8 @@ class Queues:
                 return problems.queue_not_found(queue)
             if not found.kind.is_browsable:
                 return problems.not_for_endpoints("browsed")
+            if problem := only_at_home(found, "browsed"):
+                return problem
             return (yield from self.page(login.tenant, found.backlog, found, query))
 
         self._read(login, job, done)

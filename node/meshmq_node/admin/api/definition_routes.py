@@ -23,7 +23,7 @@ from meshmq_node.admin.definitions.kinds import KINDS, Kind
 from meshmq_node.admin.definitions.layout import SITE, TENANTS
 from meshmq_node.admin.definitions.planning import Plan
 from meshmq_node.admin.definitions.restrictions import Notes
-from meshmq_node.admin.services import policy_warnings
+from meshmq_node.admin.services import policy_warnings, remote_queues
 from meshmq_node.admin.services.management import Document, Management
 from meshmq_node.gateway.gateway import Gateway
 from meshmq_node.gateway.security import permissions
@@ -144,7 +144,8 @@ class _Definitions:
                     state, self._status.known_sites(), change.policy, links
                 )
                 changes[at] = policy_warnings.command_for(state, change.policy)
-        losses = outcome = self._machine.try_changes(changes)
+        refused = await remote_queues.first_refusal(self._management, changes)
+        losses = outcome = refused or self._machine.try_changes(changes)
         deleted = 0 if isinstance(losses, RefusedChange) else sum(losses)
         if dry_run:
             self._check_storable(changes)

@@ -10,6 +10,7 @@ from meshmq_mesh.policy import Policy
 from meshmq_node.admin.definitions import layout, restrictions
 from meshmq_node.admin.definitions.kinds import Kind
 from meshmq_node.cluster.standby.standby import StandbyView
+from meshmq_node.federation.remote_queues.frames import HomeStatus
 from meshmq_node.statemachine import settings
 from meshmq_node.statemachine.access import users
 
@@ -88,6 +89,7 @@ _Consumer = shape(
     "Consumer",
     client_id=str,
     node=str | None,
+    site=str | None,
     active=bool,
     epoch=int,
     credit=int,
@@ -112,6 +114,8 @@ QUEUE_STATUS_FIELDS = {
     "replay": JsonObject | None,
     "restrictions": list[str],
     "consumers": list[_Consumer],  # type: ignore[valid-type]
+    "home_status": HomeStatus | UnsetType | None,
+    "home_problem": Error | UnsetType | None,
     "pending_sites": _Pending,
 }
 Queue = shape("Queue", settings.QueueSettings, **QUEUE_STATUS_FIELDS)

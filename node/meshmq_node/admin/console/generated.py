@@ -10,7 +10,7 @@ from typing import Any
 
 from meshmq_node.statemachine.declarations import Declaration
 from meshmq_node.statemachine.rules.parts import DEAD_LETTER_STATUSES
-from meshmq_node.statemachine.settings import QUEUE_SETTING_GROUPS, QUEUE_SETTINGS
+from meshmq_node.statemachine.settings import LOCAL_SETTINGS, QUEUE_SETTING_GROUPS, QUEUE_SETTINGS
 
 NAME = "generated/settings.js"
 
@@ -26,6 +26,7 @@ _FIELD_KINDS = {
 def script() -> str:
     constants = {
         "QUEUE_FIELDS": list(map(_field, sorted(QUEUE_SETTINGS, key=_place_in_form))),
+        "LOCAL_SETTINGS": LOCAL_SETTINGS,
         "DEAD_LETTER_STATUSES": DEAD_LETTER_STATUSES,
     }
     return "".join(

@@ -61,7 +61,8 @@ def forecast(
     known[status.me.site] = dict(conditions.of_queues(tenant, names))
     judge, is_by_name = TopicEvaluator(topic), topic.startswith(QUEUE_PREFIX)
     for row in listed:
-        if row["barrier"] is None:
+        # No selector applies to a message that is sent by name.
+        if row["barrier"] is None and not (is_by_name and route.sites):
             _apply_conditions(row, known.get(row["site"], {}).get(row["queue"]), judge, is_by_name)
     here = {row["queue"]: row for row in listed if row["site"] == status.me.site}
     refusal = _refusal(tenant, route, here, is_by_name)
@@ -83,25 +84,35 @@ def forecast(
 def _queues(status: NodeStatus, tenant: Tenant, topic: str, route: Route) -> list[Row]:
     if topic.startswith(QUEUE_PREFIX):
         why = "The topic names it."
+        if route.sites:
+            home, remote = route.sites[0], tenant.queues[topic.removeprefix(QUEUE_PREFIX)]
+            why = f"The topic names a remote queue for it.{_delay(status, home, topic)}"
+            return [_row(status, home, topic, None, why, queue=remote.name_at_home, conditions=[])]
         return [
             _row(status, "", topic, None, why, queue=each.name, conditions=[])
             for each in route.queues
         ]
-    rows, routes = [], status.routes
+    rows = []
     passed_over = {site: route.flags[at].passed_over for at, site in enumerate(route.sites)}
     passed_over[""] = tuple(each.name for each in route.passed_over)
     for (site, queue), (subscriptions, exceptions) in sorted(tenant.matches(topic).items()):
         barrier = "exception" if exceptions else tenant.barrier(site, topic)
         if not barrier and (site not in passed_over or queue in passed_over[site]):
             barrier = "other-member"
-        why = f"It subscribes to {', '.join(subscriptions)}."
-        if site and not (site in routes.sites and routes.is_led(site)):
-            why += _WOULD_WAIT
-        elif site and _route_to(status, site, topic) is None:
-            why += f" {_NO_RELAY}, so the message would wait in the outbox."
+        why = f"It subscribes to {', '.join(subscriptions)}.{_delay(status, site, topic)}"
         facts = {"queue": queue, "subscriptions": subscriptions + exceptions, "conditions": []}
         rows.append(_row(status, site, topic, barrier, why, **facts))
     return rows
+
+
+def _delay(status: NodeStatus, site: str, topic: str) -> str:
+    """Return a sentence on why the message would wait in the outbox, or "" if it would not."""
+    routes = status.routes
+    if site and not (site in routes.sites and routes.is_led(site)):
+        return _WOULD_WAIT
+    if site and _route_to(status, site, topic) is None:
+        return f" {_NO_RELAY}, so the message would wait in the outbox."
+    return ""
 
 
 def _apply_conditions(

@@ -17,11 +17,13 @@ from meshmq_node.cluster.message_reader import MessageReader
 from meshmq_node.cluster.node_status import NodeStatus
 from meshmq_node.cluster.propagation_barrier import PropagationBarrier
 from meshmq_node.delivery.scanning.jobs import Job, Jobs, Value
+from meshmq_node.federation.remote_queues.frames import HomeStatus
 from meshmq_node.gateway.gateway import Gateway
 from meshmq_node.gateway.security import permissions
 from meshmq_node.statemachine import commands, problems
 from meshmq_node.statemachine.effects import Result
 from meshmq_node.statemachine.entries import fault_in
+from meshmq_node.statemachine.queues.queue import Queue
 from meshmq_node.statemachine.semp_notes import OVERTAKEN
 from meshmq_node.statemachine.tenant import Tenant
 from meshmq_node.transport import waiting
@@ -142,6 +144,14 @@ class Management:
         spread = asyncio.Event()
         self._propagation.wait(self.status.applied_index, spread.set)
         await spread.wait()  # The core gives up on slow nodes within seconds.
+
+    async def ask_home(self, home: str, remote: Queue, seconds: float) -> HomeStatus | Problem:
+        """Return how a remote queue is at its home, or why this site cannot use it."""
+        facts = home, remote.tenant, remote.name_at_home, seconds
+        return await waiting.callback(partial(self._gateway.queues.ask_home, *facts))
+
+    def upgrade_unfinished(self, feature: str) -> Problem:
+        return self._gateway.upgrade_unfinished(feature)
 
     def find_tenant(self, name: str) -> Tenant:
         if name not in self.status.state.tenants:

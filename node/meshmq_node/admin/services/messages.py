@@ -21,6 +21,7 @@ from meshmq_node.statemachine.history.search import parse_id
 from meshmq_node.statemachine.queues.backlog import Backlog
 from meshmq_node.statemachine.queues.kinds import QueueKind, kind_of
 from meshmq_node.statemachine.queues.queue import Queue
+from meshmq_node.statemachine.sites.remote_queues import only_at_home
 
 _SENDING_BACK_S_MAX = 5.0
 _COPIES_NAMED_MAX = 10
@@ -201,6 +202,8 @@ class MessageManagement:
         queue = self._queues.find(tenant, name)
         if not queue.kind.is_browsable:
             raise MeshMQError(problems.not_for_endpoints("browsed"))
+        if problem := only_at_home(queue, "browsed"):
+            raise MeshMQError(problem)
         return queue.backlog, queue
 
     async def _changeable(self, tenant: str, name: str) -> Queue:

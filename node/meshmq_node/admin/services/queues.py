@@ -6,13 +6,14 @@ from msgspec import UNSET, UnsetType
 from msgspec.structs import asdict
 
 from meshmq.errors import MeshMQError
-from meshmq_node.admin.services import checks, restrictions, views
+from meshmq_node.admin.services import checks, remote_queues, restrictions, views
 from meshmq_node.admin.services.management import Document, Management
 from meshmq_node.admin.services.paging import WHOLE_LIST, Page
 from meshmq_node.statemachine import commands, problems
 from meshmq_node.statemachine.queues.kinds import QueueKind, kind_of
 from meshmq_node.statemachine.queues.queue import Queue
 from meshmq_node.statemachine.settings import QueueChanges
+from meshmq_node.statemachine.sites.remote_queues import only_at_home
 from meshmq_node.statemachine.sites.remote_sites import Outbox
 from meshmq_node.statemachine.state import exported
 
@@ -58,7 +59,10 @@ class QueueManagement:
 
     async def queue(self, tenant: str, name: str) -> Document:
         await self._management.catch_up()
-        return self._describe_named(tenant, name)
+        document = self._describe_named(tenant, name)
+        if (queue := self._status.state.find_queue(tenant, name)) is None:
+            return document
+        return document | await remote_queues.describe_home(self._management, queue)
 
     def _describe_named(self, tenant: str, name: str) -> Document:
         if outbox := self.find_outbox(tenant, name):
@@ -71,7 +75,12 @@ class QueueManagement:
         """Return once this site routes by the change, and list the sites that do not yet."""
         refuse_outbox(name)
         checks.queue(changes)
-        await self._management.commit(commands.PutQueue(tenant, name, changes, replace))
+        command = commands.PutQueue(tenant, name, changes, replace)
+        if remote_queues.mentions_sites(command):
+            await self._management.catch_up()
+            if refused := await remote_queues.first_refusal(self._management, [command]):
+                raise MeshMQError(refused.problem)
+        await self._management.commit(command)
         queue = self.find(tenant, name)
         version = self._status.state.interest_version if exported(queue) else 0
         pending = await self._management.wait_for_sites(version)
@@ -84,6 +93,9 @@ class QueueManagement:
 
     async def purge(self, tenant: str, name: str) -> Document:
         refuse_outbox(name)
+        queue = self._status.state.find_queue(tenant, name)
+        if problem := queue and only_at_home(queue, "purged"):
+            raise MeshMQError(problem)
         deleted = await self._management.commit(commands.Purge(tenant, name))
         return {"name": QueueKind.TOPIC_ENDPOINT.short_name(name), "deleted_messages": deleted}
 

@@ -34,6 +34,7 @@ def queue(queue: Queue, membership: Membership, now_ms: int) -> Document:
             {
                 "client_id": consumer.client_id,
                 "node": member.name if (member := membership.find(consumer.node)) else None,
+                "site": consumer.site or None,
                 "active": consumer.epoch != 0,
                 "epoch": consumer.epoch,
                 "credit": consumer.credit,

@@ -19,11 +19,13 @@ def _row(queue: Document) -> list[str]:
     counts = queue["depth"], queue["bytes"], len(queue["consumers"]), len(subscriptions_of(queue))
     states = [f"{end} paused" for end in paused_ends(queue)]
     states += [f"{queue[key]:,} {key}" for key in ("missed", "failing") if queue.get(key)]
+    if queue.get("home"):
+        states.append(f"remote, at {queue['home']}")
     if queue["replay_state"] not in ("none", "complete"):
         states.append(f"replay {queue['replay_state']}")
     return [
         queue["name"],
-        queue["access"],
+        "-" if queue.get("home") else queue["access"],
         *(f"{count:,}" for count in counts),
         quantities.shown_age(queue["oldest_age_ms"]),
         ", ".join(states),
@@ -36,6 +38,26 @@ def paused_ends(queue: Document) -> list[str]:
 
 def print_queue(queue: Document) -> None:
     rows = [(key, queue[key]) for key in ("name", "tenant", "kind")]
+    rows += _facts_at_home(queue) if queue.get("home") else _facts(queue)
+    rows += [("", ""), *_settings(queue)]
+    output.say_table([(key.replace("_", " "), value) for key, value in rows])
+
+
+def _facts_at_home(queue: Document) -> list[tuple[str, object]]:
+    if (status := queue["home_status"]) is None:
+        return [("problem", "{message} {remedy}".format(**queue["home_problem"]))]
+    counts = "depth", "in_flight", "bytes", "consumers"
+    return [
+        *((f"{key} at home", f"{status[key]:,}") for key in counts),
+        ("oldest", quantities.shown_age(status["oldest_age_ms"])),
+        ("access", status["access"]),
+        ("epoch", status["epoch"]),
+        ("active at", ", ".join(status["active_sites"]) or "no site"),
+    ]
+
+
+def _facts(queue: Document) -> list[tuple[str, object]]:
+    rows: list[tuple[str, object]] = []
     rows += [(key, f"{queue[key]:,}") for key in ("depth", "in_flight", "scheduled", "bytes")]
     rows += [(key, f"{queue[key]:,}") for key in ("failing", "missed") if queue.get(key)]
     rows += [("oldest", quantities.shown_age(queue["oldest_age_ms"])), ("epoch", queue["epoch"])]
@@ -44,9 +66,7 @@ def print_queue(queue: Document) -> None:
         if (count and key != "missed") or rate or key == "redelivered":
             rows.append((key, f"{count:,}{rate}"))
     rows.append(("replay", describe_replay(queue)))
-    rows += [("consumer", _describe_consumer(each)) for each in queue["consumers"]]
-    rows += [("", ""), *_settings(queue)]
-    output.say_table([(key.replace("_", " "), value) for key, value in rows])
+    return rows + [("consumer", _describe_consumer(each)) for each in queue["consumers"]]
 
 
 def _settings(queue: Document) -> list[tuple[str, object]]:
@@ -61,7 +81,8 @@ def _settings(queue: Document) -> list[tuple[str, object]]:
 def _describe_consumer(consumer: Document) -> str:
     state = f"active, {consumer['in_flight']:,} in flight" if consumer["active"] else "standing by"
     selector = f", selecting {consumer['selector']}" if consumer["selector"] else ""
-    return f"{consumer['client_id']} on {consumer['node']}, {state}{selector}"
+    place = f"at site {consumer['site']}" if consumer.get("site") else f"on {consumer['node']}"
+    return f"{consumer['client_id']} {place}, {state}{selector}"
 
 
 def describe_replay(queue: Document) -> str:

@@ -1,9 +1,10 @@
 """Iterates over a backlog's messages in order, while the backlog goes on changing."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from meshmq.envelope import Stamp, body_start
+from meshmq.envelope_bytes import by_topic
 from meshmq_node.base.selectors import Selector
 from meshmq_node.cluster.message_reader import NS_PER_WORK, MessageReader
 from meshmq_node.statemachine.queues.backlog import CHUNK_MESSAGES, Backlog
@@ -55,3 +56,11 @@ def selected(reader: MessageReader, found: Found, selector: Selector | None) -> 
         for offset, envelope in enumerate(found.envelopes)
         if selector.matches(found.stamp, offset, envelope)
     ]
+
+
+def screened(found: Found, sequences: list[int], passes: Callable[[str], bool]) -> list[int]:
+    """Those of the sequences whose topics pass."""
+    verdicts: list[bool] = []
+    for verdict, start, end in by_topic(found.envelopes, passes):
+        verdicts += [verdict] * (end - start)
+    return [each for each in sequences if verdicts[each - found.sequence]]

@@ -12,6 +12,8 @@ PINGRESP = b"\xd0\x00"
 
 _REASONS = {
     "login-failed": Reason.BAD_USER_OR_PASSWORD,
+    "site-not-listed": Reason.NOT_AUTHORIZED,
+    "not-exported": Reason.NOT_AUTHORIZED,
     "tenant-not-found": Reason.NOT_AUTHORIZED,
     "invalid-tenant-name": Reason.BAD_USER_OR_PASSWORD,
     "no-quorum": Reason.SERVER_UNAVAILABLE,

@@ -231,7 +231,7 @@ class SharedFeed(_QueueFeed):
     def ended(self, problem: Problem) -> None:
         client = self._client
         # Unless it is removed, the filter would end every later connection too.
-        if problem.code == "queue-not-found":
+        if problem.code in ("queue-not-found", "site-not-listed"):
             command = commands.Unsubscribe(client.attachment.client, [self._filter.text])
             client.gateway.sessions.submit(client.attachment, command)
         client.end(problem)

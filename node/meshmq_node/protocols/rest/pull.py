@@ -97,7 +97,10 @@ class Pull:
 
         A receipt names the consumer and its node, so that any node can settle it.
         """
-        whole = f"{self._gateway.node_id}-{self._binding.number}-{self._binding.ticket.hex()}"
+        binding, node, number = self._binding, self._gateway.node_id, self._binding.number
+        if binding.at_home is not None:
+            node, number = binding.at_home.node, binding.at_home.number
+        whole = f"{node}-{number}-{binding.ticket.hex()}"
         return whole if message is None else f"{whole}-{message.sequence}"
 
     async def start(self) -> None:
@@ -127,7 +130,7 @@ class Pull:
                 lambda: not gateway.queues.is_examining(binding), waiting.ANSWER_S_MAX
             )
             await waiting.callback(partial(gateway.flush, self._login))
-        await self._wait.until(lambda: not self._binding.unsent, waiting.ANSWER_S_MAX)
+        await self._wait.until(lambda: not self._binding.is_sending, waiting.ANSWER_S_MAX)
 
     def _has_started(self) -> bool:
         if self._problem is not None:
@@ -135,7 +138,7 @@ class Pull:
         return self._is_started
 
     def _is_filled(self) -> bool:
-        return self._has_started() and bool(self._messages) and not self._binding.unsent
+        return self._has_started() and bool(self._messages) and not self._binding.is_sending
 
     def abandon(self) -> None:
         """End the pull because of its client. Messages that it took and left count one failure."""
@@ -180,7 +183,7 @@ class Pull:
             for offset, packed in enumerate(envelopes)
         ]
         size = sum(len(packed) + _MESSAGE_OVERHEAD_BYTES for _, packed in messages)
-        if not self._messages and self._binding.unsent:
+        if not self._messages and self._binding.is_sending:
             # Reserve memory for the rest of the batch, which is always accepted.
             size += _PULL_BYTES
         self._wait.throttle.output.add(size)

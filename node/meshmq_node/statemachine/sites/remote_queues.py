@@ -14,6 +14,11 @@ SITES_MAX = 1000
 
 # The answer to a local Bind. The consumer's node then binds at the home, so no client sees this.
 IS_REMOTE = Problem("queue-is-remote", "The queue is at another site.")
+HOME_NOT_UPGRADED = Problem(
+    "upgrade-unfinished",
+    "The home site is at version 1, which has no remote queues. Nothing was changed.",
+    "Start every node of that site on the new release.",
+)
 
 _ONE_HOP = "A remote queue cannot be the home of another, since there are no chains of them"
 
@@ -43,8 +48,7 @@ def conflict(queue: Queue, new: QueueSettings) -> Problem | None:
 def refusal(queue: Queue | None, name: str, site: str) -> Problem | None:
     """Return why another site may not use a queue of this one. It is worded for that site."""
     if queue is None:
-        message = f"The home site has no queue named {quoted(name)} in this tenant."
-        return Problem("queue-not-found", message, "Nothing was done. Create it there first.")
+        return not_at_home(name)
     if (home := queue.settings.home) is not None:
         message = f"The home's queue {quoted(name)} is itself remote. {_ONE_HOP}."
         remedy = f"Nothing was done. Name site {quoted(home)} as the home."
@@ -56,6 +60,11 @@ def refusal(queue: Queue | None, name: str, site: str) -> Problem | None:
             "Add it there, with `meshmq queue update --remote-site`.",
         )
     return None
+
+
+def not_at_home(name: str) -> Problem:
+    message = f"The home site has no queue named {quoted(name)} in this tenant."
+    return Problem("queue-not-found", message, "Nothing was done. Create it there first.")
 
 
 def only_at_home(queue: Queue, action: str) -> Problem | None:

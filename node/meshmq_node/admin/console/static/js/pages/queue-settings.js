@@ -1,6 +1,6 @@
 // The settings of a queue or a topic endpoint, and the dialogs that make, change and delete one.
 
-import { QUEUE_FIELDS } from "../../generated/settings.js";
+import { LOCAL_SETTINGS, QUEUE_FIELDS } from "../../generated/settings.js";
 import { api, get, targetOf } from "../api.js";
 import * as format from "../format.js";
 import { openDelete, openEdit, openNew } from "../parts/collections.js";
@@ -17,6 +17,7 @@ const LAYOUT = {
   subscriptions: { rows: 2, hint: "One on each line. You can add them later." },
   selector: { code: true },
   dead_letter_queue: { wide: true },
+  remote_sites: { rows: 2 },
 };
 const FIELDS = QUEUE_FIELDS.map((field) => ({ ...field, ...LAYOUT[field.key] }));
 
@@ -33,13 +34,20 @@ const SUBSCRIPTION = {
   codes: SUBSCRIPTIONS.codes,
 };
 
+const ENDPOINT_SETTINGS = SETTINGS.filter(
+  ({ key }) => !["home", "home_queue", "remote_sites"].includes(key),
+);
+
 export function createQueue({ place, noun, isEndpoint }) {
-  const fields = [isEndpoint ? { ...SUBSCRIPTION, required: true } : SUBSCRIPTIONS, ...SETTINGS];
+  const fields = isEndpoint
+    ? [{ ...SUBSCRIPTION, required: true }, ...ENDPOINT_SETTINGS]
+    : [SUBSCRIPTIONS, ...SETTINGS];
   openNew(`New ${noun}`, place, fields, (name) => go([place, name]));
 }
 
 export function editQueue({ place, isEndpoint }, queue) {
-  openEdit(place, queue, isEndpoint ? [SUBSCRIPTION, ...SETTINGS] : SETTINGS);
+  const own = SETTINGS.filter(({ key }) => !queue.home || LOCAL_SETTINGS.includes(key));
+  openEdit(place, queue, isEndpoint ? [SUBSCRIPTION, ...ENDPOINT_SETTINGS] : own);
 }
 
 export function deleteQueue({ place, noun }, { name }) {

@@ -1,5 +1,6 @@
 // One queue or topic endpoint, and its tabs.
 
+import { LOCAL_SETTINGS } from "../../generated/settings.js";
 import { mayChange, targetOf } from "../api.js";
 import * as format from "../format.js";
 import {
@@ -28,7 +29,9 @@ import { ReplayProgress, startReplay } from "./replay-start.js";
 const isOrdinary = (queue) => ["queue", "topic-endpoint"].includes(queue.kind);
 
 export function QueueBadges({ queue }) {
-  const kind = format.words(isOrdinary(queue) ? queue.access : queue.kind);
+  const kind = queue.home
+    ? `Remote, at ${queue.home}`
+    : format.words(isOrdinary(queue) ? queue.access : queue.kind);
   const names = {
     "Non exclusive": "Non-exclusive",
     "Mqtt session": "MQTT session",
@@ -47,6 +50,7 @@ export function QueueBadges({ queue }) {
 function settingText({ kind, options }, value) {
   if (kind === "check") return value && "Yes";
   if (value == null) return null;
+  if (kind === "lines") return value.join(", ") || null;
   if (options) return options.find(([each]) => each === value)[1];
   return ({ size: format.size, span: format.span, number: format.count }[kind] ?? String)(value);
 }
@@ -73,7 +77,7 @@ function Consumers({ queue }) {
       (each) =>
         html`<${Badge} tone=${each.active && "good"}>${each.active ? "Active" : "Standing by"}<//>`,
     ],
-    ["Node", (each) => each.node ?? format.NONE],
+    ["Node", (each) => (each.site ? `At site ${each.site}` : (each.node ?? format.NONE))],
     ["Selector", (each) => (each.selector ? html`<code>${each.selector}</code>` : format.NONE)],
     ["In flight", (each) => format.count(each.in_flight), "number"],
     ["Credit", (each) => format.count(each.credit), "number"],
@@ -110,6 +114,33 @@ function Statistics({ queue, samples }) {
   `;
 }
 
+/** A remote queue holds nothing, so its page shows what its home says. */
+function AtHome({ queue }) {
+  const status = queue.home_status;
+  const settings = SETTINGS.filter(({ key }) => LOCAL_SETTINGS.includes(key));
+  const facts = settings.map((field) => [field.label, settingText(field, queue[field.key])]);
+  return html`
+    ${
+      status
+        ? html`<${Stats} items=${[
+            ["Depth", format.count(status.depth), `At site ${queue.home}`],
+            [
+              "In flight",
+              format.count(status.in_flight),
+              `With ${format.plural(status.consumers, "consumer")}`,
+            ],
+            ["Size", format.size(status.bytes), format.words(status.access)],
+            ["Oldest", format.span(status.oldest_age_ms), "Since it arrived"],
+            ["Active at", status.active_sites.join(", ") || format.NONE, `Epoch ${status.epoch}`],
+          ]} />`
+        : html`<${Card}><${Empty} icon="queue" title=${queue.home_problem.message}>
+            ${queue.home_problem.remedy}
+          <//><//>`
+    }
+    <${Card} title="Settings"><${Facts} items=${facts} /><//>
+  `;
+}
+
 const TABS = {
   summary: Summary,
   subscriptions: Subscriptions,
@@ -121,9 +152,10 @@ const TABS = {
 function Actions({ family, queue }) {
   const on = (action) => () => action(family, queue);
   return html`
-    ${isOrdinary(queue) && html`<${Button} icon="replay" onClick=${on(startReplay)}>Replay<//>`}
+    ${isOrdinary(queue) && !queue.home && html`<${Button} icon="replay"
+      onClick=${on(startReplay)}>Replay<//>`}
     <${Button} onClick=${on(editQueue)}>Edit<//>
-    <${Button} kind="danger" onClick=${on(purgeQueue)}>Purge<//>
+    ${!queue.home && html`<${Button} kind="danger" onClick=${on(purgeQueue)}>Purge<//>`}
     ${isOrdinary(queue) && html`<${Button} kind="danger"
       onClick=${on(deleteQueue)}>Delete ${family.noun}<//>`}
   `;
@@ -169,6 +201,6 @@ export function Queue({ family, name, tab, query }) {
     badges=${queue && html`<${QueueBadges} queue=${queue} />`}
     actions=${queue && queue.kind !== "outbox" && mayChange() && html`<${Actions} family=${family}
       queue=${queue} />`}>
-    <${Loaded} poll=${poll}>${draw}<//>
+    <${Loaded} poll=${poll}>${queue?.home ? () => html`<${AtHome} queue=${queue} />` : draw}<//>
   <//>`;
 }
