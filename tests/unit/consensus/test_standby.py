@@ -89,6 +89,7 @@ def test_a_takeover_needs_the_longest_log_of_most_standby_nodes(site):
 def test_the_old_voters_neither_commit_after_a_takeover_nor_follow_it(site):
     site.elect("BAC")
     assert take_over(site, "X", "XY")
+    site.mail.clear()
     site.propose("B", b"late")
     site.exchange(ALL, rounds=4, seconds=0.1)
     assert site.applied("B") == []
