@@ -2,7 +2,7 @@
 #
 #   docker compose -f deploy/compose.yaml up --build --detach
 #
-# docs/deploying.md has the rest.
+# `--profile standby` gives eu a standby in a fourth region. docs/deploying.md has the rest.
 name: meshmq
 
 x-locked-down: &locked-down
@@ -25,6 +25,14 @@ x-settings: &settings
   MESHMQ_METRICS_TOKEN_FILE: /etc/meshmq/metrics-token
   MESHMQ_TLS_CA: /etc/meshmq/ca.crt
 
+# With EU_STANDBY=true, these nodes return as the standby of eu-s1, after it was promoted by force.
+x-eu-settings: &eu-settings
+  <<: *settings
+  MESHMQ_SITE: eu
+  MESHMQ_PEER: eu1.region,eu2.region,eu3.region${EU_STANDBY:+,eu-s1}
+  MESHMQ_STANDBY: ${EU_STANDBY:-}
+  MESHMQ_SECRET_FILE: /etc/meshmq/eu-secret
+
 services:
   secrets:
     <<: *locked-down
@@ -43,12 +51,9 @@ services:
   eu1:
     <<: *node
     environment:
-      <<: *settings
-      MESHMQ_SITE: eu
+      <<: *eu-settings
       MESHMQ_NAME: eu1
       MESHMQ_ADVERTISE: eu1.region
-      MESHMQ_PEER: eu1.region,eu2.region,eu3.region
-      MESHMQ_SECRET_FILE: /etc/meshmq/eu-secret
       MESHMQ_TLS_PEER_CERT: /etc/meshmq/eu1.crt
       MESHMQ_TLS_PEER_KEY: /etc/meshmq/eu1.key
     networks: {eu: {aliases: [eu1.region]}, wan: {}}
@@ -62,12 +67,9 @@ services:
   eu2:
     <<: *node
     environment:
-      <<: *settings
-      MESHMQ_SITE: eu
+      <<: *eu-settings
       MESHMQ_NAME: eu2
       MESHMQ_ADVERTISE: eu2.region
-      MESHMQ_PEER: eu1.region,eu2.region,eu3.region
-      MESHMQ_SECRET_FILE: /etc/meshmq/eu-secret
       MESHMQ_TLS_PEER_CERT: /etc/meshmq/eu2.crt
       MESHMQ_TLS_PEER_KEY: /etc/meshmq/eu2.key
     networks: {eu: {aliases: [eu2.region]}, wan: {}}
@@ -76,16 +78,32 @@ services:
   eu3:
     <<: *node
     environment:
-      <<: *settings
-      MESHMQ_SITE: eu
+      <<: *eu-settings
       MESHMQ_NAME: eu3
       MESHMQ_ADVERTISE: eu3.region
-      MESHMQ_PEER: eu1.region,eu2.region,eu3.region
-      MESHMQ_SECRET_FILE: /etc/meshmq/eu-secret
       MESHMQ_TLS_PEER_CERT: /etc/meshmq/eu3.crt
       MESHMQ_TLS_PEER_KEY: /etc/meshmq/eu3.key
     networks: {eu: {aliases: [eu3.region]}, wan: {}}
     volumes: ["eu3:/var/lib/meshmq", "secrets:/etc/meshmq:ro"]
+
+  # The standby of eu, in a region of its own. It dials us and ap, since they list only eu1 to eu3.
+  eu-s1:
+    <<: *node
+    profiles: [standby]
+    environment:
+      <<: *eu-settings
+      MESHMQ_NAME: eu-s1
+      MESHMQ_ADVERTISE: eu-s1
+      MESHMQ_PEER: eu1,eu2,eu3
+      MESHMQ_STANDBY: "true"
+      MESHMQ_LINK: us1,ap1
+      MESHMQ_TLS_PEER_CERT: /etc/meshmq/eu-s1.crt
+      MESHMQ_TLS_PEER_KEY: /etc/meshmq/eu-s1.key
+    networks: [standby, wan]
+    volumes: ["eu-s1:/var/lib/meshmq", "secrets:/etc/meshmq:ro"]
+    ports:
+      - 127.0.0.1:${STANDBY_HTTP_PORT:-8083}:8080
+      - 127.0.0.1:${STANDBY_NATIVE_PORT:-5580}:5550
 
   us1:
     <<: *node
@@ -167,6 +185,6 @@ services:
       - ./compose/grafana-dashboards.yaml:/etc/grafana/provisioning/dashboards/meshmq.yaml:ro
       - ./monitoring/dashboard.json:/etc/dashboards/meshmq.json:ro
 
-networks: {eu: {}, us: {}, ap: {}, wan: {internal: true}}
+networks: {eu: {}, standby: {}, us: {}, ap: {}, wan: {internal: true}}
 
-volumes: {secrets: {}, scraper: {}, eu1: {}, eu2: {}, eu3: {}, us1: {}, ap1: {}}
+volumes: {secrets: {}, scraper: {}, eu1: {}, eu2: {}, eu3: {}, eu-s1: {}, us1: {}, ap1: {}}

@@ -84,3 +84,88 @@ tests:
         exp_alerts:
           - exp_labels: {severity: critical, site: eu, tenant: b}
             exp_annotations: {summary: An outbox or a queue of tenant b misses direct messages.}
+  - name: waiting for a sync standby is no lost quorum, and losing the primary region is
+    interval: 1m
+    input_series:
+      - {series: 'meshmq_ready{site="eu", node="eu1"}', values: 0x4 stale}
+      - {series: 'meshmq_standby_blocking{site="eu", node="eu1"}', values: 1x4 stale}
+      - {series: 'meshmq_ready{site="eu", node="eu-s1"}', values: 0x10}
+      - {series: 'meshmq_standby_blocking{site="eu", node="eu-s1"}', values: 0x10}
+    alert_rule_test:
+      - {alertname: MeshMQNoQuorum, eval_time: 3m, exp_alerts: []}
+      - alertname: MeshMQStandbyBlocking
+        eval_time: 3m
+        exp_alerts:
+          - exp_labels: {severity: critical, site: eu}
+            exp_annotations:
+              summary: Site eu accepts no persistent message without its sync standby.
+      - {alertname: MeshMQStandbyBlocking, eval_time: 8m, exp_alerts: []}
+      - alertname: MeshMQNoQuorum
+        eval_time: 8m
+        exp_alerts:
+          - exp_labels: {severity: critical, site: eu}
+            exp_annotations: {summary: "Site eu has no quorum, and accepts no persistent message."}
+  - name: a standby that is cut off is missing, and the voters are not
+    interval: 1m
+    input_series:
+      - {series: 'meshmq_standby{site="eu", node="eu1"}', values: 0x20}
+      - {series: 'meshmq_voters{site="eu", node="eu1"}', values: 3x20}
+      - {series: 'meshmq_voters_reachable{site="eu", node="eu1"}', values: 3x10 2x9}
+      - {series: 'meshmq_standby_nodes{site="eu", node="eu1"}', values: 1x20}
+      - {series: 'meshmq_standby_nodes_reachable{site="eu", node="eu1"}', values: 0x20}
+      - {series: 'meshmq_standby{site="eu", node="eu-s1"}', values: 1x20}
+      - {series: 'meshmq_voters{site="eu", node="eu-s1"}', values: 3x20}
+      - {series: 'meshmq_voters_reachable{site="eu", node="eu-s1"}', values: 0x20}
+    alert_rule_test:
+      - {alertname: MeshMQVoterMissing, eval_time: 8m, exp_alerts: []}
+      - alertname: MeshMQStandbyMissing
+        eval_time: 8m
+        exp_alerts:
+          - exp_labels: {severity: warning, site: eu}
+            exp_annotations: {summary: Site eu cannot reach 1 of its standby nodes.}
+      - alertname: MeshMQVoterMissing
+        eval_time: 18m
+        exp_alerts:
+          - exp_labels: {severity: warning, site: eu}
+            exp_annotations: {summary: Site eu is short of 1 of its nodes.}
+  - name: a standby is behind by seconds or by entries
+    interval: 1m
+    input_series:
+      - {series: 'meshmq_standby_lag_seconds{site="eu", mode="async"}', values: 0+60x10}
+      - {series: 'meshmq_standby_lag_entries{site="eu", mode="async"}', values: 3x10}
+      - {series: 'meshmq_standby_lag_seconds{site="us", mode="async"}', values: 9x10}
+      - {series: 'meshmq_standby_lag_entries{site="us", mode="async"}', values: 20000x10}
+      - {series: 'meshmq_standby_lag_seconds{site="ap", mode="sync"}', values: 0.1x10}
+      - {series: 'meshmq_standby_lag_entries{site="ap", mode="sync"}', values: 50x10}
+    alert_rule_test:
+      - alertname: MeshMQStandbyBehind
+        eval_time: 5m
+        exp_alerts:
+          - exp_labels: {severity: warning, site: eu, mode: async}
+            exp_annotations: {summary: The async standby of site eu is far behind.}
+          - exp_labels: {severity: warning, site: us, mode: async}
+            exp_annotations: {summary: The async standby of site us is far behind.}
+  - name: after a forced promotion, the old region serves until it is stopped, and leaves no standby
+    interval: 1m
+    input_series:
+      - {series: 'meshmq_ready{site="eu", node="eu1"}', values: 1x9 0x30}
+      - {series: 'meshmq_site_generation{site="eu", node="eu1"}', values: 1x40}
+      - {series: 'meshmq_standby_nodes{site="eu", node="eu1"}', values: 1x40}
+      - {series: 'meshmq_ready{site="eu", node="eu-s1"}', values: 1x40}
+      - {series: 'meshmq_site_generation{site="eu", node="eu-s1"}', values: 1x4 2x35}
+      - {series: 'meshmq_standby_nodes{site="eu", node="eu-s1"}', values: 1x4 0x35}
+      - {series: 'meshmq_ready{site="us", node="us1"}', values: 1x40}
+      - {series: 'meshmq_standby_nodes{site="us", node="us1"}', values: 0x40}
+    alert_rule_test:
+      - {alertname: MeshMQTwoGenerations, eval_time: 4m, exp_alerts: []}
+      - alertname: MeshMQTwoGenerations
+        eval_time: 8m
+        exp_alerts:
+          - exp_labels: {severity: critical, site: eu}
+            exp_annotations: {summary: "Generation 1 of site eu still serves, beside a later one."}
+      - {alertname: MeshMQTwoGenerations, eval_time: 12m, exp_alerts: []}
+      - alertname: MeshMQStandbyGone
+        eval_time: 30m
+        exp_alerts:
+          - exp_labels: {severity: warning, site: eu}
+            exp_annotations: {summary: "Site eu had a standby, and now has none."}

@@ -16,17 +16,62 @@ groups:
         annotations:
           summary: "No node of site {{ $labels.site }} answers."
       - alert: MeshMQNoQuorum
-        expr: max by (site) (meshmq_ready) == 0
+        # Nodes that wait for their standby are not ready either, but that has another remedy.
+        expr: max by (site) (meshmq_ready) == 0 unless on (site) meshmq_standby_blocking == 1
         for: 30s
         labels: {severity: critical}
         annotations:
           summary: "Site {{ $labels.site }} has no quorum, and accepts no persistent message."
       - alert: MeshMQVoterMissing
-        expr: max by (site) (meshmq_voters - meshmq_voters_reachable) > 0
+        # A standby node that is cut off reaches no voter, although all may be well.
+        expr: >-
+          max by (site) (
+            meshmq_voters - meshmq_voters_reachable unless on (site, node) meshmq_standby == 1
+          ) > 0
         for: 5m
         labels: {severity: warning}
         annotations:
           summary: "Site {{ $labels.site }} is short of {{ $value }} of its nodes."
+      - alert: MeshMQStandbyBlocking
+        expr: max by (site) (meshmq_standby_blocking) == 1
+        for: 30s
+        labels: {severity: critical}
+        annotations:
+          summary: "Site {{ $labels.site }} accepts no persistent message without its sync standby."
+      - alert: MeshMQStandbyMissing
+        expr: >-
+          max by (site) (
+            meshmq_standby_nodes - meshmq_standby_nodes_reachable
+            unless on (site, node) meshmq_standby == 1
+          ) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "Site {{ $labels.site }} cannot reach {{ $value }} of its standby nodes."
+      - alert: MeshMQStandbyBehind
+        expr: >-
+          max by (site, mode) (meshmq_standby_lag_seconds) > 30
+          or max by (site, mode) (meshmq_standby_lag_entries) > 10000
+        for: 2m
+        labels: {severity: warning}
+        annotations:
+          summary: "The {{ $labels.mode }} standby of site {{ $labels.site }} is far behind."
+      - alert: MeshMQStandbyGone
+        expr: >-
+          max by (site) (max_over_time(meshmq_standby_nodes[1d])) > 0
+          and max by (site) (meshmq_standby_nodes and on (site, node) meshmq_ready == 1) == 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "Site {{ $labels.site }} had a standby, and now has none."
+      - alert: MeshMQTwoGenerations
+        expr: >-
+          min by (site) (meshmq_site_generation and on (site, node) meshmq_ready == 1)
+          < max by (site) (meshmq_site_generation and on (site, node) meshmq_ready == 1)
+        for: 30s
+        labels: {severity: critical}
+        annotations:
+          summary: "Generation {{ $value }} of site {{ $labels.site }} still serves, beside a later one."
       - alert: MeshMQFrequentElections
         expr: max by (site) (changes(meshmq_elections_total[15m])) > 5
         labels: {severity: warning}

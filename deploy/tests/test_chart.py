@@ -1,15 +1,24 @@
 """What the chart renders and refuses, with no cluster: make lint-deploy."""
 
 import json
+import sys
 
 import pytest
 import yaml
 from commands import CHART, run
 
 import meshmq
+from meshmq_mesh.generations import Generation
+from meshmq_node.cluster import data_folder, identity
 
 LINKED = {"tls": {"existingSecret": "tls"}, "links": {"existingSecret": "links"}}
 EXPOSED = LINKED["links"] | {"service": {"enabled": True}}
+STANDBY = {
+    "site": "europe",
+    "existingSecret": "site",
+    "tls": {"existingSecret": "tls"},
+    "standby": {"enabled": True, "peers": ["far-0.example.com", "far-1.example.com:7000"]},
+}
 ROLLOUT = (CHART / "files" / "rollout.py").read_text()
 
 
@@ -74,6 +83,41 @@ def test_scaling_changes_no_pod():
     assert one["spec"]["template"] == five["spec"]["template"]
 
 
+def test_a_standby_dials_the_other_region_and_waits_only_for_its_own_pods():
+    (container,) = of_kind("StatefulSet", STANDBY)[0]["spec"]["template"]["spec"]["containers"]
+    settings = {each["name"]: each.get("value") for each in container["env"]}
+    assert settings["MESHMQ_SITE"] == "europe"
+    assert settings["MESHMQ_PEER"] == "$(MESHMQ_PEER),far-0.example.com,far-1.example.com:7000"
+    (own,), (usual,) = of_kind("ConfigMap", STANDBY), of_kind("ConfigMap", {})
+    assert own["data"] == usual["data"] | {"MESHMQ_STANDBY": "true"}
+
+
+def test_a_change_of_role_changes_no_pod():
+    promoted = STANDBY | {"standby": STANDBY["standby"] | {"enabled": False}}
+    assert of_kind("StatefulSet", promoted) == of_kind("StatefulSet", STANDBY)
+    assert "MESHMQ_STANDBY" not in render(promoted)
+
+
+def test_the_reused_values_of_a_chart_that_had_no_standby_render():
+    assert of_kind("StatefulSet", {"standby": None}) == of_kind("StatefulSet", {})
+
+
+@pytest.mark.parametrize("is_fenced", [False, True])
+def test_a_pod_whose_node_fails_idles_only_if_it_is_fenced(tmp_path, is_fenced):
+    node = identity.Identity("id", "eu-0", "eu", version=2)
+    if is_fenced:
+        node.fenced_by = Generation(("first", "second"), 2)
+    with data_folder.hold(tmp_path / "data") as disk:
+        identity.save(disk, node)
+    script = (CHART / "files" / "start.sh").read_text().replace("/var/lib/meshmq", str(tmp_path))
+    prelude = f"""
+        meshmq() {{ return 1; }}; sleep() {{ :; }}; python() {{ {sys.executable} "$@"; }}
+        trap 'echo status $?' EXIT
+    """
+    output = run("sh", "-c", prelude + script, check=False)
+    assert ("This node is fenced" in output, "status 1" in output) == (is_fenced, not is_fenced)
+
+
 def test_upgrades_and_rollbacks_first_check_every_pod_that_stays():
     jobs = {job["metadata"]["name"]: job for job in of_kind("Job", {"replicas": 5})}
     check, shrink = (jobs[name]["metadata"]["annotations"] for name in ("eu-check", "eu-shrink"))
@@ -124,6 +168,12 @@ def test_the_fields_that_an_installed_release_cannot_change_are_as_they_were_rel
         (linked_to("https://us"), "HOST or HOST:PORT"),
         (linked_to("us:65536"), "HOST or HOST:PORT"),
         (linked_to("us1,us2"), "HOST or HOST:PORT"),
+        (STANDBY | {"standby": {"enabled": True}}, "standby.peers"),
+        (STANDBY | {"standby": {"peers": ["a,b"]}}, 'standby.peers has "a,b"'),
+        (STANDBY | {"replicas": 5}, "1 or 3 nodes"),
+        (STANDBY | {"site": ""}, "the same site"),
+        (STANDBY | {"existingSecret": ""}, "Set existingSecret"),
+        (STANDBY | {"tls": {}}, "tls.existingSecret"),
     ],
 )
 def test_bad_values_are_refused_with_the_reason(values, reason):

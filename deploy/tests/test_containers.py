@@ -1,8 +1,11 @@
 """The image and the Compose file, on a real Docker engine: make test-containers."""
 
+import contextlib
+import json
 import re
 import secrets
 import shutil
+from functools import partial
 
 import pytest
 from commands import ROOT, run, say, until
@@ -113,31 +116,82 @@ def test_a_volume_that_is_not_writable_stops_the_node_with_one_line(image, tmp_p
     assert "The data folder /var/lib/meshmq cannot be used" in line
 
 
-def test_the_compose_file_carries_a_message_across_three_regions(image, monkeypatch):
+@contextlib.contextmanager
+def composed(image, monkeypatch):
+    """Bring the Compose file up, and yield a function that runs a Compose command on it."""
     file = ROOT / "deploy" / "compose.yaml"
     monkeypatch.setenv("IMAGE", f"{image}-compose")
     for port in re.findall(r"\$\{(\w+_PORT)", file.read_text()):
         monkeypatch.setenv(port, "0")
     program = ["docker-compose"] if shutil.which("docker-compose") else ["docker", "compose"]
-    compose = *program, "--file", file, "--project-name", f"meshmq-test-{secrets.token_hex(4)}"
-
-    def inside(service, *words):
-        return run(*compose, "exec", "-T", service, "meshmq", *words)
-
+    project = f"meshmq-test-{secrets.token_hex(4)}"
+    compose = partial(run, *program, "--file", file, "--project-name", project)
     try:
-        run(*compose, "up", "--build", "--detach")
-        # These are the manual's commands, with no wait between them.
-        inside("us1", "publish", "orders/uk/1", "from us")
-        for service in ("eu2", "ap1"):
-            assert "from us" in inside(service, "consume", "orders", "--count", 1)
-        say("a message published at us was consumed at eu and at ap")
-        password = run(*compose, "exec", "-T", "eu1", "cat", "/etc/meshmq/admin-password")
-        address = run(*compose, "port", "us1", 5550).strip()
-        with meshmq.sync.connect(f"meshmq://admin:{password}@{address}") as client:
-            assert client.publish("orders/uk/2", b"from outside").sites == 2
+        compose("up", "--build", "--detach")
+        yield compose
     except BaseException:
-        print(run(*compose, "logs", "--tail", 15, check=False))
+        print(compose("logs", "--tail", 15, check=False))
         raise
     finally:
-        run(*compose, "down", "--volumes", "--timeout", 1, check=False)
+        compose("down", "--volumes", "--timeout", 1, check=False)
         run("docker", "image", "rm", "--no-prune", f"{image}-compose", check=False)
+
+
+def inside(compose, service, *words):
+    return compose("exec", "-T", service, "meshmq", *words)
+
+
+def test_the_compose_file_carries_a_message_across_three_regions(image, monkeypatch):
+    with composed(image, monkeypatch) as compose:
+        # These are the manual's commands, with no wait between them.
+        inside(compose, "us1", "publish", "orders/uk/1", "from us")
+        for service in ("eu2", "ap1"):
+            assert "from us" in inside(compose, service, "consume", "orders", "--count", 1)
+        say("a message published at us was consumed at eu and at ap")
+        password = compose("exec", "-T", "eu1", "cat", "/etc/meshmq/admin-password")
+        address = compose("port", "us1", 5550).strip()
+        with meshmq.sync.connect(f"meshmq://admin:{password}@{address}") as client:
+            assert client.publish("orders/uk/2", b"from outside").sites == 2
+
+
+def test_the_compose_files_standby_takes_over_and_hands_back(image, monkeypatch):
+    monkeypatch.setenv("COMPOSE_PROFILES", "standby")
+    old = ["eu1", "eu2", "eu3"]
+    with composed(image, monkeypatch) as compose:
+
+        def standby(*words):
+            return json.loads(inside(compose, "eu-s1", "standby", *words, "--json"))
+
+        def caught_up():
+            return [node["name"] for node in standby("status")["nodes"] if node["caught_up"]]
+
+        def consume(service, count):
+            lines = inside(compose, service, "consume", "orders", "--count", count).splitlines()
+            return [line.split()[-1] for line in lines]
+
+        until(lambda: caught_up() == ["eu-s1"])
+        for body in ("consumed", "kept"):
+            inside(compose, "eu1", "publish", "orders/uk/1", body)
+        assert consume("eu1", 1) == ["consumed"]
+        compose("kill", *old)
+        inside(compose, "us1", "publish", "orders/uk/1", "meanwhile")
+        promoted = standby("promote", "--force", "--yes")
+        assert (promoted["primary"], promoted["generation"]) == (["eu-s1"], 2)
+        assert consume("eu-s1", 2) == ["kept", "meanwhile"]
+        say("eu was killed; its standby has its queue, its position, and what us held for it")
+
+        compose("start", *old)
+        until(lambda: all(f"{node} is fenced" in compose("logs", node) for node in old))
+        compose("stop", *old)
+        for node in old:
+            report = compose("run", "--rm", "-T", node, "standby", "salvage", "--url", "eu-s1")
+            assert "Salvaged 0 messages" in report
+        say("the old nodes were fenced, and had nothing that the standby lacked")
+
+        monkeypatch.setenv("EU_STANDBY", "true")
+        compose("up", "--detach", *old)
+        until(lambda: caught_up() == old)
+        assert standby("promote")["primary"] == old
+        inside(compose, "ap1", "publish", "orders/uk/1", "back")
+        assert consume("eu2", 1) == ["back"]
+        say("they returned as the standby, and were promoted")

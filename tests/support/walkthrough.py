@@ -208,14 +208,15 @@ class Reader:
                 await self._press(step)
 
     async def _type(self, step: Step, later: list[Step]) -> None:
-        """Run a block to its end, unless it is a node or the page goes on to press a key there."""
+        """Run a block to its end, unless it is a node that stays up, or is sent a key later."""
         assert step.terminal not in self.busy_terminals, f"{step} is typed into a busy terminal"
         program = await self._start(step.terminal, self._moved_script(step.text))
         next_action = next((each.kind for each in later if each.kind != "text"), "")
-        if next_action in ("Ctrl-C", "Enter") or step.text.startswith("meshmq serve"):
+        shows_error = bool(later) and later[0].text.removeprefix("...\n").startswith("meshmq: ")
+        is_node = step.text.startswith("meshmq serve") and not shows_error
+        if next_action in ("Ctrl-C", "Enter") or is_node:
             return
         status = await program.process.wait()
-        shows_error = bool(later) and later[0].text.startswith("meshmq: ")
         assert status == int(shows_error), f"{step.text}ended with {status}:\n{program.output}"
 
     async def _start(self, terminal: int, script: str) -> Program:

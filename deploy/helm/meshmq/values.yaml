@@ -37,8 +37,18 @@ links:
   existingSecret: ""
   # The nodes that this site dials, by site: {us: ["us-0.example.com", "us-1.example.com:5551"]}
   to: {}
-  # A Service for each node, for other sites to dial.
+  # A Service for each node, for other sites to dial, or this site's other region.
   service: {enabled: false, type: LoadBalancer, annotations: {}}
+
+# A site with a standby has one release in each region. They need different release names, and the
+# same `site`, `existingSecret` and certificate authority.
+standby:
+  # Whether new nodes of this release join as standby nodes. A node that has joined keeps its role,
+  # which only `meshmq standby promote` changes, so set this to match after each promotion.
+  enabled: false
+  # Every node of the site in the other region, as `links.service` exposes them there:
+  # ["eu-0.example.com", "eu-1.example.com:5551"]. Only one of the two releases needs it.
+  peers: []
 
 # The Service through which clients connect.
 service: {type: ClusterIP, annotations: {}}
@@ -50,7 +60,8 @@ definitions: {}
 networkPolicy:
   enabled: false
   clientsFrom: [{podSelector: {}}] # By default, this namespace. Add that of Prometheus.
-  linksFrom: [] # The sites that dial this one: [{ipBlock: {cidr: 203.0.113.0/24}}]
+  # The sites that dial this one, and this site's other region: [{ipBlock: {cidr: 203.0.113.0/24}}]
+  linksFrom: []
 
 # For the Prometheus Operator.
 serviceMonitor: {enabled: false, labels: {}}

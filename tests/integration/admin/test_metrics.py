@@ -5,18 +5,21 @@ import re
 from collections import Counter
 
 import pytest
+import pytest_asyncio
 import yaml
 
 import meshmq
 from meshmq_node.admin.metrics import tenant_metrics
 from meshmq_node.admin.metrics.collector import MetricsCollector
 from meshmq_node.statemachine.state import State
+from meshmq_node.tools.local import LocalMesh
 from tests.support import mqtt
 from tests.support.admin import call, put_queue
 from tests.support.load import take
 from tests.support.meshes import connect
 from tests.support.metrics import parse, scrape, value
 from tests.support.paths import ROOT
+from tests.support.regions import add_standby
 from tests.support.rest import post
 from tests.support.users import ADMIN_PASSWORD, NodeRefused, basic, put_user, try_login, visit
 from tests.support.waiting import eventually
@@ -34,8 +37,17 @@ def alerts():
     return yaml.safe_load((MONITORING / "alerts.yaml").read_text())["groups"][0]["rules"]
 
 
+@pytest_asyncio.fixture(loop_scope="module")
+async def regions(tmp_path):
+    """A site's only voter, and its standby."""
+    async with LocalMesh(tmp_path) as mesh:
+        add_standby(site := mesh.add_site("ap", 1))
+        await mesh.start()
+        yield site.nodes
+
+
 @shared
-async def test_every_metric_and_label_in_the_alerts_and_the_dashboard_exists(eu, us, name):
+async def test_every_metric_and_label_in_the_alerts_and_the_dashboard_exists(eu, us, regions, name):
     await put_queue(us, name, name)
     async with connect(eu.nodes[0]) as client:
         await client.publish(name, b"")
@@ -45,7 +57,7 @@ async def test_every_metric_and_label_in_the_alerts_and_the_dashboard_exists(eu,
 
     async def all_exist():
         labels = {}
-        for node in eu.nodes:
+        for node in (*eu.nodes, *regions):
             for sample in await scrape(node):
                 labels.setdefault(sample.name, set()).update(sample.labels)
         for use in (each for each in uses if not each.startswith("up{")):
@@ -64,6 +76,41 @@ async def test_every_metric_and_label_in_the_alerts_and_the_dashboard_exists(eu,
         assert metric.startswith("process_") or f"`{stem}`" in manual
     for rule in alerts():
         assert f"`{rule['alert']}`" in manual
+
+
+@shared
+async def test_the_figures_follow_a_standby_which_is_not_counted_as_a_voter(regions):
+    primary, standby = regions
+
+    async def shows(node, mode, state, **wanted):
+        async def matching():
+            samples = await scrape(node)
+            assert value(samples, "standby_state", mode=mode, state=state) == 1
+            assert {metric: value(samples, metric) for metric in wanted} == wanted
+            return samples
+
+        return await eventually(matching)
+
+    counts = {"voters": 1, "voters_reachable": 1, "standby_nodes": 1, "standby_nodes_reachable": 1}
+    await shows(primary, "sync", "following", standby=0, standby_lag_entries=0, **counts)
+    await shows(standby, "sync", "following", standby=1, site_generation=1, **counts)
+    await standby.kill()
+    counts["standby_nodes_reachable"] = 0
+    await shows(primary, "sync", "out-of-reach", standby_blocking=1, ready=0, **counts)
+    await call(primary, "PUT", "standby/mode", {"mode": "async"})
+
+    async def lags():
+        samples = await shows(primary, "async", "out-of-reach", standby_blocking=0, ready=1)
+        return min(value(samples, f"standby_lag_{unit}") for unit in ("entries", "seconds")) > 0
+
+    await eventually(lags)
+    await primary.kill()
+    await standby.start(wait=False)
+    await eventually(lambda: standby.probe("/healthz"))
+    samples = await shows(standby, "sync", "no-leader", voters_reachable=0, standby_blocking=0)
+    assert not any("standby_lag" in each.name for each in samples)
+    await call(standby, "POST", "standby/promote", {"force": True})
+    await shows(standby, "sync", "none", site_generation=2, standby=0, standby_nodes=0, voters=1)
 
 
 @shared

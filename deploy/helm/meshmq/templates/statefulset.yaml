@@ -1,6 +1,8 @@
 {{- $scheme := ternary "HTTPS" "HTTP" .Values.tls.clients }}
 {{- $holdSeconds := 600 }}
-# The list of peers is kept out of the pod template, so that scaling restarts no node.
+{{- /* `--reuse-values` leaves this value out, if the release's last chart had none. */}}
+{{- $standby := .Values.standby | default dict }}
+# These are kept out of the pod template, so that scaling and a change of role restart no node.
 apiVersion: v1
 kind: ConfigMap
 metadata:
@@ -8,6 +10,9 @@ metadata:
   labels: {{- include "meshmq.selector" . | nindent 4 }}
 data:
   MESHMQ_PEER: {{ include "meshmq.peers" . | quote }}
+  {{- if $standby.enabled }}
+  MESHMQ_STANDBY: "true"
+  {{- end }}
 ---
 apiVersion: apps/v1
 kind: StatefulSet
@@ -53,6 +58,10 @@ spec:
             - {name: MESHMQ_NAME, valueFrom: {fieldRef: {fieldPath: metadata.name}}}
             - {name: MESHMQ_SITE, value: {{ .Values.site | default .Release.Name | quote }}}
             - {name: MESHMQ_ADVERTISE, value: "$(MESHMQ_NAME).{{ include "meshmq.domain" . }}"}
+            {{- with $standby.peers }}
+            # The other region advertises names that only its own cluster resolves.
+            - {name: MESHMQ_PEER, value: "$(MESHMQ_PEER),{{ join "," . }}"}
+            {{- end }}
             - {name: MESHMQ_DATA, value: /var/lib/meshmq/data}
             - {name: MESHMQ_SECRET_FILE, value: /etc/meshmq/site/secret}
             - {name: MESHMQ_OLD_SECRET_FILE, value: /etc/meshmq/site/old-secret}

@@ -24,7 +24,7 @@ _PROTOCOLS = "native", "mqtt", "amqp", "rest"
 _REFUSALS = (
     *("queue-full", "queue-paused", "outbox-full", "tenant-full", "disk-full", "no-match"),
     *("not-authorized", "rate-limited", "no-quorum", "overloaded", "body-too-large"),
-    *("limit-reached", "site-retiring"),
+    *("limit-reached", "site-retiring", "standby-unreachable"),
 )
 _THROTTLE_REASONS = "turn", "log", "fan-out", "memory"
 _SHED_REASONS = "not-reading", "not-sending", "open-files", "connections"
@@ -83,7 +83,7 @@ def add_site(
     upgrade: Upgrade,
 ) -> None:
     members = replica.log.membership.members
-    voters = [member.id for member in members if member.voter]
+    voters = replica.log.membership.voters
     followers = replica.leading.followers if replica.leading else {}
     lags = {
         member.name: replica.log.last_index - followers[member.id].match_index

@@ -4,8 +4,11 @@ import * as format from "../format.js";
 import { useWidth } from "../parts/use-width.js";
 import { classes, html } from "../ui.js";
 import { placeLabels, shortNames } from "./mesh-labels.js";
+import { standbyLines } from "./mesh-standby.js";
 
 const SITE_HEIGHT = 134;
+const STANDBY_HEIGHT = 46; // What a standby's lines add to its site.
+const STANDBY_WIDTH = 220;
 const NODE_WIDTH_MIN = 52;
 const NODE_NAME_MAX = 14;
 const SITE_NAME_MAX = 22;
@@ -21,7 +24,7 @@ const MARKS = {
   down: "M-4-4 4 4M4-4-4 4",
 };
 
-/** Adds to each site its `label`, those of its nodes, and the widths that they need. */
+/** Adds to each site its `label`, those of its nodes, and the size that they need. */
 function measure(sites) {
   const namesOf = (list) => list.map((each) => each.name);
   const labels = shortNames(namesOf(sites), SITE_NAME_MAX);
@@ -33,8 +36,12 @@ function measure(sites) {
     const width = Math.max(
       Math.max(site.nodes.length * nodeWidth, 3 * NODE_WIDTH_MIN) + 24,
       label.length * HEADING_LETTER_WIDTH + TAG_WIDTH,
+      site.standby ? STANDBY_WIDTH : 0,
     );
-    return { ...site, label, nodeLabels, nodeWidth, width };
+    const height = SITE_HEIGHT + (site.standby ? STANDBY_HEIGHT : 0);
+    // Standby nodes come last, so that each region's nodes are together.
+    const nodes = site.nodes.toSorted((one, other) => Number(one.standby ?? 0) - Number(other.standby ?? 0));
+    return { ...site, nodes, label, nodeLabels, nodeWidth, width, height };
   });
 }
 
@@ -42,29 +49,32 @@ function measure(sites) {
 function layOut(sites, room) {
   const count = sites.length;
   const widest = Math.max(...sites.map((each) => each.width));
+  const tallest = Math.max(...sites.map((each) => each.height));
   const isNarrow = room < 600;
   const angles = sites.map((_, at) => (2 * Math.PI * at) / count + Math.PI * (isNarrow ? 1.5 : 1));
   const across = Math.ceil((count + 1) / 2);
   const [rows, columns] = count > 2 ? [across, across] : isNarrow ? [across, 1] : [1, across];
   const width = Math.max(Math.min(room, (widest + 240) * columns), columns * (widest + 110) - 70);
   const height =
-    rows * (SITE_HEIGHT + (isNarrow ? 90 : 60)) - (isNarrow ? 50 : 10) + (rows === 1 ? 40 : 0);
+    rows * (tallest + (isNarrow ? 90 : 60)) - (isNarrow ? 50 : 10) + (rows === 1 ? 40 : 0);
   function spread(values, length, box) {
     const [least, most] = [Math.min(...values), Math.max(...values)];
     const share = (value) => (most - least < 0.01 ? 0.5 : (value - least) / (most - least));
     return values.map((value) => MARGIN + box / 2 + share(value) * (length - box - 2 * MARGIN));
   }
   const xs = spread(angles.map(Math.cos), width, widest);
-  const ys = spread(angles.map(Math.sin), height, SITE_HEIGHT);
-  const boxOf = (site, at) => ({ x: xs[at], y: ys[at], width: site.width, height: SITE_HEIGHT });
+  const ys = spread(angles.map(Math.sin), height, tallest);
+  const boxOf = (site, at) => ({ x: xs[at], y: ys[at], width: site.width, height: site.height });
   const places = new Map(sites.map((site, at) => [site.name, boxOf(site, at)]));
   return { width, height, places };
 }
 
 function Node({ node, label, x }) {
   const state = !node.reachable ? "down" : node.leader ? "leader" : "follower";
-  return html`<g class="node ${state}" transform="translate(${x} 55)" role="img" aria-label="${node.name}: ${state}">
-    <title>${node.name}: ${state}</title>
+  const role = !node.standby ? state : node.reachable ? "standby" : "standby, down";
+  return html`<g class=${classes("node", state, node.standby && "standby")} transform="translate(${x} 55)"
+    role="img" aria-label="${node.name}: ${role}">
+    <title>${node.name}: ${role}</title>
     <circle r="12" />
     <path d=${MARKS[state]} />
     <text y="27" text-anchor="middle" class="faint">${label}</text>
@@ -77,8 +87,17 @@ function tagOf({ isOwn, reachable, path, hops }) {
   return path ? "no leader" : "unreachable";
 }
 
+function Standby({ standby, width }) {
+  const [state, lag] = standbyLines(standby);
+  return html`<g transform="translate(0 ${SITE_HEIGHT})" text-anchor="middle">
+    <line x2=${width} class="divider" />
+    <text x=${width / 2} y="18" class=${standby.state === "following" ? "faint" : "waiting"}>${state}</text>
+    <text x=${width / 2} y="35">${lag}</text>
+  </g>`;
+}
+
 function Site({ site, place }) {
-  const { width, nodeWidth, nodeLabels, report } = site;
+  const { width, height, nodeWidth, nodeLabels, report } = site;
   const first = (width - (site.nodes.length - 1) * nodeWidth) / 2;
   const leader = site.nodes.find((node) => node.leader && node.reachable);
   const waiting = site.waiting + site.waitingElsewhere;
@@ -91,8 +110,8 @@ function Site({ site, place }) {
       ? "No leader"
       : "Out of reach";
   return html`<g class=${classes("site", site.isOwn && "own", !site.reachable && "lost")}
-    transform="translate(${place.x - width / 2} ${place.y - SITE_HEIGHT / 2})">
-    <rect width=${width} height=${SITE_HEIGHT} rx="12" />
+    transform="translate(${place.x - width / 2} ${place.y - height / 2})">
+    <rect width=${width} height=${height} rx="12" />
     <text x="14" y="26" class="site-name"><title>${site.name}</title>${site.label}</text>
     <text x=${width - 14} y="25" text-anchor="end" class="faint">${tagOf(site)}</text>
     ${site.nodes.map((node, at) => html`<${Node} node=${node} label=${nodeLabels.get(node.name)}
@@ -101,6 +120,7 @@ function Site({ site, place }) {
       ${isBehind ? `${format.count(waiting)} waiting for it` : status}
     </text>
     <text x=${width / 2} y="122" text-anchor="middle">${load}</text>
+    ${site.standby && html`<${Standby} standby=${site.standby} width=${width} />`}
   </g>`;
 }
 

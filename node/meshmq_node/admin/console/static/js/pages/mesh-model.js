@@ -2,6 +2,7 @@
 
 import { session } from "../api.js";
 import { rateOf } from "../samples.js";
+import { hasStandby } from "./mesh-standby.js";
 
 const keyOf = (...pair) => pair.sort().join(" ");
 export const sumOf = (list, key) => list.reduce((sum, each) => sum + (each[key] ?? 0), 0);
@@ -27,6 +28,7 @@ function waitingFor({ outboxes = [] }) {
 /** Lists the sites in the order of their routes, so that linked sites tend to be neighbours. */
 function sitesOf({ site, mesh, map }, reports, flows) {
   const own = { name: site.name, isOwn: true, reachable: Boolean(site.leader), nodes: site.nodes };
+  if (hasStandby(site.standby)) own.standby = site.standby;
   const routeOf = (each) => (each.path ?? [each.name]).join(" ");
   const others = mesh.sites
     .map((each) => ({ ...each, nodes: map.nodes.filter((node) => node.site === each.name) }))

@@ -11,6 +11,7 @@ import { html } from "../ui.js";
 import { Retirement, RetirementButton } from "./retirement.js";
 import { MeshMap } from "./mesh-map.js";
 import { modelOf, sumOf } from "./mesh-model.js";
+import { StandbyCard } from "./mesh-standby.js";
 
 const EVERY_MS = 1000;
 const LINK_TONES = { up: "good", quiet: "warn", down: "bad", refused: "bad" };
@@ -47,20 +48,17 @@ function NodeState({ node }) {
   return html`<${Badge} tone="good">Up<//>`;
 }
 
+function roleOf({ reachable, leader, voter, standby }) {
+  if (standby) return "Standby";
+  if (!reachable) return format.NONE;
+  if (leader) return "Leader";
+  return voter ? "Follower" : "Catching up";
+}
+
 const NODE_COLUMNS = [
   ["Node", (node) => node.name, "unbroken"],
   ["State", (node) => html`<${NodeState} node=${node} />`],
-  [
-    "Role",
-    (node) =>
-      !node.reachable
-        ? format.NONE
-        : node.leader
-          ? "Leader"
-          : node.voter
-            ? "Follower"
-            : "Catching up",
-  ],
+  ["Role", roleOf],
   ["Release", (node) => node.release ?? format.NONE, "unbroken"],
   ["Address", (node) => html`<code>${node.address}</code>`],
 ];
@@ -115,6 +113,7 @@ function aboutOf(site) {
     `Seen from node ${site.node} of site ${site.name}`,
     `release ${site.version}`,
     `site version ${site.site_version}`,
+    site.generation > 1 && `generation ${site.generation}`,
     `buffers hold ${format.size(site.buffer_bytes)} of ${format.size(site.memory_budget_bytes)}`,
     waiting && `the upgrade waits for ${waiting}`,
     skipped && `skipped log entries: ${skipped}`,
@@ -138,6 +137,7 @@ export function Mesh() {
       ${isOperator() && site.stage !== "active" && html`<${Retirement} />`}
       <${Totals} overview=${overview} sites=${sites} at=${polls[3].at} />
       <${Card} flush><${MeshMap} sites=${sites} links=${links} /><//>
+      ${sites[0].standby && html`<${StandbyCard} standby=${sites[0].standby} />`}
       <${Card} flush title="Other sites">
         <${Table} label="Sites" columns=${SITE_COLUMNS} rows=${sites.slice(1)} empty=${alone} />
       <//>
