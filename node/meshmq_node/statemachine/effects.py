@@ -1,7 +1,7 @@
 """What applying a command asks of the node. Only a node's present boot is given effects."""
 
 from array import array
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from msgspec import Struct
@@ -25,6 +25,15 @@ class Moved:
     problem: Problem | None  # Why the rest stayed.
 
 
+@dataclass(slots=True)
+class Salvaged:
+    stored: int = 0
+    repeats: int = 0  # Messages that the site had already.
+    # How many were owed to each place, with the reason if they became dead letters instead.
+    places: dict[tuple[str, str], int] = field(default_factory=dict)
+    problem: Problem | None = None  # Why the rest were not stored.
+
+
 @dataclass(frozen=True, slots=True)
 class Subscribed:
     refusals: list[Problem | None]  # One for each subscription.
@@ -38,7 +47,7 @@ class RefusedChange:
 
 
 # Most commands give a problem, None, or a number that the function applying them explains.
-Result = Published | Moved | Subscribed | RefusedChange | Problem | int | None
+Result = Published | Moved | Salvaged | Subscribed | RefusedChange | Problem | int | None
 
 
 def is_change(command: Command, result: Result) -> bool:

@@ -70,6 +70,11 @@ class AcceptedKeys:
         del self._records[key]
         return None
 
+    def fingerprint_of(self, key: bytes) -> bytes | None:
+        """Unlike `find`, this changes nothing, and so may be called outside the log."""
+        record = self._records.get(key)
+        return record and Accepted(*_RECORD.unpack(record)).fingerprint
+
     def has_room(self, clock_ms: int) -> bool:
         return len(self._records) < KEYS_MAX or self._oldest_age_ms(clock_ms) >= KEPT_MS_MIN
 

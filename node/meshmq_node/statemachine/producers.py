@@ -31,6 +31,15 @@ class Producer:
             self.unseen += outcomes
             self.next_sequence = outcomes[-1].sequence + outcomes[-1].count
 
+    def record_elsewhere(self, outcome: Outcome) -> None:
+        """Take on an earlier generation's answer, in case the client has yet to resend."""
+        start, end = self.next_sequence, outcome.sequence + outcome.count
+        if start < outcome.sequence:
+            self.record([Outcome(start, outcome.sequence - start, _FORGOTTEN), outcome])
+        elif start < end:
+            ordinal = outcome.ordinal + start - outcome.sequence
+            self.record([replace(outcome, sequence=start, count=end - start, ordinal=ordinal)])
+
     def recall(self, start: int, end: int) -> list[Outcome]:
         """Return the outcomes that were given to these sequences."""
         if start >= end:

@@ -59,6 +59,7 @@ class Route(NamedTuple):
     body: object = None  # The type of the JSON that it takes, as msgspec understands types.
     parameters: tuple[Parameter, ...] = ()  # The query's parameters, apart from `tenant`.
     returns: object = Document  # The type of the response, or `bytes` for a download.
+    body_bytes_max: int = request_bodies.BYTES_MAX
 
     async def serve(self, call: Call, wanted: Precondition | None = None) -> Document | Download:
         """Answer the call, attaching the caller's preconditions to any change that it makes."""

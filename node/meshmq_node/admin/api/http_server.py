@@ -51,7 +51,7 @@ def _handler(served: Route, status: NodeStatus) -> Handler:
         names = served.names_in(request.rel_url.raw_path.split("/", 3)[3])
         if names is None:
             raise web.HTTPNotFound
-        body = await read_body(request, request_bodies.BYTES_MAX, request_bodies.too_large)
+        body = await read_body(request, served.body_bytes_max, request_bodies.too_large)
         call = Call(request.method, login_of(request), names, request.query, body)
         subject = preconditions.subject_of(served.path, call.tenant, names)
         is_read = served.method == "GET"

@@ -24,6 +24,14 @@ data_option = click.option(
     show_envvar=True,
     help="The node's data folder.",
 )
+skip_entry_option = click.option(
+    "--skip-entry",
+    "skip_entries",
+    type=click.IntRange(min=1),
+    metavar="INDEX",
+    multiple=True,
+    help="Skip the command of this log entry that cannot be applied.",
+)
 
 
 @contextlib.contextmanager

@@ -61,14 +61,7 @@ def resume(url: str, as_json: bool) -> None:
 
 @site.command(epilog=output.examples("meshmq site recover --data /var/lib/meshmq"))
 @offline.data_option
-@click.option(
-    "--skip-entry",
-    "skip_entries",
-    type=click.IntRange(min=1),
-    metavar="INDEX",
-    multiple=True,
-    help="Skip the command of this log entry that cannot be applied.",
-)
+@offline.skip_entry_option
 @prompts.yes_option
 @output.json_option
 def recover(data: Path, skip_entries: tuple[int, ...], yes: bool, as_json: bool) -> None:

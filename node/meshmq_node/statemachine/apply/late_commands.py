@@ -19,6 +19,7 @@ from meshmq_node.statemachine.queues.backlog import ORDINAL_BITS
 from meshmq_node.statemachine.queues.delivery_attributes import DeliveryAttributes
 from meshmq_node.statemachine.queues.lease import Lease, LeaseClaim
 from meshmq_node.statemachine.rules.commands import DeletePart, PutPart, Sighted
+from meshmq_node.statemachine.salvage.commands import Salvage
 from meshmq_node.statemachine.settings import QueueSettings
 from meshmq_node.statemachine.state import ObjectName, State
 from meshmq_node.statemachine.tenant import Route, Tenant
@@ -162,6 +163,7 @@ def tenant_refusal(state: State, command: Command, tenant_index: int) -> Problem
         case (
             commands.Publish()
             | commands.Import()
+            | Salvage()
             | commands.Bind()
             | commands.Retire()
             | commands.Redeem()
