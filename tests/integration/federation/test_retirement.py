@@ -99,3 +99,16 @@ async def test_a_relay_is_warned_of_and_every_protocol_is_refused_by_name(sites,
     assert (await call(b, "DELETE", "site/retirement"))["was_retiring"]
     assert not (await call(b, "DELETE", "site/retirement"))["was_retiring"]
     assert "PUT /api/v1/site/retirement" in str(await call(b, "GET", "audit"))
+
+
+async def test_a_retired_sites_backlog_moves_to_another_site_through_a_remote_queue(sites, name):
+    a, b, _ = sites
+    await put_queue(a, name, name)
+    await put_queue(b, f"{name}-new", remote_sites=["a"])
+    async with connect(a) as client:
+        ids = await publish_all(client, name, 500)
+        assert "queue move" in (await retire(a, "--yes", "--timeout=60")).text
+        await client.queue(f"{name}-new").create(home="b")
+        assert await client.queue(name).move_all(f"{name}-new") == 500
+    assert (await retire(a, "--json", "--timeout=60")).document["finished"]
+    assert [each.id for each in await drain(b.url, f"{name}-new")] == ids

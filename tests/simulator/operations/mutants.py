@@ -98,7 +98,7 @@ def counting_missed_only_when_a_message_comes(patch):
 
 def destroying_what_an_outbox_may_not_send(patch):
     _run_only(patch, "emptied_outbox")
-    patch.setattr(outbox_commands, "_worth_keeping", lambda *arguments, **options: ())
+    patch.setattr(outbox_commands, "_dead_letters", lambda *arguments, **options: ())
     return "loss:"
 
 

@@ -2,6 +2,7 @@
 
 import pytest
 
+from meshmq_mesh.policy import Policy
 from meshmq_node.statemachine import commands, effects
 from meshmq_node.statemachine.commands import RetirementProgress, SetRetiring
 from meshmq_node.statemachine.sites.retirement import RETIRED, RETIRING
@@ -60,6 +61,17 @@ def test_calling_it_off_announces_the_subscriptions_as_they_now_are(site):
     (change,) = site.made(effects.InterestChanged)
     assert (change.added, change.removed) == ([(TENANT, "q", "new")], [RETIRING])
     assert site.publish(topic="new") != ["site-retiring"]
+
+
+def test_the_import_list_is_still_told_and_still_holds(site):
+    site.run(SetRetiring(True))
+    site.run(commands.PutPolicy(Policy(imports=("public/>",))))
+    (change,) = site.made(effects.InterestChanged)
+    assert site.state.interest() == [*change.added, RETIRING]
+    site.run(commands.SiteInterest("far", "far-life", 0, 2, site.state.interest(), []))
+    far = site.state.sites["far"]
+    assert far.is_retiring
+    assert (far.imports.allows("public/a"), far.imports.allows("private/a")) == (True, False)
 
 
 def test_a_report_on_an_earlier_retirement_is_void(site):

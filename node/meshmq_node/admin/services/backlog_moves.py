@@ -19,10 +19,10 @@ from meshmq_node.statemachine.effects import Moved
 from meshmq_node.statemachine.queues.backlog import Backlog
 from meshmq_node.statemachine.queues.kinds import QueueKind, kind_of
 from meshmq_node.statemachine.queues.ranges import NO_END
-from meshmq_node.transport import waiting
 
 _MOVING_S = 1.0  # A request starts no further step after this long.
 _QUIET_S = 2.0  # Once a site has confirmed nothing for this long, nothing is on its way there.
+_POLL_S = 0.05
 
 
 class _Cursor(NamedTuple):
@@ -111,19 +111,21 @@ class BacklogMoves:
                 return cursor, Moved(count, None)
 
     async def _falls_quiet(self, tenant: str, name: str, cursor: _Cursor) -> bool:
-        """Wait for the confirmation of what a held outbox had sent, which must not move too."""
+        """Wait for the confirmation of what a held outbox had sent, which must not move too.
+
+        Returns False if confirmations are still coming, so that the caller can report progress.
+        """
         if QueueKind.OUTBOX.short_name(name) not in self._status.routes.sites:
             return True
-
-        def oldest() -> int:
-            return self._backlog(tenant, name, cursor).lowest
-
-        before = oldest()
-        if before >= cursor.end:
-            return True
-        return not await waiting.until(lambda: oldest() != before, _QUIET_S) or (
-            oldest() >= cursor.end
-        )
+        now = asyncio.get_running_loop().time
+        started_at = changed_at = now()
+        oldest = self._backlog(tenant, name, cursor).lowest
+        while oldest < cursor.end and now() < changed_at + _QUIET_S:
+            await asyncio.sleep(_POLL_S)
+            before, oldest = oldest, self._backlog(tenant, name, cursor).lowest
+            if oldest != before and (changed_at := now()) > started_at + _MOVING_S:
+                return False
+        return True
 
     def _backlog(self, tenant: str, name: str, cursor: _Cursor) -> Backlog:
         source = backlog_moves.find_source(self._status.state, tenant, name)

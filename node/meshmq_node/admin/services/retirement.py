@@ -17,7 +17,7 @@ from meshmq_node.statemachine.sites.remote_sites import RemoteSite
 from meshmq_node.statemachine.sites.retirement import Retirement
 
 _QUEUES_MAX = 100
-_PAIRS_NAMED_MAX = 5
+_NAMED_MAX = 5
 
 
 class RetirementManagement:
@@ -130,15 +130,26 @@ class RetirementManagement:
             yield f"Site {quoted(name)} has yet to confirm that this site is {retirement.stage}."
 
     def _warnings(self) -> list[str]:
-        if not (pairs := dependent_pairs(self._link_state, self._status.known_sites())):
-            return []
-        named = "; ".join(f"{one} and {other}" for one, other in pairs[:_PAIRS_NAMED_MAX])
-        if len(pairs) > _PAIRS_NAMED_MAX:
-            named += f"; and {len(pairs) - _PAIRS_NAMED_MAX:,} more"
-        return [
-            f"Other sites depend on this one as a relay: {named}. It relays until its nodes stop, "
-            "so link them by another path before that."
-        ]
+        known, found = self._status.known_sites(), []
+        if pairs := [" and ".join(each) for each in dependent_pairs(self._link_state, known)]:
+            found.append(
+                f"Other sites depend on this one as a relay: {_listed(pairs)}. It relays until its "
+                "nodes stop, so link them by another path before that."
+            )
+        listed = {
+            site for each in self._status.state.queues() for site in each.settings.remote_sites
+        }
+        if users := [site for site in known if site in listed]:
+            found.append(
+                f"Other sites may use this one's queues as remote queues: {_listed(users)}. They "
+                "can consume them until its nodes stop, but cannot publish to them."
+            )
+        return found
+
+
+def _listed(names: list[str]) -> str:
+    more = len(names) - _NAMED_MAX
+    return "; ".join(names[:_NAMED_MAX]) + (f"; and {more:,} more" if more > 0 else "")
 
 
 def _depth(queue: Queue) -> int:

@@ -128,7 +128,10 @@ def _print_report(site: Document) -> None:
     if diallers := [each["name"] for each in site["sites"] if each["dials_this_site"]]:
         output.say(f"Remove the links to it at {', '.join(diallers)}, with `meshmq link remove`.")
     if site["queued_messages"]:
-        output.say("Consume those messages, or take a backup, before you remove its nodes.")
+        output.say(
+            "Before you remove its nodes, consume those messages, or send them to another site: "
+            "`meshmq queue move NAME --all --to REMOTE_QUEUE`."
+        )
     elif not site["warnings"]:
         output.say("Its nodes can be stopped.")
 

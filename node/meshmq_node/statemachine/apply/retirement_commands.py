@@ -37,8 +37,7 @@ def may_finish(state: State, retirement: Retirement) -> bool:
 
 def _announce(state: State, retirement: Retirement | None) -> None:
     old = state.interest()
-    state.retirement = None  # While there is one, `change_interest` tells the others nothing.
-    new = state.interest() if retirement is None else retirement.interest
-    state.work.add((len(old) + len(new)) * work.MESSAGE_NS)
-    state.change_interest(old, new)
     state.retirement = retirement
+    new = state.interest()
+    state.work.add((len(old) + len(new)) * work.MESSAGE_NS)
+    state.announce_interest(old, new)

@@ -1,9 +1,9 @@
 """A site's retirement: what the site records of it, and how the other sites learn of it.
 
-A retiring site replaces its interest with `RETIRING`, so the others store no more for it. Each then
-reports what its outboxes still hold for the site. Once nothing waits in either direction, the
-interest becomes `RETIRED`, and the others stop listing the site. They keep its streams' numbers, so
-a retirement can be called off at any stage, simply by sending the real interest again.
+In its interest, a retiring site replaces its subscriptions with `RETIRING`, so the others store no
+more for it. Each then reports what its outboxes still hold for the site. Once nothing waits in
+either direction, that item becomes `RETIRED`, and the others stop listing the site. They keep its
+streams' numbers, so sending the subscriptions again calls a retirement off at any stage.
 """
 
 from msgspec import Struct
@@ -12,7 +12,7 @@ from meshmq.errors import Problem
 from meshmq_node.statemachine.commands import Interest
 from meshmq_node.statemachine.problems import NOWHERE
 
-# A site of version 1 reads either of these as an import list that allows everything.
+# Release 0.1.0 reads either as a pattern of the import list, which with no subscription is idle.
 RETIRING: Interest = "", "retiring", ">"
 RETIRED: Interest = "", "retired", ">"
 
@@ -35,5 +35,5 @@ class Retirement(Struct, frozen=True, array_like=True, forbid_unknown_fields=Tru
         return "retired" if self.is_drained else "retiring"
 
     @property
-    def interest(self) -> list[Interest]:
-        return [RETIRED if self.is_drained else RETIRING]
+    def announcement(self) -> Interest:
+        return RETIRED if self.is_drained else RETIRING
