@@ -90,6 +90,7 @@ class Subject(IntEnum):
     FORWARDING = 0
     TRACING = 1
     TRAFFIC = 2
+    QUEUES = 3
 
 
 # A node at version 1 closes the connection on any other subject, even if it would only relay the

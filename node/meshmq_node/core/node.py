@@ -64,6 +64,7 @@ from meshmq_node.delivery.fan_out import FanOut
 from meshmq_node.delivery.mqtt_sessions import Sessions
 from meshmq_node.delivery.scanning.jobs import Jobs
 from meshmq_node.delivery.subscribers import Subscribers
+from meshmq_node.federation.remote_queues.service import RemoteQueues
 from meshmq_node.federation.tracing.tracer import Tracer
 from meshmq_node.statemachine import effects, work
 from meshmq_node.statemachine.apply import skipped_entries
@@ -175,6 +176,9 @@ class Core:
             lambda: self.state,
             lambda done: self.propagation.wait(self.replica.applied_index, done),
         )
+        self.remote_queues = RemoteQueues(
+            self.status, self.router, self.batcher, self.reader, self.consumers
+        )
         self.jobs = Jobs(self.reader)
         self.sessions = Sessions(
             self.status,
@@ -270,6 +274,9 @@ class Core:
         if frame.subject is frames.Subject.TRACING:
             with contextlib.suppress(InvalidInput):  # The neighbour only relayed it.
                 self.tracer.receive(frame)
+        elif frame.subject is frames.Subject.QUEUES:
+            with contextlib.suppress(InvalidInput):
+                self.remote_queues.receive(frame)
         elif frame.subject is frames.Subject.TRAFFIC:
             self.on_traffic_frame(frame)
         elif self._leader_tasks.forwarder is not None:
@@ -367,9 +374,11 @@ class Core:
         self._watch_leader()
         for hook in self.step_hooks:
             hook()
-        has_more = self.fan_out.step() | self.consumers.pump() | self.jobs.step()
+        has_more = self.remote_queues.step()
+        has_more |= self.fan_out.step() | self.consumers.pump() | self.jobs.step()
         rules_due_at = self.step_rules()
         self._step_mesh()
+        self.remote_queues.flush()
         self.propagation.step()
         has_more |= self.sessions.step()
         has_more |= self._leader_tasks.step()
