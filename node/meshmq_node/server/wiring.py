@@ -123,7 +123,7 @@ def install_metrics(
 ) -> None:
     def add_node_metrics(collector: "MetricsCollector") -> None:
         # This loads the Prometheus library, which a node that is never scraped does without.
-        from meshmq_node.admin.metrics import node_metrics, remote_queue_metrics
+        from meshmq_node.admin.metrics import node_metrics, remote_queue_metrics, standby_metrics
 
         node_metrics.add_traffic(collector, gateway, core.fan_out, core.router, core.subscribers)
         node_metrics.add_load(collector, gateway, throttles)
@@ -131,6 +131,7 @@ def install_metrics(
             collector, core.status, core.replica, core.membership_manager, core.upgrade
         )
         remote_queue_metrics.add(collector, core.remote_queues, core.router)
+        standby_metrics.add(collector, core.status, core.standby.view())
         node_metrics.add_commits(collector, core.batcher.waits)
         node_metrics.add_disk(collector, core.replica, disk)
         node_metrics.add_mesh(
