@@ -26,11 +26,11 @@ from meshmq_node.statemachine.commands import (
     Barrier,
     Command,
     Guard,
-    Import,
     Part,
     Publish,
     Settle,
     SiteInterest,
+    WithMessages,
 )
 from meshmq_node.statemachine.effects import Result
 from meshmq_node.statemachine.state import State
@@ -134,7 +134,7 @@ class Batcher:
             cost_ns += len(command.ranges) * work.RUN_NS + work.DISPATCH_NS
         elif isinstance(command, SiteInterest):
             byte_ns = 0
-        elif isinstance(command, Publish | Import):
+        elif isinstance(command, WithMessages):
             items, byte_ns = max(len(command.envelopes), 1), 0
             if command.envelopes and len(whole := command.envelopes[0]) > ENTRY_BYTES:
                 parts = [

@@ -5,7 +5,7 @@ from typing import Final
 
 from meshmq.envelope import Stamp, StampedRun, message_id
 from meshmq.envelope_bytes import size_of
-from meshmq_node.statemachine.commands import Batch, Import, Part, Publish
+from meshmq_node.statemachine.commands import Batch, Part, Publish, WithMessages
 from meshmq_node.statemachine.entries import open_entry
 from meshmq_node.statemachine.queues.backlog import ORDINAL_BITS, ORDINAL_MASK
 
@@ -26,12 +26,12 @@ class _Opened:
     def __init__(self, time_ms: int, batch: Batch, size: int) -> None:
         self.time_ms = time_ms
         self.incarnation = ""  # This is looked up when a message is first read.
-        self.commands: list[Publish | Import] = []
+        self.commands: list[WithMessages] = []
         self.envelopes: list[bytes] = []  # By ordinal.
         self.slots: list[int] = []  # For each message, the index of its command.
         self.ordinals = [0]  # The ordinal of each command's first message, and then the end.
         for command in batch.commands:
-            if isinstance(command, Publish | Import):
+            if isinstance(command, WithMessages):
                 self.envelopes += command.envelopes
                 self.slots += [len(self.commands)] * (len(self.envelopes) - self.ordinals[-1])
                 self.commands.append(command)
@@ -92,7 +92,7 @@ class MessageReader:
             envelopes = [self.whole(envelopes[0], parts)]
         self.work += size_of(envelopes) + count * _MESSAGE_WORK + _RUN_WORK
         command = opened.commands[slot]
-        if isinstance(command, Import):
+        if not isinstance(command, Publish):
             return command.stamp.skip(ordinal - opened.ordinals[slot]), envelopes
         opened.incarnation = opened.incarnation or self._incarnation_at(index)
         user, client_id = command.user, command.client_id

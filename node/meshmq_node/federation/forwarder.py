@@ -34,6 +34,7 @@ from meshmq_node.federation.reach import ReachReporter
 from meshmq_node.federation.retirement_reports import RetirementReports
 from meshmq_node.statemachine import commands
 from meshmq_node.statemachine.queues.kinds import QueueKind
+from meshmq_node.statemachine.salvage.commands import OldStreamConfirmed
 from meshmq_node.statemachine.sites.forwarding_flags import NO_FLAGS
 from meshmq_node.statemachine.sites.remote_sites import Outbox, RemoteSite
 from meshmq_node.statemachine.state import State
@@ -57,6 +58,7 @@ class _SiteExchange:
     received_status: Status | None = None
     imported: dict[tuple[str, str], int] = field(default_factory=dict)
     refused: dict[tuple[str, str], int] = field(default_factory=dict)
+    old_streams: dict[tuple[str, str], int] = field(default_factory=dict)  # As last submitted.
     sent_status: Status | None = None
     status_sent_at: float = -inf
     interest: InterestSender = field(default_factory=InterestSender)
@@ -110,6 +112,7 @@ class Forwarder:
             match content := wire.decode(forwarding_frames.decoder, frame.payload):
                 case Status():
                     self._receive_status(exchange, content)
+                    self._record_old_streams(exchange, frame.origin.site)
                 case InterestPiece() if not self._batcher.has_no_memory(SITE[0]):
                     self._receive_interest(frame, content)
                 case Export() if has_disk_room:
@@ -198,6 +201,16 @@ class Forwarder:
         exchange.imported = {(tenant, stream): end for tenant, stream, end in status.imported}
         if self._state.version > 1:  # At version 1 exports carry no routing, so none is refused.
             exchange.refused = {(tenant, stream): end for tenant, stream, end in status.refused}
+
+    def _record_old_streams(self, exchange: _SiteExchange, site: str) -> None:
+        """Record what a site has had from earlier generations, so that salvage leaves that out."""
+        ledger = self._state.salvage
+        for key, end in exchange.imported.items() if ledger.ended else ():
+            known = max(ledger.confirmed_end(site, *key), exchange.old_streams.get(key, 0))
+            # What the site refused is still owed to the dead-letter queue.
+            if key[1] in ledger.ended and end > known and key not in exchange.refused:
+                exchange.old_streams[key] = end
+                self._batcher.submit_as_leader(OldStreamConfirmed(site, *key, end))
 
     def _send_interest(
         self, exchange: _SiteExchange, site: RemoteSite, received_status: Status

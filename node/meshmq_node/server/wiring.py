@@ -22,6 +22,7 @@ from meshmq_node.admin.api import (
     queue_routes,
     retirement_routes,
     rule_routes,
+    salvage_routes,
     site_routes,
     standby_routes,
     traffic_routes,
@@ -35,6 +36,7 @@ from meshmq_node.admin.services.management import Management
 from meshmq_node.admin.services.mesh import MeshManagement
 from meshmq_node.admin.services.nodes import NodeManagement
 from meshmq_node.admin.services.standby import StandbyManagement
+from meshmq_node.admin.services.salvage import SalvageManagement
 from meshmq_node.admin.services.tenants import TenantManagement
 from meshmq_node.admin.services.tracing import TraceManagement
 from meshmq_node.admin.services.users import UserManagement
@@ -100,6 +102,7 @@ class Wiring:
             *overview_routes.routes(management, core.link_state),
             *retirement_routes.routes(management, gateway, core.link_state),
             *traffic_routes.routes(survey),
+            *salvage_routes.routes(SalvageManagement(management, gateway, core.batcher)),
             *_site_routes(core, gateway, management, connection_manager),
             *standby_routes.routes(
                 StandbyManagement(gateway, core.status, core.membership_manager, core.standby)

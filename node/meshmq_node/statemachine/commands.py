@@ -2,7 +2,7 @@
 
 Commands are stored, so their tags and the order of their fields are fixed, and the audit log shows
 their class names. New fields go last, with defaults, and formats.py lists them. The classes are in
-the order of their tags. The commands of MQTT and of rules are in mqtt/ and rules/.
+the order of their tags. Those of MQTT, rules and salvage are in mqtt/, rules/ and salvage/.
 """
 
 from msgspec import Struct
@@ -18,6 +18,7 @@ from meshmq_node.statemachine.queues.delivery_attributes import DeliveryAttribut
 from meshmq_node.statemachine.queues.lease import LeaseClaim
 from meshmq_node.statemachine.queues.replay import ReplayPlan
 from meshmq_node.statemachine.rules.commands import RuleCommand, RuleInput
+from meshmq_node.statemachine.salvage.commands import Salvage, SalvageCommand
 from meshmq_node.statemachine.semp_notes import Entry
 from meshmq_node.statemachine.settings import (
     LinkSettings,
@@ -52,6 +53,7 @@ class ProducerSequence(Struct, array_like=True, forbid_unknown_fields=True):
     sequence: int
     floor: int
     since_ms: int  # When the client first sent the first of these messages.
+    is_resend: bool = False
 
 
 class IdempotencyKey(Struct, array_like=True, forbid_unknown_fields=True):
@@ -358,6 +360,8 @@ class OutOfReach(Base, tag=57):
     """The other sites that could not store a message now, as the leader sees the mesh."""
 
     sites: tuple[str, ...]
+
+
 class BeginGeneration(Base, tag=130):
     """The first command of a standby that has taken over."""
 
@@ -513,7 +517,9 @@ Command = (
     | Unreadable
     | MqttCommand
     | RuleCommand
+    | SalvageCommand
 )
+WithMessages = Publish | Import | Salvage
 
 
 class Batch(Struct, array_like=True, forbid_unknown_fields=True):

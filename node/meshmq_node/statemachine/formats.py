@@ -66,13 +66,25 @@ ADDED_FIELDS = {
         "ReplayScanned": "tenant queue queue_id replay start end returning",
         "SiteSnapshot": "refused unselected routings removals holds",
         "StateSnapshot": "created changed deleted_tenants skipped is_isolated retirement "
-        "out_of_reach generations site_generations",
+        "out_of_reach generations site_generations salvage",
         "TenantSnapshot": "withdrawn value_writers missed outboxes_missed",
         "Unbind": "is_interrupted has_let_go",
         "User": "old_password_hash",
         "ValueWriter": "index time_ms missed",
         "WithdrawnSnapshot": "ends forgotten",
         "Withhold": "site tenant review end ranges",
+        # Salvage.
+        "EndedIncarnation": "forked_ms rule_inputs confirmed settled reached",
+        "FromClient": "producer number floor",
+        "FromNode": "node boot number once",
+        "FromSite": "site stream number",
+        "Holder": "name dead_letter flags address",
+        "LogPoint": "incarnation term position is_committed",
+        "LogSalvaged": "after ends",
+        "OldStreamConfirmed": "site tenant stream end",
+        "ProducerSequence": "is_resend",
+        "Salvage": "tenant start after source stamp holders envelopes large",
+        "SalvageLedger": "ended stored gaps heirs_boots",
     },
 }
 

@@ -40,6 +40,9 @@ from meshmq_node.statemachine.queues.backlog import ORDINAL_BITS, Run
 from meshmq_node.statemachine.queues.kinds import kind_of
 from meshmq_node.statemachine.rules import apply_commands as rules
 from meshmq_node.statemachine.rules import commands as rule_commands
+from meshmq_node.statemachine.salvage import apply_commands as salvage
+from meshmq_node.statemachine.salvage import forks
+from meshmq_node.statemachine.salvage.commands import LogSalvaged, OldStreamConfirmed, Salvage
 from meshmq_node.statemachine.state import Boot, State
 
 
@@ -100,7 +103,7 @@ class Machine:
             self._slot = slot
             state.work.add(work.COMMAND_NS)
             run: Run | None = None
-            if isinstance(command, commands.Publish | commands.Import):
+            if isinstance(command, commands.WithMessages):
                 state.work.add(len(command.envelopes) * work.MESSAGE_NS)
                 run = _arrival(boot, command, position)
                 position += len(command.envelopes)
@@ -109,7 +112,7 @@ class Machine:
                 result = skipped_entries.skip(state, boot, command, run, index)
             elif (refusal := self._refusal(batch, guard, command, term)) is not None:
                 result = refusal
-            elif run is not None and isinstance(command, commands.Publish | commands.Import):
+            elif run is not None and isinstance(command, commands.WithMessages):
                 result = self._take_messages(boot, command, run)
             else:
                 result = self._run(batch.node, boot, command, index)
@@ -140,6 +143,8 @@ class Machine:
         if batch.number == 0 and (boot is None or batch.boot > boot.number):
             if boot is not None:
                 self._lose(batch.node, boot)
+                if forks.is_heir(self.state, batch.node):
+                    self.state.salvage.record_boot(batch.node, boot.number, boot.next_batch)
             boot = self.state.boots[batch.node] = Boot(batch.boot)
         if boot is None or (batch.boot, batch.number) != (boot.number, boot.next_batch):
             return None
@@ -154,12 +159,12 @@ class Machine:
             if node == self._local_node:
                 self.state.effects.append(Evicted(number, None))
 
-    def _take_messages(
-        self, boot: Boot, command: commands.Publish | commands.Import, run: Run
-    ) -> Result:
+    def _take_messages(self, boot: Boot, command: commands.WithMessages, run: Run) -> Result:
         if isinstance(command, commands.Import):
             import_commands.import_messages(self.state, command, run)
             return None
+        if isinstance(command, Salvage):
+            return salvage.salvage(self.state, command, run)
         if command.source is not None:
             return rules.republish(self.state, boot, command, command.source, run)
         if command.sender is not None:
@@ -220,6 +225,8 @@ class Machine:
                 return apply_commands.run(state, node, command)
             case rule_commands.Base():
                 return rules.run(state, boot, command)
+            case LogSalvaged() | OldStreamConfirmed():
+                return salvage.record(state, command)
             case commands.Part():
                 boot.parts.append(index)
                 boot.part_bytes += len(command.data)
@@ -314,7 +321,7 @@ class Machine:
         return None
 
 
-def _arrival(boot: Boot, command: commands.Publish | commands.Import, position: int) -> Run:
+def _arrival(boot: Boot, command: commands.WithMessages, position: int) -> Run:
     """Return where in the log a command's messages are.
 
     This uses up the parts of a large message, even if the message is then refused.

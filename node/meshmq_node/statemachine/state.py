@@ -18,6 +18,7 @@ from meshmq_node.statemachine.queues.backlog import Run
 from meshmq_node.statemachine.queues.queue import Consumer, Queue
 from meshmq_node.statemachine.queues.replay import ReplayLog
 from meshmq_node.statemachine.queues.timers import Timers
+from meshmq_node.statemachine.salvage.ledger import SalvageLedger
 from meshmq_node.statemachine.settings import LinkSettings, TenantSettings
 from meshmq_node.statemachine.sites import mqtt_groups, retirement
 from meshmq_node.statemachine.sites.forwarding_flags import ForwardingFlags, Routing
@@ -66,6 +67,7 @@ class State:
         self.history = History()
         self.producers = Producers()
         self.accepted_keys = AcceptedKeys()
+        self.salvage = SalvageLedger()
         self.interest_version = 1  # Above 0, so that even an empty set introduces this site.
         # The highest epoch and queue id of any deleted tenant, so that a new tenant of the same
         # name repeats neither.

@@ -3,6 +3,7 @@
 import click
 
 from meshmq_node.cli.common import prompts
+from meshmq_node.cli.maintenance.salvage import salvage
 from meshmq_node.tools import output, target
 from meshmq_node.tools.api_client import Api, Document
 
@@ -19,6 +20,9 @@ _CONDITIONS = {
 @click.group(epilog=output.examples("meshmq standby status", "meshmq standby promote --force"))
 def standby() -> None:
     """Watch and promote the site's standby. To make one, run `meshmq serve --standby`."""
+
+
+standby.add_command(salvage)
 
 
 @standby.command(epilog=output.examples("meshmq standby status --url http://eu1:8080"))

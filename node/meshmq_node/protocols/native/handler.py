@@ -236,6 +236,8 @@ class NativeHandler:
         floor = max(frame.floor, min(self._refused_end, frame.sequence))
         since_ms = max(self._gateway.wall_ms, self._gateway.log_time_ms) - frame.age_ms
         producer = self._hello.producer if self._hello else b""
+        is_resend = frame.age_ms > 0 and self._gateway.site_version > 1
+        sequence = ProducerSequence(producer, frame.sequence, frame.floor, since_ms, is_resend)
         sequence = ProducerSequence(producer, frame.sequence, floor, since_ms)
         self._gateway.publishers.publish(
             login,

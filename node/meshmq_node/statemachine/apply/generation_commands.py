@@ -2,6 +2,7 @@
 
 from meshmq_mesh.generations import SITES_MAX, Generation
 from meshmq_node.statemachine.commands import RememberGeneration
+from meshmq_node.statemachine.salvage import forks
 from meshmq_node.statemachine.state import State
 
 _GENERATIONS_KEPT = 16  # An old node's folder can be salvaged for this many.
@@ -21,6 +22,7 @@ def begin(state: State, generation: Generation, first_index: int, *, is_in_doubt
         # drop ours as repeats, so none of ours may be reported as already accepted.
         state.producers.doubt_exports_after(generation.fork.committed)
         state.accepted_keys.forget_exports_after(generation.fork.committed)
+    forks.record_fork(state, generation.incarnations[-2], generation.fork)
 
 
 def remember(state: State, command: RememberGeneration) -> None:

@@ -94,6 +94,8 @@ def _count_repeats(state: State, command: Import) -> int | None:
     if expected < lowest:
         state.effects.append(ImportGap(site.name, command.tenant, lowest - expected))
         site.missed = min(site.missed + lowest - expected, _MISSED_MAX)
+        if state.generations:
+            state.salvage.record_gap((site.name, *key), expected, lowest)
         expected = lowest
     site.imported[key] = expected
     end = command.number + len(command.envelopes)

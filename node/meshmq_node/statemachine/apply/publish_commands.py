@@ -37,6 +37,8 @@ def publish(state: State, command: Publish, arrival: Run) -> Published | Problem
     recalled = producer.recall(sequence, sequence + repeats)
     outcomes = _store(state, command, arrival, sequence, repeats)
     producer.record(outcomes)
+    if numbers.is_resend and state.generations:
+        state.salvage.record_resends(command.tenant, numbers.producer, recalled + outcomes)
     return Published(recalled + outcomes, repeats, state.now_ms)
 
 

@@ -61,7 +61,7 @@ def describe(command: Command) -> str:
         for name in _NAMING_FIELDS
         if isinstance(value := getattr(command, name, None), str) and value
     ]
-    if isinstance(command, commands.Publish | commands.Import) and any(command.envelopes[:1]):
+    if isinstance(command, commands.WithMessages) and any(command.envelopes[:1]):
         topic = topic_of(command.envelopes[0]).decode(errors="replace")
         facts += f"messages {len(command.envelopes)}", f"first topic {quoted(topic)}"
     return type(command).__name__ + (f" ({', '.join(facts)})" if facts else "")

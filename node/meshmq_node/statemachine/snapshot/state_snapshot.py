@@ -27,6 +27,7 @@ from meshmq_node.statemachine.producers import Producer
 from meshmq_node.statemachine.queues.queue import Queue
 from meshmq_node.statemachine.queues.replay import Cancellation, ReplayLog
 from meshmq_node.statemachine.rules.rule_table import RuleTable
+from meshmq_node.statemachine.salvage.ledger import SalvageLedger
 from meshmq_node.statemachine.semp_notes import SempNotes
 from meshmq_node.statemachine.settings import LinkSettings, ReplayLogSettings, TenantSettings
 from meshmq_node.statemachine.sites.forwarding_flags import (
@@ -151,6 +152,7 @@ class StateSnapshot(Snapshot):
     out_of_reach: tuple[str, ...] | None = None
     generations: tuple[Generation, ...] = ()
     site_generations: dict[str, Generation] = msgspec.field(default_factory=dict)
+    salvage: SalvageLedger = msgspec.field(default_factory=SalvageLedger)
 
 
 def _capture_log(log: ReplayLog, collector: BacklogCollector) -> ReplayLogSnapshot:
@@ -265,6 +267,7 @@ def capture(state: State) -> Callable[[], tuple["array[int]", Sequence[Bytes]]]:
         state.remote_sites.out_of_reach,
         state.generations,
         state.site_generations,
+        state.salvage.capture(),
     )
 
     def finish() -> tuple["array[int]", Sequence[Bytes]]:
@@ -312,6 +315,7 @@ def restore(parts: Sequence[Bytes]) -> State:
     state.is_isolated, state.retirement = snapshot.is_isolated, snapshot.retirement
     state.remote_sites.out_of_reach = snapshot.out_of_reach
     state.generations, state.site_generations = snapshot.generations, snapshot.site_generations
+    state.salvage = snapshot.salvage
     state.due_wills = dict(snapshot.due_wills)
     state.audit.extend(snapshot.audit)
     state.retired_epoch, state.retired_queue_id = snapshot.retired
