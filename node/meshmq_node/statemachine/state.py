@@ -256,7 +256,7 @@ class State:
     def interest(self) -> list[Interest]:
         """Return all that this site asks other sites to send: subscriptions and its import list."""
         if self.retirement is not None:
-            return self.retirement.interest
+            return [*self.remote_sites.import_interest(), self.retirement.announcement]
         subscriptions = [item for queue in self.queues() for item in exported(queue)]
         for name, tenant in self.tenants.items():
             subscriptions += (
@@ -275,8 +275,12 @@ class State:
         ]
 
     def change_interest(self, old: list[Interest], new: list[Interest]) -> None:
+        """A retiring site keeps its subscriptions to itself, and tells only of its import list."""
         if self.retirement is not None:
-            return  # The other sites get the whole interest if the retirement is called off.
+            old, new = [item for item in old if not item[0]], [item for item in new if not item[0]]
+        self.announce_interest(old, new)
+
+    def announce_interest(self, old: list[Interest], new: list[Interest]) -> None:
         if (added := lacking(new, old)) + (removed := lacking(old, new)):
             self.interest_version += 1
             self.effects.append(InterestChanged(self.interest_version, added, removed))

@@ -185,10 +185,11 @@ class RemoteSite:
         )
 
     def read_import_list(self) -> None:
-        self.import_items = [item for item in self.interest if not item[0]]
+        own = [item for item in self.interest if not item[0]]
+        self.import_items = [item for item in own if item not in (RETIRING, RETIRED)]
         patterns = tuple(item[2] for item in self.import_items if item != _HAS_IMPORT_LIST)
         self.imports = TopicList(patterns if self.import_items else None)
-        self.is_retiring = RETIRING in self.interest or RETIRED in self.interest
+        self.is_retiring = own != self.import_items
 
     def receive(self, piece: SiteInterest, index: int) -> tuple[list[Interest], list[Interest]]:
         """Take a piece of interest. Returns what came into effect, and what went out."""
