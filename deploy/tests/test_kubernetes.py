@@ -38,13 +38,14 @@ class Site:
     def helm(self, *words, **options):
         return run("helm", "--namespace", self.namespace, *words, **options)
 
-    def deploy(self, check=True, **values):
+    def install(self, check=True, **values):
         self.values |= values
         words = "upgrade", "--install", self.name, CHART, "--values", "-"
-        output = self.helm(*words, given=json.dumps(self.values), check=check)
-        if check:
-            self.settle()
-        return output
+        return self.helm(*words, given=json.dumps(self.values), check=check)
+
+    def deploy(self, **values):
+        self.install(**values)
+        self.settle()
 
     def add_secret(self, name, data):
         words = (f"--from-literal={key}={text}" for key, text in data.items())
@@ -105,7 +106,8 @@ def new_site(loaded, request):
         run("kubectl", "delete", "namespace", site.namespace, "--wait=false")
 
 
-def link(eu, us, folder):
+def link(eu, us, folder, secret=None):
+    """Each gets a site secret of its own, unless one is given for both."""
     authority, password = Authority.create(folder), secrets.token_hex(16)
     link_secret = secrets.token_hex(16)
     for site in (eu, us):
@@ -114,7 +116,8 @@ def link(eu, us, folder):
         authority.issue(site.name, [*hosts, "localhost"])
         files = {"tls.crt": f"{site.name}.crt", "tls.key": f"{site.name}.key", "ca.crt": "ca.crt"}
         site.add_secret("tls", {key: (folder / name).read_text() for key, name in files.items()})
-        site.add_secret("site", {"secret": secrets.token_hex(16), "admin-password": password})
+        own = secret or secrets.token_hex(16)
+        site.add_secret("site", {"secret": own, "admin-password": password})
         site.add_secret("links", {"link-secret": link_secret})
         site.values |= {"existingSecret": "site", "tls": {"existingSecret": "tls", "clients": True}}
         site.values["links"] = {"existingSecret": "links"}
@@ -176,7 +179,7 @@ def test_two_linked_sites_lose_nothing_to_scaling_deleting_and_upgrading(new_sit
 
 def test_the_defaults_found_a_site_whose_secrets_survive_an_upgrade(new_site):
     site = new_site("solo")
-    assert 'no Secret "absent"' in site.deploy(check=False, existingSecret="absent")
+    assert 'no Secret "absent"' in site.install(check=False, existingSecret="absent")
     queues = {"orders": {"subscriptions": ["orders/>"], "max_bytes": 400_000_000}}
     site.deploy(existingSecret="", replicas=3, definitions={"queues": queues})
     assert site.get("/api/v1/queues/orders")["max_bytes"] == 400_000_000
@@ -188,3 +191,40 @@ def test_the_defaults_found_a_site_whose_secrets_survive_an_upgrade(new_site):
     assert 'meshmq_voters{node="solo-0",site="solo"} 3.0' in scrape
     assert "Succeeded" in site.helm("test", site.name)
     say("three nodes founded a site from the defaults, kept their secrets, and passed helm test")
+
+
+def test_a_standby_release_takes_over_and_the_fenced_one_returns(new_site, tmp_path):
+    eu, far = new_site("eu"), new_site("eu-dr")
+    link(eu, far, tmp_path, secret=secrets.token_hex(16))
+    exposed = {"existingSecret": "links", "service": {"enabled": True, "type": "ClusterIP"}}
+    at_eu, at_far = (f"{each.name}-link-0.{each.namespace}.svc.cluster.local" for each in (eu, far))
+
+    def command(site, *words, url="localhost"):
+        pod = f"{site.name}-0"
+        return site.kubectl("exec", pod, "--", "meshmq", *words, "--url", f"meshmqs://{url}")
+
+    def is_following():
+        return far.get("/api/v1/standby")["state"] == "following"
+
+    eu.deploy(links=exposed, definitions={"queues": {"orders": {"subscriptions": ["orders/>"]}}})
+    far.install(site="eu", links=exposed, standby={"enabled": True, "peers": [at_eu]})
+    until(is_following)
+    command(eu, "publish", "orders/1", "kept")
+    eu.kubectl("scale", "statefulset/eu", "--replicas=0")
+    until(lambda: not eu.pods())
+    command(far, "standby", "promote", "--force", "--yes")
+    pods = far.pods()
+    far.deploy(standby={"enabled": False, "peers": [at_eu]})
+    assert far.pods() == pods
+    say("eu was stopped, and its standby was promoted by force")
+    eu.kubectl("scale", "statefulset/eu", "--replicas=1")
+    until(lambda: "Its pod idles" in eu.kubectl("logs", "eu-0"))
+    assert "Salvaged 0 messages" in command(eu, "standby", "salvage", url=far.host)
+    say("eu came back, was fenced, and was salvaged in its idle pod")
+    eu.install(site="eu", standby={"enabled": True, "peers": [at_far]})
+    eu.kubectl("delete", "pod", "eu-0")
+    until(is_following)
+    command(far, "standby", "promote")
+    assert "kept" in command(eu, "consume", "orders", "--count=1")
+    assert eu.get("/api/v1/standby")["primary"] == ["eu-0"]
+    say("eu returned as the standby, and was promoted")
