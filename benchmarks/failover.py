@@ -70,12 +70,12 @@ async def lose_leader(nodes: LocalSite, *, freeze: bool) -> tuple[float, float]:
             leader.thaw()
         else:
             await leader.start(wait=False)
-        await _verify(nodes, load)
+        await verify(nodes, load)
     takeover_s = (pauses.taken_over_at or struck_at) - struck_at
     return pauses.publish[nodes.name] * 1000, takeover_s * 1000
 
 
-async def _verify(nodes: LocalSite, load: Load) -> None:
+async def verify(nodes: LocalSite, load: Load) -> None:
     """Fail the benchmark if the failover lost, duplicated or reordered a message."""
     load.stop_publishing()
     for node in nodes.nodes:

@@ -30,6 +30,7 @@ class Options:
     passing: int = 10_000_000
     soak_seconds: int = 1800
     site_nodes: int = 3
+    standby_nodes: int = 1
     subscriptions: int = 100_000
     load_seconds: int = 30
     load_percent: int = 100

@@ -17,6 +17,8 @@ from meshmq_node.tools.local.relay import Relay
 if TYPE_CHECKING:
     from meshmq_node.transport.tls.authority import Authority
 
+_STANDBY_FLAG = "--standby"
+
 
 class LocalSite:
     """A site whose nodes are child processes. Create one with `LocalMesh.add_site`."""
@@ -48,18 +50,20 @@ class LocalSite:
     def answering(self) -> list[LocalNode]:
         return [node for node in self.nodes if node.is_running and not node.is_frozen]
 
-    def add_node(self, name: str | None = None, *, default_ports: bool = False) -> LocalNode:
+    def add_node(
+        self, name: str | None = None, *, host: str | None = None, default_ports: bool = False
+    ) -> LocalNode:
         """Return a node, not yet started, that will join the running ones."""
         name = name or f"{self.name}{len(self.nodes) + 1}"
-        defaults, folder = Settings(), self._mesh.folder
+        defaults, folder, host = Settings(), self._mesh.folder, host or self._host
         port, peer_port, http_port, mqtt_port, amqp_port = (
-            self._mesh.ports.claim(self._host, getattr(defaults, each) if default_ports else None)
+            self._mesh.ports.claim(host, getattr(defaults, each) if default_ports else None)
             for each in ("port", "peer_port", "http_port", "mqtt_port", "amqp_port")
         )
         node = LocalNode(
             site=self.name,
             name=name,
-            host=self._host,
+            host=host,
             port=port,
             peer_port=peer_port,
             http_port=http_port,
@@ -74,9 +78,24 @@ class LocalSite:
         )
         if self._tls:
             node.certificates = self._mesh.authority.folder
-            self._mesh.authority.issue(name, [self._host, self._mesh.host], replace=True)
+            self._mesh.authority.issue(name, [host, self._mesh.host], replace=True)
         self.nodes.append(node)
         return node
+
+    def add_standby(self, nodes: int = 1, *, host: str | None = None) -> list[LocalNode]:
+        """Return standby nodes, not yet started, which are named eu-s1, eu-s2 and so on.
+
+        A site that is to dial them must be linked to this one afterwards.
+        """
+        primary = [node for node in self.nodes if _STANDBY_FLAG not in node.flags]
+        added = []
+        for _ in range(nodes):
+            node = self.add_node(f"{self.name}-s{len(self.nodes) - len(primary) + 1}", host=host)
+            node.peers = [str(each.peer_address) for each in primary]
+            node.command = list(primary[0].command)
+            node.flags.append(_STANDBY_FLAG)
+            added.append(node)
+        return added
 
     def link_to(self, other: "LocalSite") -> None:
         """Make this site's nodes dial the other site's through relays, from their next start."""
