@@ -31,6 +31,7 @@ from benchmarks import (
     security,
     site,
     soak,
+    standby,
     stretched,
     subscriptions,
     table,
@@ -55,6 +56,7 @@ BENCHMARKS: dict[str, Callable[[Options], Awaitable[list[Figure]]]] = {
     "remote-queue": remote_queue.run,
     "subscriptions": subscriptions.run,
     "stretched": stretched.run,
+    "standby": standby.run,
     "mqtt": mqtt.run,
     "replay": replay.run,
     "features": features.run,
@@ -75,12 +77,14 @@ _SIZES = {
     "rounds": "table: rounds for each broker. Others: rounds or restarts, at most 3.",
     "round_seconds": "The length of a round. best-case, conditions: a third less. "
     "subscriptions: of ten rounds.",
-    "failovers": "failover: kills, and as many freezes. distance, stretched: at most three.",
-    "backlog": "memory, scale, replay: messages. scale goes on to ten times as many. "
+    "failovers": "failover: kills, and as many freezes. distance, standby, stretched: at most "
+    "three.",
+    "backlog": "memory, scale, replay, standby: messages. scale goes on to ten times as many. "
     "features: scheduled ones, with a tenth as many keys and a hundredth as many queues.",
     "passing": "disk: messages that pass the old one.",
     "soak_seconds": "soak: its length.",
-    "site_nodes": "distance, remote-queue, subscriptions: the nodes of each site.",
+    "site_nodes": "distance, remote-queue, standby, subscriptions: the nodes of each site.",
+    "standby_nodes": "standby: its nodes, at most 3.",
     "subscriptions": "subscriptions: how many are compared with ten. "
     "many-subscriptions: with none.",
     "connections": "mqtt: how many are idle.",

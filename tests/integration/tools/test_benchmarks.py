@@ -22,7 +22,7 @@ TINY = (
 )
 # These compile the load generator. The other rows of the table differ only in their settings.
 ROWS = "latency", "best-fan-out"
-SYSTEM = *ROWS, *PARTS, "sizes", "queues", "costs", "mqtt", *LOADS
+SYSTEM = *ROWS, *PARTS, "sizes", "queues", "costs", "mqtt", "standby", *LOADS
 NAMES = [
     pytest.param(name, marks=[pytest.mark.system] * (name in SYSTEM))
     for name in (*ROWS, *BENCHMARKS)
