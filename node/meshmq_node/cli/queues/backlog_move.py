@@ -10,7 +10,10 @@ from meshmq_node.tools import output
 from meshmq_node.tools.api_client import Api, Document
 from meshmq_node.tools.progress import Progress
 
-_AGAIN = "Each message is in one queue or the other. To move the rest, run the command again."
+_INTERRUPTED = (
+    "The move was interrupted, and each message is in one queue or the other. "
+    "To move the rest, run the command again."
+)
 
 
 def move_all(api: Api, name: str, to: str, as_json: bool, *, dry_run: bool) -> None:
@@ -39,7 +42,7 @@ def _move(api: Api, path: str, answer: Document) -> Document:
             moved += max(answer["moved"], gone)
             progress(f"Moved {moved:,} of {total:,}", total - answer["left"], total)
     except (KeyboardInterrupt, MeshMQError):
-        output.note(f"Stopped after at least {output.counted(moved, 'message')}. {_AGAIN}")
+        output.note(_INTERRUPTED)
         raise
     return answer | {"moved": moved, "dry_run": False}
 
