@@ -6,6 +6,7 @@ both ends dial there are two of each. Either will do, as every connection carrie
 
 import asyncio
 import os
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, Final, Protocol
 
@@ -139,12 +140,12 @@ class ConnectionManager:
     def is_jammed(self, peer: str) -> bool:
         return self._has_waiting(peer, _JAMMED_BYTES)
 
-    def is_site_backed_up(self) -> bool:
+    def is_site_backed_up(self, may_fall_behind: Callable[[str], bool]) -> bool:
         """Whether the log's frames would wait long for a peer. Frozen peers do not count."""
         return self._waiting_bytes > _BACKED_UP_BYTES and any(
             data.waiting_bytes > _BACKED_UP_BYTES and data.silent_s < _FROZEN_S
             for each in self._neighbours.values()
-            if not each.peer.is_link
+            if not (each.peer.is_link or may_fall_behind(each.peer.id))
             for data in each.data[:1]
         )
 

@@ -43,6 +43,7 @@ class Advert(Base, tag=1):
     # The sites that the node dials, up or down, once they have answered. A node at version 1 sends
     # None.
     dials: Annotated[tuple[Name, ...], Meta(max_length=DIALS_MAX)] | None = None
+    is_standby: bool = False  # Routes enter the site at another node, if they can.
 
 
 class Interest(Base, tag=2):

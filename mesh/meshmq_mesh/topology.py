@@ -38,7 +38,8 @@ class _Graph:
         while waiting:
             if (node := waiting.pop()) not in self._edges:
                 others = sorted(adverts[node].neighbours)
-                self._edges[node] = [each for each in others if self._joins(node, each, trusting)]
+                joined = [each for each in others if self._joins(node, each, trusting)]
+                self._edges[node] = sorted(joined, key=lambda each: adverts[each].is_standby)
                 waiting += self._edges[node]
         self.island_of: dict[str, Island] = {}
         self.members: dict[Island, list[str]] = {}

@@ -88,6 +88,8 @@ def start(disk: Disk, site: str | None, name: str | None, new_id: str) -> Identi
         hard_state.create(disk, hard_state.HardState())
     if identity.fenced_by is not None:
         raise Fenced(identity, identity.fenced_by, folder)
+    if not (identity.incarnation or identity.founders):
+        identity.site = site or identity.site  # A node that never joined may have had it wrong.
     if not identity.name:  # A new or restored folder gets its name at its first start.
         identity.name, identity.site = name or f"node-{identity.id[:6]}", site or identity.site
     if site is not None and site != identity.site:

@@ -75,6 +75,10 @@ class NodeStatus:
         return self._replica.log.membership
 
     @property
+    def is_standby(self) -> bool:
+        return self._replica.log.membership.is_standby(self.me.id)
+
+    @property
     def routes(self) -> Routes:
         """This node's routes to the other sites."""
         return self._link_state.routes
@@ -130,8 +134,7 @@ class NodeStatus:
             return membership_manager.waiting_for or _NOT_CAUGHT_UP
         if membership_manager.is_counted:
             return None
-        is_standby = self.membership.is_standby(self.me.id)
-        return membership_manager.waiting_for or (_JOINING_STANDBY if is_standby else _LEARNER)
+        return membership_manager.waiting_for or (_JOINING_STANDBY if self.is_standby else _LEARNER)
 
     def known_sites(self) -> list[str]:
         """The other sites that the log has recorded, or that the mesh can reach now."""

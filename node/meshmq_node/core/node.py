@@ -405,8 +405,9 @@ class Core:
             self._has_export_policy = True
             self.router.set_policy(self.state.remote_sites.policy)
         leader_term = self.replica.leading.term if self.replica.leading else 0
-        if leader_term != self.link_state.own.leads:
-            self.link_state.advertise(leads=leader_term)
+        own, is_standby = self.link_state.own, self.status.is_standby
+        if leader_term != own.leads or is_standby != own.is_standby:
+            self.link_state.advertise(leads=leader_term, is_standby=is_standby)
         self.link_state.step(self.clock.now)
 
     def skipped_entries(self) -> tuple[int, ...]:

@@ -164,7 +164,9 @@ class _Server:
             memory,
         )
         self._core.flush_peers = self._connection_manager.send_keep_alives
-        self._core.is_site_backed_up = self._connection_manager.is_site_backed_up
+        self._core.is_site_backed_up = lambda: self._connection_manager.is_site_backed_up(
+            core.status.membership.may_fall_behind
+        )
         if loaded is not None:
             stored = StoredLog(store, loaded, me.first_incarnation, _progress_log())
             self._core.machine.skips = failing_commands.find(stored, settings.skip_entries)
@@ -264,6 +266,7 @@ class _Server:
             if (later := self._core.me.fenced_by) is not None:
                 await self._stop_fenced(later)
             self._dial()
+            self._check_standby_site()
             self._update_logins()
             self._watch_disk()
             self._core.memory.peers.used = self._connection_manager.count_waiting()
@@ -328,6 +331,13 @@ class _Server:
         may_link = self._connection_manager.takes_links and not self._core.status.is_isolated
         self._link_dialler.keep({*self._settings.links, *added} if may_link else set())
         self._connection_manager.compress = state.remote_sites.policy.compress
+
+    def _check_standby_site(self) -> None:
+        """Stop a new standby node whose peers are in another site, since it could never join."""
+        if self._settings.standby and not self._core.me.incarnation:
+            for dial in self._connection_manager.dials.values():
+                if dial.problem is not None and dial.problem.code == "other-site":
+                    raise Halt(f"This node cannot be a standby for {dial.address}. {dial.problem}")
 
     def _watch_disk(self) -> None:
         """Disconnect from peers while a sync is stalled.

@@ -44,7 +44,7 @@ async def test_a_standby_joins_under_load_swaps_twice_and_outlives_its_region(me
         await here.delivers_more()
         await asyncio.gather(*(node.start() for node in standby))
         for region in (standby, primary):
-            both = [node.request("POST", "/api/v1/standby/promote") for node in eu.nodes[2:4]]
+            both = [region[0].request("POST", "/api/v1/standby/promote") for _ in range(2)]
             answers = sorted(await asyncio.gather(*both), key=lambda answer: answer[0])
             assert answers[0][1]["primary"] == [node.name for node in region]
             assert answers[1][1]["code"] == "promotion-under-way"
@@ -171,4 +171,10 @@ async def test_a_folder_of_another_site_cannot_be_a_standby(mesh):
     assert await other.exited() == 1
     assert "holds another site" in log_of(other)
     assert (await call(ours, "GET", "standby"))["state"] == "none"
+    stray = mesh.add_site("us", nodes=1).nodes[0]
+    stray.peers, stray.flags = other.peers, ["--standby"]
+    with pytest.raises(LaunchError, match="in sites 'eu' and 'us'"):
+        await stray.start()
+    stray.site = "eu"  # The mistake has left nothing in its folder.
+    await stray.start()
     assert "--standby needs --peer" in (await run("serve", "--standby")).error

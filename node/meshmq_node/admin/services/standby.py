@@ -13,6 +13,7 @@ from meshmq_node.cluster.membership import MembershipManager
 from meshmq_node.cluster.node_status import NodeStatus
 from meshmq_node.cluster.site_frames import SetMode, Swap, TakeOver
 from meshmq_node.cluster.standby import problems
+from meshmq_node.cluster.standby.roles import SETTLING_S
 from meshmq_node.cluster.standby.standby import Standby
 from meshmq_node.cluster.standby.takeover import ATTEMPT_S
 from meshmq_node.gateway.gateway import Gateway
@@ -21,6 +22,8 @@ from meshmq_node.transport import waiting
 _ELECTION_S_MAX = 2.0
 _REPLY_S_MAX = 3.0
 _TAKEOVER_ATTEMPTS_MAX = 4
+
+_UNFINISHED = outcome_unknown("The promotion did not finish in time")
 
 
 class StandbyManagement:
@@ -51,11 +54,9 @@ class StandbyManagement:
         await self._ask(SetMode(is_async))
 
         def is_set() -> bool:
-            applied = self._membership_manager.membership
-            # A node of a standby that is behind would apply the change only much later.
-            if is_async and applied.is_standby(self._status.me.id):
-                return True
-            return applied.is_async == is_async and self._status.is_ready
+            return (
+                self._membership_manager.membership.is_async == is_async and self._status.is_ready
+            )
 
         if not await waiting.until(is_set, waiting.ANSWER_S_MAX):
             raise MeshMQError(outcome_unknown("The site did not confirm the mode in time"))
@@ -82,14 +83,19 @@ class StandbyManagement:
         await self._wait_for_leader()
         await self._ask(Swap(before.standbys))
 
-        def is_over() -> bool:
-            applied = self._membership_manager.membership
-            return applied is not before and not applied.is_swapping and status.is_ready
+        def is_promoted() -> bool:
+            return self._membership_manager.membership.voters == before.standbys
 
-        if not await waiting.until(is_over, waiting.ANSWER_S_MAX):
-            raise MeshMQError(outcome_unknown("The promotion did not finish in time"))
-        if self._membership_manager.membership.voters != before.standbys:
+        def is_over() -> bool:
+            is_applied = self._membership_manager.membership == status.membership
+            return is_applied and not status.membership.is_swapping and status.is_ready
+
+        for stage in (lambda: status.membership.is_swapping or is_promoted(), is_over):
+            if not await waiting.until(stage, waiting.ANSWER_S_MAX):
+                raise MeshMQError(_UNFINISHED)
+        if not is_promoted():
             raise MeshMQError(problems.CALLED_OFF)
+        await asyncio.sleep(SETTLING_S)  # So that the caller's next promotion is not refused.
 
     async def _take_over(self) -> None:
         """An attempt fails if a log grows meanwhile. It stops the logs, so the next succeeds."""
@@ -103,7 +109,7 @@ class StandbyManagement:
             return status.state.incarnation == status.me.incarnation != old and status.is_ready
 
         if not await waiting.until(is_live, waiting.ANSWER_S_MAX):
-            raise MeshMQError(outcome_unknown("The promotion did not finish in time"))
+            raise MeshMQError(_UNFINISHED)
 
     def _what_may_be_lost(self) -> list[str]:
         if isinstance(chosen := self._standby.takeover.choose(), Problem):

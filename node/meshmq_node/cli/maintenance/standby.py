@@ -4,6 +4,7 @@ import click
 
 from meshmq_node.cli.common import prompts
 from meshmq_node.cli.maintenance.salvage import salvage
+from meshmq_node.cluster.standby.problems import PRIMARY_UNREACHABLE
 from meshmq_node.tools import output, target
 from meshmq_node.tools.api_client import Api, Document
 
@@ -87,6 +88,7 @@ def promote(force: bool, yes: bool, url: str, as_json: bool) -> None:
     news = f"Site {view['site']} now runs on {', '.join(view['primary'])}"
     if force:
         news += f", in generation {view['generation']}. It has no standby until one joins."
+        news += f" The mode is still {view['mode']}."
     else:
         news += f". Its standby is {', '.join(node['name'] for node in view['nodes'])}."
     output.say_change(view, news, as_json)
@@ -103,7 +105,10 @@ def summary(view: Document) -> str:
         said += f" A leader was last heard {view['leader_heard_seconds']:,.0f} s ago."
     is_counted = any(node["caught_up"] for node in view["nodes"])
     if (view["state"], view["mode"]) == ("out-of-reach", "sync") and is_counted:
-        said += " Publishers are refused until it returns, or until `meshmq standby mode async`."
+        said += " Publishers are refused until it returns. If you are sure that it has not been "
+        said += "promoted, `meshmq standby mode async` goes on without it."
+    elif view["state"] == "no-leader":
+        said += f" {PRIMARY_UNREACHABLE.remedy}"
     return said
 
 

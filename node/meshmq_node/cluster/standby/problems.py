@@ -23,7 +23,7 @@ BUSY = Problem(
 PRIMARY_UNREACHABLE = Problem(
     "primary-unreachable",
     "The primary region is out of reach, or has no leader. Nothing was changed.",
-    "If that region is lost, run `meshmq standby promote --force` at a standby node.",
+    "If the primary region is lost, run `meshmq standby promote --force` at a standby node.",
 )
 PRIMARY_SILENT = Problem(
     PRIMARY_UNREACHABLE.code,
@@ -42,7 +42,8 @@ def unreachable(names: Iterable[str]) -> Problem:
         wire.NO_STANDBY_CODE,
         f"The site's standby ({', '.join(names)}) is out of reach, and in sync mode nothing is "
         "accepted without it.",
-        "Bring it back, or go on without it: `meshmq standby mode async`.",
+        "Bring it back. Or, if you are sure that it has not been promoted, go on without it: "
+        "`meshmq standby mode async`.",
     )
 
 
@@ -51,7 +52,7 @@ def too_few(names: Iterable[str]) -> Problem:
         "too-few-standby-nodes",
         f"That needs most of the standby's nodes, and {', '.join(names)} cannot be reached. "
         "Nothing was changed.",
-        "Start them. If they are gone for good, and the primary too, use `meshmq site recover`.",
+        "Start them, and try again. If most of both regions is gone, see `meshmq site recover`.",
     )
 
 

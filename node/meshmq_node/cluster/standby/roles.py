@@ -12,6 +12,9 @@ log = structlog.get_logger()
 
 _CLOSE_BEHIND_S = 1.0
 _SWAP_S_MAX = 4.0
+# A swap counts as under way for this much longer. Of two operators who promote at about the same
+# time, the second would otherwise swap the regions back.
+SETTLING_S = 1.0
 
 
 class Roles:
@@ -19,16 +22,16 @@ class Roles:
         self._replica = replica
         # The term and the entry of the swap that this node is leading, and when it gives up.
         self._swap = 0, 0
-        self._give_up_at = 0.0
+        self._give_up_at = self._settled_at = 0.0
 
     def change(
-        self, request: SetMode | Swap, report: StandbyReport | None, absent: list[str]
+        self, request: SetMode | Swap, report: StandbyReport | None, absent: list[str], now: float
     ) -> Problem | None:
         """`absent` names the standby nodes that are not connected."""
         old = self._replica.log.membership
         if isinstance(request, SetMode):
             new = replace(old, is_async=request.is_async)
-        elif old.is_swapping or request.standbys != old.standbys:
+        elif old.is_swapping or request.standbys != old.standbys or now < self._settled_at:
             return problems.UNDER_WAY
         else:
             new = replace(old, is_swapping=True)
@@ -49,6 +52,7 @@ class Roles:
             self._swap, self._give_up_at = swap, now + _SWAP_S_MAX
         if membership.is_standby(replica.id):
             if replica.change_membership(membership.swapped()):
+                self._settled_at = now + SETTLING_S
                 log.info("the standby has been promoted")
         elif now >= self._give_up_at:
             if replica.change_membership(replace(membership, is_swapping=False)):

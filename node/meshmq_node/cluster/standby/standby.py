@@ -170,7 +170,7 @@ class Standby:
         if not self._replica.leading:
             return problems.BUSY
         absent = [each.name for each in self.view().nodes if not each.reachable]
-        return self._roles.change(request, self._measure(), absent)
+        return self._roles.change(request, self._measure(), absent, self._status.clock.now)
 
     def step(self) -> None:
         replica, now = self._replica, self._status.clock.now
