@@ -8,6 +8,7 @@ from collections import deque
 from collections.abc import Callable
 
 from meshmq.envelope import Stamp
+from meshmq.envelope_bytes import size_of
 from meshmq_node.base.memory import Pool
 from meshmq_node.cluster.admission import ClientKey
 
@@ -21,7 +22,7 @@ class _HeldRun:
         self.stamp = stamp
         self.envelopes = envelopes
         overhead = _RUN_OVERHEAD_BYTES + len(envelopes) * _MESSAGE_OVERHEAD_BYTES
-        self.memory = sum(map(len, envelopes)) + overhead
+        self.memory = size_of(envelopes) + overhead
 
 
 class _Publisher:

@@ -50,7 +50,8 @@ class Supervisor:
         if self._is_stopped or not status.has_caught_up:
             return inf
         state, now = status.state, status.clock.now
-        if (version := (state, state.rule_changes, state.users_version)) != self._version:
+        version = state, state.rule_changes, state.users_version, status.is_standby
+        if version != self._version:
             self._version = version
             self._reconcile()
             unchanged = {
@@ -78,6 +79,7 @@ class Supervisor:
         plans = {
             (tenant.name, name): plan
             for tenant in self._status.state.tenants.values()
+            if not self._status.is_standby  # It is far from the leader, and may be far behind.
             for name, rule in tenant.rule_table.rules.items()
             if rule.enabled and not (plan := Plan.of(tenant, name)).missing_right(self._gateway)
             if not (self._status.state.is_isolated and plan.makes_requests)

@@ -18,7 +18,6 @@ from tests.support.admin import (
 from tests.support.command_line import run
 from tests.support.load import PATIENT_S, Load, drain, numbered, publish_all, take
 from tests.support.logs import log_of
-from tests.support.waiting import eventually
 
 
 async def back_up(node, file):
@@ -179,9 +178,8 @@ async def test_one_survivor_revives_a_site_after_saying_what_may_be_lost(mesh):
     await survivor.start()
     ids += await publish(survivor, b"3")
     await returning.start(wait=False)
-    await eventually(lambda: "another site of the same name" in log_of(survivor))
+    assert await returning.exited() == 1 and "is fenced" in log_of(returning)
     assert len((await call(survivor, "GET", "site"))["nodes"]) == 1
-    await returning.kill()
     for node in site.nodes:
         if node is not survivor:
             node.wipe()

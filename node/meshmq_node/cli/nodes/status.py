@@ -29,6 +29,8 @@ def status(url: str, as_json: bool) -> None:
     if site["stale"]:
         message = f"Node {site['node']} has no quorum, so this is only what it last knew."
         remedy = site["waiting_for"] or "Start the site's missing nodes, or ask another node."
+        if site.get("standby", {}).get("state") in ("out-of-reach", "no-leader"):
+            remedy = "Start the site's missing nodes, or see what is said of the standby above."
         raise MeshMQError(Problem("no-quorum", message, remedy))
 
 

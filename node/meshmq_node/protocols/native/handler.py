@@ -5,6 +5,7 @@ from functools import partial
 from typing import Final
 
 from meshmq import wire
+from meshmq.envelope_bytes import size_of
 from meshmq.errors import (
     MeshMQError,
     Problem,
@@ -33,7 +34,7 @@ Manage = Callable[[Login, wire.Manage, Callable[[wire.Done], None]], None]
 
 
 def _message_bytes(frame: wire.ClientFrame) -> int:
-    return sum(map(len, frame.envelopes)) if isinstance(frame, _PUBLISHING) else 0
+    return size_of(frame.envelopes) if isinstance(frame, _PUBLISHING) else 0
 
 
 class NativeHandler:
