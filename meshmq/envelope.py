@@ -33,6 +33,8 @@ HEADER_LEVELS_MAX = 64
 PRIORITY_DEFAULT = 4
 PRIORITY_MAX = 9
 TIME_MS_MAX = 2**45  # About 1,100 years. A sum of three such values is still a valid date.
+# The last property of a message that was salvaged from an earlier generation of its site.
+SALVAGED_PROPERTY = "meshmq_salvaged"
 
 _LENGTHS = struct.Struct("!BH")
 _PROPERTY_TYPES = (str, int, float, bytes, type(None))

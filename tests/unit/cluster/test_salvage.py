@@ -8,8 +8,11 @@ from meshmq.envelope import Header, Stamp
 from meshmq.errors import MeshMQError
 from meshmq.wire import DeadLetter, MessageDisposition
 from meshmq_node.cluster.recovery import salvage_mark
+from meshmq_node.protocols.amqp import composites, message_mapping, sections
+from meshmq_node.protocols.amqp.value_types import Map
 from meshmq_node.statemachine import commands
 from meshmq_node.statemachine.commands import ProducerSequence
+from meshmq_node.statemachine.effects import DeliveryHistory
 from meshmq_node.statemachine.mqtt.commands import Sender
 from meshmq_node.statemachine.rules import commands as rule_commands
 from meshmq_node.statemachine.rules.parts import Rule
@@ -17,6 +20,7 @@ from meshmq_node.statemachine.salvage import apply_commands
 from meshmq_node.statemachine.salvage.commands import OldStreamConfirmed
 from meshmq_node.statemachine.salvage.ledger import SalvageLedger
 from meshmq_node.statemachine.settings import TenantSettings
+from tests.support.memory_node import STAMP
 from tests.support.old_folders import Folder, message, packed
 from tests.support.state_machine import TENANT, bind, connect, far_interest, snapshot_of
 
@@ -81,6 +85,27 @@ def test_the_mark_keeps_unknown_fields_and_never_overfills_a_header():
     assert salvage_mark.marked(once) == once
     (full,) = packed("body", header=Header((("a", "x" * 65_520),)))
     assert salvage_mark.marked(full) == full
+
+
+@pytest.mark.parametrize("given", [[], [("colour", "red")]])
+def test_an_amqp_consumer_sees_the_mark_on_an_amqp_publishers_message(given):
+    sent = sections.encode(sections.APPLICATION_PROPERTIES, Map(given)) if given else b""
+    sent = composites.encode(sections.Properties(subject="s")) + sent
+    sent += sections.encode(sections.DATA, b"body")
+    stored = salvage_mark.marked(message_mapping.to_envelope(sent, "t", 100)[0])
+    delivered = message_mapping.from_envelope(stored, STAMP, DeliveryHistory(), 0)
+    found = sections.split(delivered)
+    assert list(found.application_properties) == [*given, ("meshmq_salvaged", True)]
+    assert found.properties.subject == "s" and delivered.endswith(b"body")
+
+
+def test_a_last_value_that_was_long_on_its_way_replaces_the_inherited_one(old):
+    old.put("last", last_value="one")
+    old.run(imported(0, "first"))
+    live = old.twin().promote()
+    old.run(imported(1, "second"))
+    live.salvage(old)
+    assert live.bodies("last") == "second"
 
 
 @pytest.mark.parametrize("is_longest_first", [False, True])

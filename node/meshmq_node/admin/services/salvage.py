@@ -24,6 +24,7 @@ from meshmq_node.transport import waiting
 BODY_BYTES_MAX = 48 * 2**20  # Room for the largest message, in base64.
 
 _COMMANDS_PER_TURN = 32
+_HOLDERS_BYTES_MAX = 16 * 2**20  # Twice what the most queues that a message can reach may take.
 
 _FIRST_GENERATION = Problem(
     "nothing-to-salvage",
@@ -105,7 +106,8 @@ async def _parse(body: bytes) -> list[Salvage | LogSalvaged]:
             remote_checks.check_run(each.stamp, each.envelopes)
             count = len(each.envelopes)
             is_big = size_of(each.envelopes) > ENTRY_BYTES or count * len(each.holders) > COPIES_MAX
-            if each.large or not each.stamp.index or (count > 1 and is_big):
+            is_wide = len(msgspec.msgpack.encode(each.holders)) > _HOLDERS_BYTES_MAX
+            if each.large or not each.stamp.index or (count > 1 and is_big) or is_wide:
                 message = "A command does not fit a log entry, or has no id. Nothing was changed."
                 raise invalid("body", message)
         if not at % _COMMANDS_PER_TURN:

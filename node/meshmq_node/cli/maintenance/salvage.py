@@ -149,8 +149,8 @@ class _Sender:
         give_up_at, counted = time.monotonic() + self._wait_s, 0
         while True:
             answer = self._post(commands)
-            # The live site takes the start of a command that it stopped in for repeats.
             self.stored += answer["stored"]
+            # When a command that was stopped midway is sent again, its start counts as repeats.
             self.repeats += answer["repeats"] - counted
             self.places.update({tuple(key): count for *key, count in answer["places"]})
             if answer["problem"] is None:

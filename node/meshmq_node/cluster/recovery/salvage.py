@@ -139,14 +139,18 @@ class Salvager:
         self._progress = progress
         self._ledger = SalvageLedger(live.ended)
         self._parent, self._fork = _fork_between(old, live)
-        self._batches = {(node, boot): count for node, boot, count in live.heirs_batches}
         self._reader = MessageReader(self._read, old.state.incarnation_at)
-        # Sequence numbers mean the same at both sites only if the old log begins with the fork.
-        self._numbered_alike = self._ledger if self._begins_with_fork() else SalvageLedger()
-        first = self._fork.committed + 1
-        self._holdings = Holdings(old.state, first, self._numbered_alike, progress)
+        # The numbers of batches, queues and outboxes tell what the live site has only if the old
+        # log begins with the fork. Otherwise one number may stand for two messages.
+        is_alike = self._begins_with_fork()
+        self._shared_index = self._fork.last if is_alike else self._fork.committed
+        numbers = self._ledger if is_alike else SalvageLedger()
+        batches = live.heirs_batches if is_alike else []
+        self._batches = {(node, boot): count for node, boot, count in batches}
+        self._rule_inputs = numbers.of(self._parent).rule_inputs
+        self._holdings = Holdings(old.state, self._fork.committed + 1, numbers, progress)
         for tenant, index in self._holdings.last_indexes.items():
-            if not self._is_inherited(index, self._term_of(index)):
+            if not self._is_inherited(index, self._entry(index)[1]):
                 self._check_tenant(tenant, is_new=tenant in new_tenants)
 
     def lost_changes(self) -> list[AuditEntry]:
@@ -217,7 +221,7 @@ class Salvager:
             source.claim.rule not in state.tenants[command.tenant].rule_table.rules
         ):
             return 0
-        inherited = self._numbered_alike.of(self._parent).rule_inputs.get(command.tenant, {})
+        inherited = self._rule_inputs.get(command.tenant, {})
         count = max(inherited.get(source.claim.rule, 0) - source.start, 0)
         return sent.start + source.fates.count(SENT, 0, count)
 
@@ -264,25 +268,17 @@ class Salvager:
                 f"The folder holds messages of tenant {quoted(name)}, which the live site lacks."
             )
             raise _refused("tenant-not-found", message, f"Create it there, and pass {option}.")
-        if not is_new and (created != live_created or not self._has_entry(created)):
+        if not is_new and (created != live_created or created > self._shared_index):
             message = (
                 f"The folder holds messages of tenant {quoted(name)}, but the live site's tenant "
                 "of that name was made separately, and may be someone else's."
             )
             raise _refused("consent-needed", message, f"If it may have them, pass {option}.")
 
-    def _has_entry(self, index: int) -> bool:
-        """Whether both sites have the same entry here."""
-        is_alike = self._numbered_alike is self._ledger
-        return index <= (self._fork.last if is_alike else self._fork.committed)
-
     def _entry(self, index: int) -> tuple[int, int, bytes]:
         if (entry := self._old.store.read(index)) is None:
             raise LookupError(f"log entry {index} holds a queued message, but is in no segment")
         return entry
-
-    def _term_of(self, index: int) -> int:
-        return self._entry(index)[1]
 
     def _read(self, index: int) -> bytes:
         return self._entry(index)[2][1:]

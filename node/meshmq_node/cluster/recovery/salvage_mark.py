@@ -5,9 +5,8 @@ from functools import lru_cache
 import msgspec
 
 from meshmq import envelope
+from meshmq.envelope import SALVAGED_PROPERTY
 from meshmq.envelope_bytes import body_start, header_bytes_of, topic_of
-
-PROPERTY = "meshmq_salvaged"  # Unlike a name with a hyphen, this can be written in a selector.
 
 _PROPERTIES_KEY = "p"
 _decode = msgspec.msgpack.Decoder(dict[str, msgspec.Raw]).decode
@@ -28,6 +27,7 @@ def _marked_header(header: bytes) -> bytes:
     fields = _decode(header) if header else {}
     given = fields.get(_PROPERTIES_KEY)
     pairs = msgspec.msgpack.decode(given, type=list[tuple[str, msgspec.Raw]]) if given else []
-    others = [pair for pair in pairs if pair[0] != PROPERTY]
-    new = msgspec.msgpack.encode(fields | {_PROPERTIES_KEY: [*others, (PROPERTY, True)]})
+    if pairs and pairs[-1][0] == SALVAGED_PROPERTY:
+        pairs.pop()
+    new = msgspec.msgpack.encode(fields | {_PROPERTIES_KEY: [*pairs, (SALVAGED_PROPERTY, True)]})
     return new if len(new) <= envelope.HEADER_BYTES_MAX else header

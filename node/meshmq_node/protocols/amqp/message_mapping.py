@@ -36,6 +36,7 @@ _KEYS: Final = {
     },
 }
 _PLAIN_KINDS: Final[list[type]] = [str, int, float]
+_SALVAGED: Final = envelope.SALVAGED_PROPERTY, True
 _CHAR: Final = 0x73
 _EPOCH: Final = datetime(1970, 1, 1, tzinfo=UTC)
 _decode_layout: Final = msgspec.msgpack.Decoder(list[bytes | int]).decode
@@ -168,6 +169,8 @@ def from_envelope(packed: bytes, stamp: Stamp, history: DeliveryHistory, now_ms:
     message_id = envelope.message_id(stamp.incarnation, stamp.index, stamp.ordinal)
     if (original := _original(header, body)) is not None:
         found, bare = original
+        if header.properties and header.properties[-1] == _SALVAGED:
+            bare = _with_mark(found, bare)
     else:
         found = Sections(sections.Header(message_id is not None, header.priority))
         bare = _bare_message(header, topic, message_id, body)
@@ -228,6 +231,12 @@ def _original(header: envelope.Header, body: bytes) -> tuple[Sections, bytes] | 
     except (msgspec.DecodeError, InvalidInput):
         return None
     return (found, message[found.bare_start :]) if at == len(body) else None
+
+
+def _with_mark(found: Sections, bare: bytes) -> bytes:
+    """Salvage adds a property to the envelope, which the publisher's own bytes lack."""
+    others = [pair for pair in found.application_properties if pair[0] != _SALVAGED[0]]
+    return sections.with_application_properties(bare, Map([*others, _SALVAGED]))
 
 
 def _bare_message(

@@ -80,6 +80,19 @@ def split(message: bytes) -> Sections:
     raise invalid("body", f"The message has over {SECTIONS_MAX:,} sections.", "Join some.")
 
 
+def with_application_properties(bare: bytes, pairs: Map) -> bytes:
+    """Put this section in place of any that a bare message has, which `split` has checked."""
+    start = end = 0
+    while end < len(bare):
+        code, value_at = _descriptor(bare, end)
+        if code > APPLICATION_PROPERTIES:
+            break
+        end = values.span(bare, value_at)[1]
+        if code < APPLICATION_PROPERTIES:
+            start = end
+    return bare[:start] + encode(APPLICATION_PROPERTIES, pairs) + bare[end:]
+
+
 def _descriptor(message: bytes, at: int) -> tuple[int, int]:
     """Return a section's code, and where its value starts."""
     if not message[at] and at + 1 < len(message) and message[at + 1] in (0x53, 0x80, 0xA3, 0xB3):

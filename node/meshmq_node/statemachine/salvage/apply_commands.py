@@ -179,9 +179,12 @@ class _Parcel:
 
     def _unless_superseded(self, destination: _Destination, at: int) -> _Destination:
         """Keep a message from replacing a last value that came after it."""
-        if (queue := destination.queue) is not None and queue.settings.last_value != "none":
-            held = queue.replaced_by(self._attributes.cut(at, at + 1), self._state.now_ms)
-            if held is not None and queue.backlog.arrival_ms(held) > self._command.stamp.time_ms:
+        state, command = self._state, self._command
+        # A value that the site inherited is the older, even if this one was long on its way there.
+        time_ms = max(command.stamp.time_ms, state.salvage.of(command.start.incarnation).forked_ms)
+        if (queue := destination.queue) is not None:
+            held = queue.replaced_by(self._attributes.cut(at, at + 1), state.now_ms)
+            if held is not None and queue.backlog.arrival_ms(held) > time_ms:
                 return _Destination(destination.holder, self._tenant.dead_queue, reason=SUPERSEDED)
         return destination
 
