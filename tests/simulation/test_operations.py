@@ -11,7 +11,13 @@ from tests.simulator.coverage import COMMAND_KINDS, label, never_applied
 from tests.simulator.events import Violation
 from tests.simulator.operations.mutants import MUTANTS
 from tests.simulator.operations.world import WorldWithOperators
-from tests.simulator.runner import counts_of_passing_run, has_remote_queues, run_seed, world_for
+from tests.simulator.runner import (
+    counts_of_passing_run,
+    has_remote_queues,
+    has_standby,
+    run_seed,
+    world_for,
+)
 
 SEEDS = range(2, 1000, 5)
 
@@ -23,12 +29,21 @@ def test_one_seed_in_five_has_operators():
 
 def test_a_few_seeds_apply_every_kind_of_command_and_keep_every_invariant():
     """Seeds run until everything has been seen, so a change to the cores only makes this longer."""
-    events = "sites restored", "sites recovered", "requests answered deadline-passed"
+    events = (
+        "sites restored",
+        "sites recovered",
+        "nodes fenced",
+        "requests answered deadline-passed",
+    )
     events += "requests answered object-replaced", "messages missed"
     counts = sum(map(counts_of_passing_run, SEEDS[:19]), Counter())
     # Only a consumer at another site leads to a LiftFence.
     remote_runs = map(counts_of_passing_run, filter(has_remote_queues, range(200)))
     counts += next(each for each in remote_runs if each[label("LiftFence")])
+    # Only a forced promotion leads to a BeginGeneration, and to salvage.
+    standby_runs = map(counts_of_passing_run, filter(has_standby, range(200)))
+    kinds = label("Salvage"), label("OldStreamConfirmed")
+    counts += next(each for each in standby_runs if all(each[kind] for kind in kinds))
     for seed in SEEDS[19:60]:
         counts += counts_of_passing_run(seed)
         if not (missing := never_applied(counts) + [each for each in events if not counts[each]]):

@@ -33,6 +33,9 @@ SYMPTOMS = {
     "delivering_no_direct_message": "though all was well",
     "two_active_consumers_at_two_sites": "two active consumers at two sites",
     "activating_a_standby_within_the_lease": "two active consumers at two sites",
+    "committing_without_the_standby": "loss: in sync, the old region committed",
+    "promoting_a_shorter_log": "loss: in sync, the old region committed",
+    "letting_an_old_generation_go_on": "goes on in an old generation",
 }
 
 
@@ -44,6 +47,7 @@ def test_seeds_keep_every_invariant(first):
             counts += counts_of_passing_run(seed)
     assert counts["snapshots installed"] and counts["torn tails cut off"]
     assert counts["remote deliveries"]
+    assert counts["generations begun"] and counts["nodes fenced"]
 
 
 @pytest.mark.pure

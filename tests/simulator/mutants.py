@@ -9,11 +9,16 @@ import pytest
 from msgspec.structs import replace
 
 from meshmq_consensus import hard_state
+from meshmq_consensus.elections import Elections, era_of
+from meshmq_consensus.leader import Leader
 from meshmq_consensus.log import Log
+from meshmq_consensus.messages import VoteRequest
 from meshmq_mesh import topology
 from meshmq_mesh.interest import InterestTable
 from meshmq_mesh.policy import Policy
 from meshmq_node.cluster import identity
+from meshmq_node.cluster.fencing import Fencing
+from meshmq_node.cluster.standby.takeover import Takeover
 from meshmq_node.core.node import Core
 from meshmq_node.delivery.fan_out import FanOut
 from meshmq_node.federation.forwarder import Forwarder
@@ -42,11 +47,13 @@ from meshmq_node.statemachine.queues.queue import Queue
 from meshmq_node.statemachine.queues.ranges import Ranges
 from meshmq_node.statemachine.rules.commands import Report
 from meshmq_node.statemachine.tenant import Tenant
-from tests.simulator import queue_workload, rule_workload
+from tests.simulator import queue_workload, rule_workload, runner
 from tests.simulator.events import Violation
 from tests.simulator.faults import KINDS
 from tests.simulator.host import Host
 from tests.simulator.runner import has_remote_queues, run_seed, world_for
+from tests.simulator.standby import operator
+from tests.simulator.standby.world import StandbyWorld
 from tests.simulator.world import World
 
 
@@ -260,6 +267,44 @@ def activating_a_standby_within_the_lease(patch):
     patch.setattr(Queue, "fence", lambda *_: None)
 
 
+def committing_without_the_standby(patch):
+    commit_max = Leader._commit_max
+
+    def unless_swapping(leader):
+        log = leader._log
+        return commit_max(leader) if log.membership.is_swapping else log.synced_index
+
+    patch.setattr(Leader, "_commit_max", unless_swapping)
+
+
+def promoting_a_shorter_log(patch):
+    """The standby node with the shortest log stands, and the others vote for it."""
+    choose, receive = Takeover.choose, Elections.receive
+
+    def choose_shortest(takeover):
+        if not isinstance(chosen := choose(takeover), tuple):
+            return chosen
+        known = takeover.positions | {takeover._replica.id: takeover.position}
+        return min(known.items(), key=lambda each: each[1].last)
+
+    def vote_for_any_log(elections, peer, message, now):
+        if isinstance(message, VoteRequest) and era_of(message.term) > era_of(message.last[0]):
+            message = replace(message, last=elections._log.last)
+        receive(elections, peer, message, now)
+
+    patch.setattr(Takeover, "choose", choose_shortest)
+    patch.setattr(Elections, "receive", vote_for_any_log)
+
+
+def letting_an_old_generation_go_on(patch):
+    hear = Fencing.hear
+
+    def hear_only_as_an_heir(fencing, heard, *, is_established):
+        hear(fencing, heard, is_established=False)
+
+    patch.setattr(Fencing, "hear", hear_only_as_an_heir)
+
+
 # What a world must have to show each bug, and the faults that show it best. Plain worlds run
 # fastest, so no world has more than it needs.
 _CONDITIONS = {
@@ -293,6 +338,9 @@ _CONDITIONS = {
     obeying_a_deposed_leader: ("mqtt", "leader cut off"),
     two_active_consumers_at_two_sites: ("remote",),
     activating_a_standby_within_the_lease: ("remote",),
+    committing_without_the_standby: ("standby",),
+    promoting_a_shorter_log: ("standby",),
+    letting_an_old_generation_go_on: ("standby",),
 }
 MUTANTS = list(_CONDITIONS)
 
@@ -316,6 +364,13 @@ def bias_towards(mutant, patch):
     """Bias the worlds towards what shows this bug. The bias alone must break no invariant."""
     for kind in _CONDITIONS[mutant][1:]:
         patch.setitem(KINDS, kind, 200)
+    if _CONDITIONS[mutant][0] == "standby":
+        patch.setattr(operator, "FORCED_CHANCE", 1)
+        patch.setattr(operator, "LAGGING_CHANCE", 1)
+        patch.setattr(operator, "ASYNC_CHANCE", int(mutant is letting_an_old_generation_go_on))
+        patch.setattr(operator, "STANDBY_SIZES", [3 if mutant is promoting_a_shorter_log else 1])
+    else:
+        patch.setattr(runner, "has_standby", lambda seed: False)
     if mutant is republishing_in_two_steps:
         patch.setattr(rule_workload, "DEPTHS_MAX", [None])  # So that only a fault can show it.
     if mutant is emptying_a_temporary_queue_when_its_client_returns:
@@ -338,6 +393,7 @@ def seeds_for(mutant, first=None):
             "mqtt": world.has_mqtt_workload,
             "rules": world.rules,
             "remote": has_remote_queues(seed),
+            "standby": isinstance(world, StandbyWorld),
         }
         has = [name for name, part in parts.items() if part]
         if (has or [None]) == [_CONDITIONS[mutant][0]] and len(world.sites) <= 6:

@@ -11,6 +11,7 @@ import structlog
 from tests.simulator.faults import KINDS
 from tests.simulator.operations.world import WorldWithOperators
 from tests.simulator.remote_world import RemoteWorld
+from tests.simulator.standby.world import RemoteStandbyWorld, StandbyWorld
 from tests.simulator.world import ACCEPTED_MIN, World
 
 
@@ -47,7 +48,14 @@ def has_remote_queues(seed):
     return seed % 20 in (6, 10)
 
 
+def has_standby(seed):
+    """Of these ten in forty, one has remote queues, one rules, and one MQTT clients."""
+    return seed % 40 in (0, 5, 10, 15, 18, 20, 21, 25, 35, 39)
+
+
 def world_for(seed):
+    if has_standby(seed):
+        return RemoteStandbyWorld(seed) if has_remote_queues(seed) else StandbyWorld(seed)
     if has_remote_queues(seed):
         return RemoteWorld(seed)
     return WorldWithOperators(seed) if has_operators(seed) else World(seed)

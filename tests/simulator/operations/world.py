@@ -40,7 +40,7 @@ class WorldWithOperators:
         self.checks = OperationChecks(events)
         self.hosts, self.sites = [], [Site("eu"), Site("us")]
         self.node_counts = dict(zip(self.sites, [3, random.choice([1] * 7 + [3])], strict=True))
-        self.network = _Network(events, self.hosts)
+        self.network = Network(events, self.hosts)
         self.faults = Faults(self)
         self.rules = _Receivers()
         self.operator, self.short_lived_clients, self.recoveries = (
@@ -158,26 +158,6 @@ class WorldWithOperators:
             if wrong := self.checks.wrong_missed(site, origin):
                 return wrong
         return None
-
-
-class _Network(Network):
-    """A link to a restored site is refused while the lost one may seem alive, and is redialled."""
-
-    has_lost_a_site = False
-
-    def plug_in(self, host):
-        port = super().plug_in(host)
-        fail = port.refuse
-
-        def refuse(peer, problem):
-            far = port.ends[peer].other.host
-            if not self.has_lost_a_site:
-                fail(peer, problem)
-            self._events.note("links refused after a rescue", host, far)
-            self._events.after(0, self.reset, host, far)
-
-        port.refuse = refuse
-        return port
 
 
 class _Receivers:

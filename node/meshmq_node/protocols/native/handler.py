@@ -238,8 +238,7 @@ class NativeHandler:
         since_ms = max(self._gateway.wall_ms, self._gateway.log_time_ms) - frame.age_ms
         producer = self._hello.producer if self._hello else b""
         is_resend = frame.age_ms > 0 and self._gateway.site_version > 1
-        sequence = ProducerSequence(producer, frame.sequence, frame.floor, since_ms, is_resend)
-        sequence = ProducerSequence(producer, frame.sequence, floor, since_ms)
+        sequence = ProducerSequence(producer, frame.sequence, floor, since_ms, is_resend)
         self._gateway.publishers.publish(
             login,
             frame.envelopes,
