@@ -4,7 +4,7 @@ import zlib
 from collections import Counter
 from dataclasses import dataclass, field
 
-from meshmq import envelope
+from meshmq import envelope, wire
 from meshmq_node.statemachine.entries import open_entry
 from meshmq_node.statemachine.snapshot import state_snapshot
 from tests.simulator.events import Violation
@@ -57,6 +57,7 @@ def check_refusal(name, code, origin, *, may_be_full):
     """A refusal needs a cause at the publisher's own site, as other sites never refuse."""
     # A client says "not-sent" by itself, and its publisher checks that it waited long enough.
     causes = {"queue-full": may_be_full, "disk-full": origin.has_had_full_disk, "not-sent": True}
+    causes[wire.NO_STANDBY_CODE] = origin.has_had_standby
     if not causes.get(code):
         raise Violation(f"{name} was refused with {code}, for no cause")
 
@@ -135,9 +136,13 @@ class Checks:
     def heard(self, listener, frame):
         """No order is promised, since a route may change under a message."""
         for name in map(name_in, frame.envelopes):
-            if (listener, name) in self._heard:
+            if (listener, name) in self._heard and not self.is_in_doubt(name):
                 raise Violation(f"duplicate: a subscriber was sent {name} twice")
             self._heard.add((listener, name))
+
+    def is_in_doubt(self, name):
+        """Whether two generations of a site may each have dealt with the message."""
+        return False
 
     def has_heard(self, listener, name):
         return (listener, name) in self._heard
@@ -254,5 +259,5 @@ class Checks:
                         if name not in queue.acknowledged and queue not in excused:
                             raise Violation(f"loss: {name} is {fate}, and {queue} lacks it")
         for _, name in self._heard:
-            if self.fates[name][0] == "refused":
+            if self.fates[name][0] == "refused" and not self.is_in_doubt(name):
                 raise Violation(f"invention: {name} was refused, yet a subscriber was sent it")

@@ -35,16 +35,18 @@ def count_commands(core, counts):
     Compiled code cannot be wrapped, so the results are read from the list in which the state
     gathers the next entry's effects.
     """
-    watcher, effects, version = core.on_applied, core.state.effects, core.state.version
+    watcher, effects = core.on_applied, core.state.effects
+    stage = core.state.version, len(core.state.generations)
 
     def on_applied(index, entry):
-        nonlocal effects, version
+        nonlocal effects, stage
         gathered, effects = effects, core.state.effects
         for effect in gathered:
             if isinstance(effect, Answered):
                 count(open_entry(entry)[1].commands, effect.results)
-        if version != core.state.version:  # Nobody waits for a rise, so it has no result.
-            version, batch = core.state.version, open_entry(entry)[1]
+        # Nobody waits for a new version or generation, so those commands have no result.
+        if stage != (now := (core.state.version, len(core.state.generations))):
+            stage, batch = now, open_entry(entry)[1]
             if (batch.node, batch.number) == (core.me.id, commands.UNNUMBERED):
                 count(batch.commands, [None] * len(batch.commands))
         watcher(index, entry)

@@ -15,6 +15,7 @@ from tests.simulator.coverage import count_commands
 from tests.simulator.disk import SimulatedDisk, SimulatedWorker
 
 EPOCH_MS = 1_800_000_000_000
+PARTING_S = 0.5  # A fenced node stays this long, so that its peers hear the news.
 STEP_S = 0.0003  # The least time between two steps. A shorter step takes no extra time.
 
 
@@ -24,6 +25,8 @@ class Host:
         self.name = name
         self.address = f"{name}:5551"
         self.seeds = ()
+        self.is_standby = False  # Whether it is started with --standby.
+        self.distance_s = 0  # How far its region is from the site's first.
         self.links = []  # The hosts of other sites that it dials.
         self.events = world.events
         self.disk = SimulatedDisk(name, self.events)
@@ -36,6 +39,7 @@ class Host:
         self.life = 0
         self.is_paused = False
         self.is_retired = False
+        self.is_fenced = False
         self.on_lone_damage = None
         self.on_job = [None, None]  # For faults that wait for the log's or the files' worker.
         self._world = world
@@ -78,6 +82,10 @@ class Host:
         except DiskFull:
             events.after(0.5, self.start)  # As a supervisor would.
             return
+        except identity.Fenced:
+            self.is_fenced = True
+            return
+        self.is_fenced = False
         self._workers = SimulatedWorker(self, 0), SimulatedWorker(self, 1)
         store, loaded = open_store(self.disk, *self._workers, self._world.sizes)
         if store.damage is not None:
@@ -93,7 +101,7 @@ class Host:
             self._world.checks.damage_found(self, store.damage)
         self._clock = Clock()
         self._set_clock()
-        place = NodeAddresses(self.address, self.address, self.seeds)
+        place = NodeAddresses(self.address, self.address, self.seeds, self.is_standby)
         port = self._world.network.plug_in(self)
         self.core = Core(
             me,
@@ -108,8 +116,9 @@ class Host:
         self.gateway = Gateway(self.core, self.wake, "", 10_000_000)
         if self._world.rules is not None:
             self._world.rules.install(self)
-        self._world.checks.watch(self)
-        count_commands(self.core, events.counts)
+        if self in self.site.hosts:  # Otherwise it is a lost site's node, which can commit nothing.
+            self._world.checks.watch(self)
+            count_commands(self.core, events.counts)
         self.core.membership_manager.address_reached(self.address, me.id)
         self.wake()
         events.after(0.02, self._world.network.supervise)
@@ -199,6 +208,10 @@ class Host:
         if took_s > STEP_S:  # During a long step, the node neither reads nor answers.
             self.is_busy = True
             self.events.after(took_s, self._finish_work, self.life)
+        if self.core.me.fenced_by is not None and not self.is_fenced:
+            self.is_fenced = True
+            self.events.note("nodes fenced", self)
+            self.later(PARTING_S, self.stop)
         if self.core.membership_manager.is_removed:
             self.is_retired = True
             self.stop()

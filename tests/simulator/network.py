@@ -44,7 +44,7 @@ class Port:
         pass
 
     def refuse(self, peer, problem):
-        raise AssertionError(f"a link was refused: {problem}")
+        self._network.refuse(self.ends[peer], problem)
 
 
 class Network:
@@ -52,6 +52,7 @@ class Network:
         self.cuts = []  # (from, to). A pair may be in it more than once.
         self.slow = []  # Hosts whose frames take long.
         self.reordering = 0
+        self.has_lost_a_site = False
         self.on_crossing = None  # Called with each frame that enters another site.
         self._events = events
         self._hosts = hosts
@@ -75,6 +76,23 @@ class Network:
         for end in self._connections.get((one, other)) or self._connections.get((other, one), ()):
             self._close(end)
 
+    def refuse(self, end, problem):
+        """A link to a new generation is refused while the old one seems alive, and is redialled."""
+        assert self.has_lost_a_site, f"a link was refused: {problem}"
+        self._events.note("links refused after a rescue", end.host, end.other.host)
+        self._events.after(0, self.reset, end.host, end.other.host)
+
+    def clear_ends(self, host):
+        """Return a running host's ends of the connections that now carry frames both ways."""
+        return [
+            end
+            for end in self._ports[host].ends.values()
+            if end.other.is_open
+            and end.other.host.is_up
+            and (host, end.other.host) not in self.cuts
+            and (end.other.host, host) not in self.cuts
+        ]
+
     def carry(self, end, plane, payload, urgent):
         source, events = end.other.host, self._events
         if end.stalled or (self.cuts and (source, end.host) in self.cuts):
@@ -83,6 +101,8 @@ class Network:
         if self.on_crossing is not None and source.site is not end.host.site:
             self.on_crossing(end.host.site, payload)
         delay = 0.0002 if source.site is end.host.site else 0.004
+        if source.distance_s != end.host.distance_s:
+            delay = max(source.distance_s, end.host.distance_s)
         if self.slow and (source in self.slow or end.host in self.slow):
             delay = 0.06
         time = events.now + source.step_s + delay * (1 + 2 * events.random.random())

@@ -35,6 +35,7 @@ class Site:
         self.wrong_clock = None
         self.clock_lead_ms = 0  # The furthest that the wrong clock was ever set ahead.
         self.has_had_full_disk = False
+        self.has_had_standby = False
         self.keeps_rare_from = None  # The site that its export list keeps rare orders from.
         self.hides_damage = False  # A fault has taken data, and no node has noticed yet.
         self.leaving = None
@@ -55,20 +56,31 @@ class Site:
         return [host for host in self.hosts if host.core and host.core.me.id in ids]
 
     @property
+    def counted(self):
+        """The voters, and the standby's nodes that have caught up."""
+        listed = self.leader.core.membership_manager.membership.members if self.leader else ()
+        ids = [member.id for member in listed if member.voter]
+        return [host for host in self.hosts if host.core and host.core.me.id in ids]
+
+    @property
     def is_sound(self):
         """Whether the site can afford to lose one node's data. No broker survives losing all."""
-        leader, voters = self.leader, self.voters
-        if self.hides_damage or self.leaving or leader is None or voters != self.live_hosts:
+        leader, counted = self.leader, self.counted
+        if self.hides_damage or self.leaving or leader is None or counted != self.live_hosts:
             return False
         membership = leader.core.replica.log.membership
-        return len(membership.members) == len(voters) and all(
+        if membership.is_swapping or len(membership.members) != len(counted):
+            return False
+        return all(
             host.core.membership_manager.membership == membership
             and host.core.replica.log.last >= host.core.replica.log.floor
-            for host in voters
+            for host in counted
         )
 
 
 class World:
+    checks_type, faults_type = Checks, Faults
+
     def __init__(self, seed):
         events = self.events = Events(seed)
         random = self._random = events.random
@@ -83,14 +95,14 @@ class World:
             free_bytes_min=40_000,
             reserve_bytes=10_000,
         )
-        self.checks = Checks(events)
+        self.checks = self.checks_type(events)
         # Most runs have two sites, where a second of simulation is cheapest.
         count = random.randint(3, SITES_MAX) if random.random() < 0.12 else 2
         self.hosts = []
         self.sites = [Site("eu"), Site("us"), *(Site(f"s{n}-") for n in range(3, count + 1))]
         events.counts[f"runs with {count:2} sites"] += 1
         self.network = Network(events, self.hosts)
-        self.faults = Faults(self)
+        self.faults = self.faults_type(self)
         self.publishers, self.consumers, self.clients = [], [], []
         eu, us, *others = self.sites
         self.queues = [Queue(eu, "orders", "orders/>"), Queue(us, "far", "orders/>")]
@@ -126,9 +138,7 @@ class World:
             )
             self.mqtt_workload.start()
         self._add_clients()
-        for _ in range(random.randint(3, 7)):
-            events.run_for(random.uniform(0.05, 1.2))
-            self.faults.inject()
+        self._inject_faults()
         events.run_until(self._until_enough, DEADLINE_S)
         for publisher in self.publishers:
             publisher.is_publishing = False
@@ -155,7 +165,9 @@ class World:
         if self.queue_workload is not None:
             self.queue_workload.finish()
         accepted = [
-            (name, id_) for name, (fate, id_) in self.checks.fates.items() if fate == "accepted"
+            (name, id_)
+            for name, (fate, id_) in self.checks.fates.items()
+            if fate == "accepted" and not self.checks.is_in_doubt(name)
         ]
         asker = random.choice(random.choice(self.sites).live_hosts)
         mesh_checks.check_trace(self, asker, *random.choice(accepted))
@@ -167,11 +179,18 @@ class World:
             self._check_disk_is_freed()
         return events.digest(self.checks.fates)
 
+    def _inject_faults(self):
+        for _ in range(self._random.randint(3, 7)):
+            self.events.run_for(self._random.uniform(0.05, 1.2))
+            self.faults.inject()
+
+    def _node_counts(self):
+        first = self._random.choices([1, 3, 5], [15, 75, 10])
+        return first + self._random.choices([1, 3], [88, 12], k=len(self.sites) - 1)
+
     def _found_sites(self):
         random = self._random
-        sizes = random.choices([1, 3, 5], [15, 75, 10])
-        sizes += random.choices([1, 3], [88, 12], k=len(self.sites) - 1)
-        for site, size in zip(self.sites, sizes, strict=True):
+        for site, size in zip(self.sites, self._node_counts(), strict=True):
             hosts = [self.add_host(site) for _ in range(size)]
             site.outvotes_a_wrong_clock = size >= 3
             for host in hosts:
