@@ -54,13 +54,18 @@ async def test_the_demo_measures_then_serves_commands_that_work_then_cleans_up(t
         assert [counts["received"] for counts in cut["sites"].values()] == [cut["accepted"]] * 3
         assert {place["site"] for place in report["trace"]["places"]} == {"eu", "us", "ap"}
 
+        in_sync, in_async = report["region_loss"]["regions"]
+        assert (in_sync["promoted"], in_sync["missing"], in_sync["lost"]) == ("ap-s1", 0, 0)
+        assert in_async["salvaged"] >= in_async["missing"] > in_async["lost"] == 0
+
         assert report["nodes"][0]["url"] == f"meshmq://{host}:5550"
-        assert [is_listening(node["url"]) for node in report["nodes"]] == [True] * 5
+        assert [is_listening(node["url"]) for node in report["nodes"]] == [True] * 6
         outputs = [
             (await run("-c", command, program=["sh"], cwd=tmp_path)).text
             for command in report["commands"]
         ]
         assert outputs[3].endswith("\thello\n")
+        assert "The standby is following" in outputs[5]
         async with aiohttp.ClientSession(report["console"]) as console:
 
             async def is_trading():

@@ -96,7 +96,11 @@ async def test_a_short_drill_covers_each_kind_of_fault_and_passes(tmp_path: Path
     assert report["refused"] > 0
     assert [report[name] for name in ("lost", "duplicated", "reordered", "invented")] == [0] * 4
     events = {event["fault"]: event for event in report["timeline"]}
-    assert list(events) == [fault.action for fault in islice(schedule.faults(3), 4)]
+    faults = [fault.action for fault in islice(schedule.faults(3), 4)]
+    assert list(events) == [*faults, "region-sync", "region-async"]
+    in_sync, in_async = report["regions"]
+    assert (in_sync["destroyed"], in_sync["missing"]) == (["main1", "main2", "main3"], 0)
+    assert in_async["salvaged"] >= in_async["missing"] > 0
     assert events["freeze"]["takeover_ms"] > 0
     assert events["cut"]["publish_pause_ms"] > 0
     assert "accepted" in notes

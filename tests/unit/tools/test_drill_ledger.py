@@ -47,6 +47,18 @@ def test_an_accepted_message_that_never_comes_is_lost() -> None:
     assert ledger.findings()[0] == "q never delivered the accepted number 1 of publisher 0."
 
 
+def test_salvaged_messages_may_be_late_but_not_repeated_or_out_of_their_own_order() -> None:
+    def salvage(ledger: Ledger, *numbers: int) -> dict[str, int]:
+        deliver(ledger, [0, 3])
+        for number in numbers:
+            ledger.delivered(Delivery("q", 0, number, f"a-{number}", 1, False, is_salvaged=True))
+        return violations(ledger)
+
+    assert salvage(accepted(4), 1, 2) == {}
+    assert salvage(accepted(4), 2, 1) == {"reordered": 1}
+    assert salvage(accepted(4), 1, 2, 3) == {"duplicated": 1}
+
+
 def test_a_message_must_reach_every_queue() -> None:
     ledger = ledger_with("accepted", "accepted", queues=("q", "far"))
     deliver(ledger, [0])

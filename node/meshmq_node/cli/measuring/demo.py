@@ -18,7 +18,7 @@ from meshmq_node.tools import output
 )
 @output.json_option
 def demo(then_exit: bool, host: str, as_json: bool) -> None:
-    """Run three regions here, and cut a link and kill a node under load.
+    """Run three regions here, and cut a link, kill a node and destroy a region under load.
 
     It prints the counts, the routes and the pauses, and fails if anything was lost. Then it keeps
     serving, with the console, some traffic and commands to try, until Ctrl-C.

@@ -26,7 +26,8 @@ from meshmq_node.tools.drill.report import Report
     type=event_loop.Seconds(),
     default=60,
     show_default=True,
-    help="How long to run. In its own mesh, the first four faults always finish.",
+    help="How long to run. In its own mesh, the first four faults always finish, and the "
+    "loss of a region follows.",
 )
 @click.option("--seed", type=int, metavar="S", help="Chooses the faults. By default, a random one.")
 @click.option(
@@ -62,8 +63,9 @@ def drill(
     """Check that no accepted message is lost, repeated or reordered while nodes fail.
 
     It starts two linked sites on this machine, and runs numbered messages through kills, freezes,
-    cut links and wiped disks. With --url it runs only the load and the checks, in queues of its
-    own, while you cause the faults. It exits with status 1 on any violation.
+    cut links and wiped disks. Then it destroys a region and promotes its standby, in sync and in
+    async. With --url it runs only the load and the checks, in queues of its own, while you cause
+    the faults. It exits with status 1 on any violation.
     """
     if urls and seed is not None:
         raise click.UsageError("With --url the drill causes no faults, so it takes no --seed.")
@@ -118,6 +120,9 @@ def _show(report: Report, as_json: bool) -> None:
     else:
         output.say("No pause and no takeover was seen.")
     output.say()
+    if report.regions:
+        output.say_table(report.regions_table())
+        output.say()
     output.say_table(report.counts_table())
     output.say()
     for problem in report.problems:

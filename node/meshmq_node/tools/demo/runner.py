@@ -14,6 +14,8 @@ from meshmq_node.tools import output
 from meshmq_node.tools.api_client import Document
 from meshmq_node.tools.demo import cut_link, failover, sales_orders, sample_shop
 from meshmq_node.tools.demo.load import DeliveryCounts
+from meshmq_node.tools.drill import region_loss
+from meshmq_node.tools.drill.report import Report
 from meshmq_node.tools.local import LocalMesh, LocalSite, wait_for
 from meshmq_node.tools.trace_table import place_rows
 
@@ -43,23 +45,32 @@ class DemoRunner:
             is_right = all(count.is_right for count in counts) and all(
                 each.is_right for each in site_counts
             )
+            regions = None
+            if is_right:  # Otherwise, destroying a region would destroy the evidence.
+                regions = await self._show_region_loss(ap, us)
+                is_right = regions.passed
             report: dict[str, object] = {
                 "ok": is_right,
                 "sales_orders": [asdict(count) for count in counts],
                 "cut_link": asdict(cut),
                 "trace": trace,
                 "failover": asdict(result),
+                "region_loss": regions.document() if regions else None,
             }
             if is_right:
                 self._say("Every count is right, and nothing was lost.")
             if is_right and self._keep_serving:
                 await mesh.start()
                 await stack.enter_async_context(sample_shop.running(eu, us, ap))
-                report |= self._show_how_to_explore(_commands(eu, ap, trace["id"]), result.killed)
+                self._say(
+                    "", f"{result.killed} is back, and {ap.nodes[1].name} is a standby again."
+                )
+                report |= self._show_how_to_explore(_commands(eu, ap, trace["id"]))
             if self._as_json:
                 output.say_json(report)
             if not is_right:
                 message = "Messages were lost, duplicated or reordered: see the counts."
+                message = regions.problems[0] if regions else message
                 raise MeshMQError(Problem("demo-failed", message))
             if self._keep_serving:
                 with contextlib.suppress(asyncio.CancelledError):  # Ctrl-C is the normal end.
@@ -108,8 +119,23 @@ class DemoRunner:
             f"   The consumer on {result.successor} took over in {takeover}.",
         )
         self._show_counts(result.accepted, result.sites)
-        self._say("", "   Redelivered: unacknowledged at the kill, so given again and marked.", "")
+        self._say("", "   Redelivered: unacknowledged at the kill, so given again and marked.")
         return result
+
+    async def _show_region_loss(self, home: LocalSite, far: LocalSite) -> Report:
+        self._say(
+            "",
+            f"5. Under load, site {home.name} loses its region and fails over to a standby, twice.",
+            f"   Each message is published at {home.name} or {far.name}, for a queue at both.",
+            "",
+        )
+        (standby,) = home.add_standby()
+        report = await region_loss.run(home, standby, far, lambda line: self._say(f"  {line}"))
+        heading, *rows = report.regions_table()
+        self._say("")
+        self._table(tuple(each.lower() for each in heading), *map(tuple, rows))
+        self._say("", "   Missing: accepted, but only on the old region's disk until salvaged.", "")
+        return report
 
     def _show_counts(self, accepted: int, site_counts: dict[str, DeliveryCounts]) -> None:
         rows = [
@@ -121,12 +147,12 @@ class DemoRunner:
             ("queue at", "accepted", *(each.name for each in fields(DeliveryCounts))), *rows
         )
 
-    def _show_how_to_explore(self, commands: list[str], restarted: str) -> dict[str, object]:
+    def _show_how_to_explore(self, commands: list[str]) -> dict[str, object]:
         nodes = [
             {"name": node.name, "pid": node.pid, "url": node.url, "http_url": node.http_url}
             for node in self._mesh.nodes
         ]
-        self._say("", f"{restarted} is back. Data and logs are in {self._mesh.folder}.", "")
+        self._say(f"Data and logs are in {self._mesh.folder}.", "")
         self._table(
             ("node", "process", "clients", "HTTP"), *(tuple(node.values()) for node in nodes)
         )
@@ -155,6 +181,7 @@ def _commands(home: LocalSite, far: LocalSite, message_id: str) -> list[str]:
         [*program, "queue", "list", "--url", there.http_url],
         [*program, "consume", queue, "--count", "1", "--url", there.url],
         [*program, "mesh", "--url", there.http_url],
+        [*program, "standby", "status", "--url", there.http_url],
         [*program, "trace", message_id, "--url", there.http_url],
         [*program, "trace", "--topic", topic, "--url", here.http_url],
     ]

@@ -10,11 +10,14 @@ the last deliveries of its epoch. So the order check needs no allowance for fail
 
 The duplicate check needs one allowance: a replaced consumer may get a message's first delivery,
 which has no redelivered mark, after its successor has had the marked one.
+
+Salvaged messages come after later ones, so their order is checked only against each other.
 """
 
+import operator
 from collections import OrderedDict, defaultdict
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 from itertools import islice
 from typing import Literal, NamedTuple
 
@@ -32,6 +35,7 @@ class Delivery(NamedTuple):
     id: str | None
     epoch: int
     redelivered: bool
+    is_salvaged: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -49,6 +53,9 @@ class Counts:
     def violations(self) -> int:
         return self.lost + self.duplicated + self.reordered + self.invented
 
+    def __add__(self, other: "Counts") -> "Counts":
+        return Counts(*map(operator.add, astuple(self), astuple(other)))
+
 
 class _Sent:
     """How many messages one publisher sent, and the outcome of each."""
@@ -64,6 +71,7 @@ class _Seen:
     def __init__(self) -> None:
         self.numbers = NumberSet()
         self.unmarked = NumberSet()
+        self.salvaged = NumberSet()
         self.by_epoch: defaultdict[int, NumberSet] = defaultdict(NumberSet)
         self.recent_ids: OrderedDict[int, str | None] = OrderedDict()
 
@@ -94,7 +102,7 @@ class Ledger:
         self._add_finding(f"{queue} delivered a body that nobody published.")
 
     def delivered(self, delivery: Delivery) -> None:
-        queue, publisher, number, message_id, epoch, redelivered = delivery
+        queue, publisher, number, message_id, epoch, redelivered, is_salvaged = delivery
         if publisher >= len(self._sent) or number >= self._sent[publisher].count:
             self.delivered_unknown_body(queue)
             return
@@ -102,10 +110,13 @@ class Ledger:
         in_epoch = seen.by_epoch[epoch]
         self._redelivered += redelivered
         if number not in seen.numbers:
-            if number < seen.numbers.end:
+            earlier = seen.salvaged if is_salvaged else seen.numbers
+            if number < earlier.end:
                 self._reordered += 1
-                self._report_delivery(delivery, f"after number {seen.numbers.end - 1}")
+                self._report_delivery(delivery, f"after number {earlier.end - 1}")
             seen.numbers.add(number)
+            if is_salvaged:
+                seen.salvaged.add(number)
             seen.recent_ids[number] = message_id
             if len(seen.recent_ids) > self._credit:
                 seen.recent_ids.popitem(last=False)

@@ -18,6 +18,7 @@ _UNANSWERED_MAX = 2000  # For each publisher.
 _TICK_S = 0.01
 _CATCH_UP_S_MAX = 0.1
 _CLOSE_S_MAX = 3.0
+_SALVAGED = "meshmq_salvaged"  # A property.
 _STAMP = struct.Struct("!HQ")
 _FILLER_BYTES = 100 - _STAMP.size
 
@@ -37,8 +38,16 @@ class SiteClients(NamedTuple):
 class Load:
     """Publishes at a steady rate to a queue at each site, within its `async with` block."""
 
-    def __init__(self, clients_by_site: Sequence[SiteClients], rate: int = RATE) -> None:
+    def __init__(
+        self,
+        clients_by_site: Sequence[SiteClients],
+        rate: int = RATE,
+        *,
+        with_consumers: bool = True,
+    ) -> None:
+        """Without consumers, the queues fill until `start_consumers` is called."""
         self._clients_by_site = clients_by_site
+        self._with_consumers = with_consumers
         self._publishers = [(each, url) for each in clients_by_site for url in each.publisher_urls]
         self._rate = rate / len(self._publishers)
         self._loop = asyncio.get_running_loop()
@@ -56,12 +65,8 @@ class Load:
 
     async def __aenter__(self) -> Self:
         try:
-            for site_clients in self._clients_by_site:
-                for url in site_clients.consumer_urls:
-                    client = await self._connect(url, "consumer")
-                    consumer = await client.consume(site_clients.queue, credit=_CREDIT).__aenter__()
-                    self._consumers.append(consumer)
-                    self._tasks.append(asyncio.create_task(self._consume(site_clients, consumer)))
+            if self._with_consumers:
+                await self.start_consumers()
             clients = [await self._connect(url, "publisher") for _, url in self._publishers]
         except BaseException:
             await self.__aexit__()
@@ -87,6 +92,14 @@ class Load:
         """Whether every queue has an active consumer."""
         served = {consumer.queue for consumer in self._consumers if consumer.active}
         return len(served) == len(self._clients_by_site)
+
+    async def start_consumers(self) -> None:
+        for site_clients in self._clients_by_site:
+            for url in site_clients.consumer_urls:
+                client = await self._connect(url, "consumer")
+                consumer = await client.consume(site_clients.queue, credit=_CREDIT).__aenter__()
+                self._consumers.append(consumer)
+                self._tasks.append(asyncio.create_task(self._consume(site_clients, consumer)))
 
     def check(self) -> None:
         """Raise the error, if any, that ended a publisher or a consumer."""
@@ -152,6 +165,7 @@ class Load:
                         message.id,
                         epoch,
                         message.redelivered,
+                        _SALVAGED in message.properties,
                     )
                 )
             else:

@@ -6,12 +6,13 @@ from functools import partial
 from pathlib import Path
 
 from meshmq_node.tools.api_client import path_of
-from meshmq_node.tools.drill import schedule
+from meshmq_node.tools.drill import region_loss, schedule
 from meshmq_node.tools.drill.load import Load
+from meshmq_node.tools.drill.local_nodes import expect_running, site_of
 from meshmq_node.tools.drill.report import Event, Report
 from meshmq_node.tools.drill.runner import DrillRunner, failure
 from meshmq_node.tools.drill.schedule import Action, Fault, Target
-from meshmq_node.tools.drill.sites import Site, create_queues, find_site
+from meshmq_node.tools.drill.sites import Site, create_queues
 from meshmq_node.tools.local import LocalMesh, LocalNode, LocalSite, wait_for
 
 _QUIET_S = 0.7  # The pause between faults, so that a late effect of one is not blamed on the next.
@@ -30,25 +31,25 @@ async def run(folder: Path, seconds: float, seed: int, note: Callable[[str], Non
     note(f"Starting site main (three nodes) and site far (one). The seed is {seed}.")
     async with LocalMesh(folder) as mesh:
         main = mesh.add_site("main", nodes=3)
+        primary, standby = list(main.nodes), main.add_standby()
         far = mesh.add_site("far", nodes=1, link_to=main)
-        await mesh.start()
-        sites = [await _site_of(main), await _site_of(far)]
+        await mesh.start(without=standby)
+        sites = [await site_of(primary), await site_of(far.nodes)]
         clients_by_site = await create_queues(sites, "drill", with_refusals=True)
         async with Load(clients_by_site) as load:
             runner = DrillRunner(load, list(zip(sites, clients_by_site, strict=True)), note)
-            faults = _FaultInjector(
-                runner, main, far, partial(_consumer_of, sites[0], clients_by_site[0].queue)
-            )
+            consumer_node = partial(_consumer_of, sites[0], clients_by_site[0].queue)
+            faults = _FaultInjector(runner, main, primary, far, consumer_node)
             await runner.supervise(faults.inject_all(seed, seconds), faults.check_nodes)
             await runner.supervise(faults.restore_all())
             await runner.supervise(runner.drain())
             runner.confirm(faults.check_nodes)  # This comes last, so that the counts are complete.
-            return runner.report(seed)
-
-
-async def _site_of(site: LocalSite) -> Site:
-    addresses = ",".join(node.http_url.removeprefix("http://") for node in site.nodes)
-    return await find_site(site.url, f"http://{addresses}", site.nodes[0].http_port)
+            report = runner.report(seed)
+        if not report.passed:  # Destroying the region would destroy the evidence.
+            return report
+        return report.followed_by(
+            await region_loss.run(main, standby[0], far, note, runner.started_at)
+        )
 
 
 async def _consumer_of(site: Site, queue: str) -> str | None:
@@ -67,21 +68,21 @@ class _FaultInjector:
         self,
         runner: DrillRunner,
         main: LocalSite,
+        primary: list[LocalNode],
         far: LocalSite,
         consumer_node: Callable[[], Awaitable[str | None]],
     ) -> None:
         self._course = runner
         self._main = main
+        self._primary = primary
         self._far = far
         self._consumer_node = consumer_node
-        self._nodes = [*main.nodes, *far.nodes]
+        self._nodes = [*primary, *far.nodes]
         self._down: list[LocalNode] = []  # The nodes that the drill itself has stopped.
         self._wiped_id: str | None = None
 
     def check_nodes(self) -> None:
-        for node in self._nodes:
-            if not node.is_running and node not in self._down:
-                raise failure(f"Node {node.name} ended by itself. See {node.log_path}.")
+        expect_running(node for node in self._nodes if node not in self._down)
 
     async def inject_all(self, seed: int, seconds: float) -> None:
         runner = self._course
@@ -122,7 +123,7 @@ class _FaultInjector:
             self._down.pop()
 
     async def _victims(self, fault: Fault) -> list[LocalNode]:
-        nodes, leader = self._main.nodes, await self._main.leader()
+        nodes, leader = self._primary, await self._main.leader()
         follower = [node for node in nodes if node is not leader][fault.choice]
         if fault.target is Target.CONSUMER:
             name = await wait_for(self._consumer_node, "an active consumer")
@@ -162,7 +163,7 @@ class _FaultInjector:
     async def _wait_until_healthy(self) -> None:
         for node in self._nodes:
             await node.ready()
-        for node in self._main.nodes:
+        for node in self._primary:
             await wait_for(partial(self._voters, node), f"node {node.name} to list three voters")
         await self._main.linked()
         await self._far.linked()
@@ -180,7 +181,7 @@ class _FaultInjector:
         if site is None or site["stale"]:
             return None
         ids = {member["name"]: member["id"] for member in site["nodes"] if member["voter"]}
-        is_whole = len(ids) == len(site["nodes"]) == len(self._main.nodes)
+        is_whole = len(ids) == len(site["nodes"]) == len(self._primary)
         return ids if is_whole and self._wiped_id not in ids.values() else None
 
 

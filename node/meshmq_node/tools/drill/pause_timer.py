@@ -44,9 +44,13 @@ class PauseTimer:
         self._note(self.pauses.delivery, site, self._delivered_at[site], now)
         self._delivered_at[site] = now
 
+    def all_accepted_since(self, moment: float) -> bool:
+        """Whether every publisher has had a receipt since then."""
+        return min(self._accepted_at) > moment
+
     def all_moved_since(self, moment: float) -> bool:
         """Whether every publisher has had a receipt since then, and every queue a delivery."""
-        return min(*self._accepted_at, *self._delivered_at.values()) > moment
+        return self.all_accepted_since(moment) and min(self._delivered_at.values()) > moment
 
     def take_pauses(self) -> Pauses:
         """Return the pauses that have ended since the last call, and start a new record."""

@@ -38,6 +38,23 @@ class Event:
         return f"{description}: publishing paused {publish}{handover}"
 
 
+@dataclass(frozen=True, slots=True)
+class RegionLoss:
+    """What became of one load, during which a region was destroyed and its standby promoted."""
+
+    mode: str
+    destroyed: list[str]
+    promoted: str
+    missing: int  # Accepted messages that a queue lacked after the promotion, before any salvage.
+    salvaged: int
+    counts: Counts
+
+    def document(self) -> dict[str, Any]:
+        fields = asdict(self)
+        counts: dict[str, Any] = fields.pop("counts")
+        return fields | counts
+
+
 @dataclass(slots=True)
 class Report:
     seed: int | None
@@ -45,11 +62,23 @@ class Report:
     counts: Counts
     timeline: list[Event]
     problems: list[str] = field(default_factory=list)
+    regions: list[RegionLoss] = field(default_factory=list)
     logs: str | None = None
 
     @property
     def passed(self) -> bool:
         return not self.counts.violations and not self.problems
+
+    def followed_by(self, later: "Report") -> "Report":
+        """Add a later part of the same drill, whose times count from the same start."""
+        return Report(
+            self.seed,
+            later.seconds,
+            self.counts + later.counts,
+            self.timeline + later.timeline,
+            self.problems + later.problems,
+            self.regions + later.regions,
+        )
 
     def document(self) -> dict[str, Any]:
         return {
@@ -58,6 +87,7 @@ class Report:
             "seed": self.seed,
             "seconds": round(self.seconds, 1),
             "timeline": [event.document() for event in self.timeline],
+            "regions": [loss.document() for loss in self.regions],
             "problems": self.problems,
             "logs": self.logs,
         }
@@ -65,6 +95,12 @@ class Report:
     def timeline_table(self) -> list[list[str]]:
         heading = ["TIME", "FAULT", "PUBLISH PAUSE", "DELIVERY PAUSE", "TAKEOVER"]
         return [heading, *(event.row() for event in self.timeline)]
+
+    def regions_table(self) -> list[list[str]]:
+        names = "accepted", "missing", "salvaged", "lost", "duplicated", "reordered"
+        losses = [loss.document() for loss in self.regions]
+        rows = [[each["mode"], *(f"{each[name]:,}" for name in names)] for each in losses]
+        return [["REGION LOST IN", *(name.upper() for name in names)], *rows]
 
     def counts_table(self) -> list[list[str]]:
         return [[name, f"{count:,}"] for name, count in asdict(self.counts).items()]

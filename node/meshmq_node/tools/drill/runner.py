@@ -29,15 +29,17 @@ class DrillRunner:
         load: Load,
         clients_by_site: Sequence[tuple[Site, SiteClients]],
         note: Callable[[str], None],
+        started_at: float | None = None,
     ) -> None:
+        """`started_at` is the event loop's time at the start of an earlier part of this drill."""
         self.load = load
         self.clock = asyncio.get_running_loop().time
-        self.started_at = self.clock()
+        self.started_at = started_at or self.clock()
         self._problems: list[str] = []
         self._clients_by_site = clients_by_site
         self._note = note
         self._timeline: deque[Event] = deque(maxlen=_EVENTS_MAX)
-        self._progress_at = self.started_at
+        self._progress_at = self.clock()
 
     @property
     def elapsed(self) -> float:

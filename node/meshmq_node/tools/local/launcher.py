@@ -17,8 +17,6 @@ from meshmq_node.tools.local.relay import Relay
 if TYPE_CHECKING:
     from meshmq_node.transport.tls.authority import Authority
 
-_STANDBY_FLAG = "--standby"
-
 
 class LocalSite:
     """A site whose nodes are child processes. Create one with `LocalMesh.add_site`."""
@@ -87,13 +85,13 @@ class LocalSite:
 
         A site that is to dial them must be linked to this one afterwards.
         """
-        primary = [node for node in self.nodes if _STANDBY_FLAG not in node.flags]
+        prefix = f"{self.name}-s"
+        primary = [node for node in self.nodes if not node.name.startswith(prefix)]
         added = []
         for _ in range(nodes):
-            node = self.add_node(f"{self.name}-s{len(self.nodes) - len(primary) + 1}", host=host)
-            node.peers = [str(each.peer_address) for each in primary]
+            node = self.add_node(f"{prefix}{len(self.nodes) - len(primary) + 1}", host=host)
+            node.stand_by_for(primary)
             node.command = list(primary[0].command)
-            node.flags.append(_STANDBY_FLAG)
             added.append(node)
         return added
 
@@ -220,9 +218,9 @@ class LocalMesh:
         self.sites.append(site)
         return site
 
-    async def start(self) -> None:
+    async def start(self, *, without: Sequence[LocalNode] = ()) -> None:
         """Start every node that is not running, and wait until all are ready and linked."""
-        stopped = [node for node in self.nodes if not node.is_running]
+        stopped = [node for node in self.nodes if not node.is_running and node not in without]
         for node in stopped:
             await node.start(wait=False)
         # Wait for all at once, so that the error names the node that failed, and not another node

@@ -83,12 +83,19 @@ class LocalNode:
     def is_running(self) -> bool:
         return self._process is not None and self._process.poll() is None
 
+    def stand_by_for(self, primary: Sequence["LocalNode"]) -> None:
+        """Make this node join as these nodes' standby, if its folder is empty or salvaged."""
+        self.peers = [str(node.peer_address) for node in primary]
+        if "--standby" not in self.flags:
+            self.flags.append("--standby")
+
     async def start(self, wait: bool = True) -> None:
         if self.is_running:
             raise LaunchError(f"Node {self.name} is running already.")
-        inherited = {key: text for key, text in os.environ.items() if not key.startswith("MESHMQ_")}
         self.log_path.parent.mkdir(parents=True, exist_ok=True)
-        self._process = spawn(self._arguments(), inherited | self.environment, self.log_path)
+        self._process = spawn(
+            self._arguments(), own_environment() | self.environment, self.log_path
+        )
         self.is_frozen = False
         if wait:
             await self.ready()
@@ -224,6 +231,11 @@ def url_of(nodes: Sequence[LocalNode]) -> str:
         return Url(addresses, "", "admin" if password else "", password, files).text()
     login = f"admin:{quote(nodes[0].password, safe='')}@" if nodes[0].password else ""
     return f"meshmq://{login}{','.join(str(Address(node.host, node.port)) for node in nodes)}"
+
+
+def own_environment() -> dict[str, str]:
+    """Return this process's environment, without the settings that are meant for another mesh."""
+    return {key: text for key, text in os.environ.items() if not key.startswith("MESHMQ_")}
 
 
 def spawn(
