@@ -7,7 +7,6 @@ import pytest
 from meshmq_node.tools.local import LocalMesh
 from tests.support.admin import call
 from tests.support.browser import Tab, expect
-from tests.support.regions import add_standby
 from tests.support.waiting import eventually
 
 pytestmark = [pytest.mark.system, pytest.mark.asyncio(loop_scope="module")]
@@ -16,7 +15,7 @@ pytestmark = [pytest.mark.system, pytest.mark.asyncio(loop_scope="module")]
 async def test_the_map_follows_the_mode_the_lag_and_a_forced_promotion(browser, tmp_path):
     async with LocalMesh(tmp_path) as mesh, await browser.new_context() as profile:
         eu = mesh.add_site("eu", 1)
-        (primary,), (standby,) = eu.nodes[:], add_standby(eu)
+        (primary,), (standby,) = eu.nodes[:], eu.add_standby()
         await mesh.start()
         tab = Tab(await profile.new_page(), primary.http_url)
         await tab.page.goto(primary.http_url)

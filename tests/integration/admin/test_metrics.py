@@ -19,7 +19,6 @@ from tests.support.load import take
 from tests.support.meshes import connect
 from tests.support.metrics import parse, scrape, value
 from tests.support.paths import ROOT
-from tests.support.regions import add_standby
 from tests.support.rest import post
 from tests.support.users import ADMIN_PASSWORD, NodeRefused, basic, put_user, try_login, visit
 from tests.support.waiting import eventually
@@ -41,7 +40,8 @@ def alerts():
 async def regions(tmp_path):
     """A site's only voter, and its standby."""
     async with LocalMesh(tmp_path) as mesh:
-        add_standby(site := mesh.add_site("ap", 1))
+        site = mesh.add_site("ap", 1)
+        site.add_standby()
         await mesh.start()
         yield site.nodes
 

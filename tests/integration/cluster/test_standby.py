@@ -11,7 +11,7 @@ from tests.support.command_line import run
 from tests.support.load import PATIENT_S, Load, drain, publish_all
 from tests.support.logs import log_of
 from tests.support.partition import partitionable
-from tests.support.regions import add_standby, standby_is
+from tests.support.regions import standby_is
 from tests.support.waiting import eventually
 
 
@@ -23,7 +23,7 @@ async def refusal(node, method, path, body):
 
 async def test_a_standby_joins_under_load_swaps_twice_and_outlives_its_region(mesh):
     eu = mesh.add_site("eu", nodes=3)
-    primary, standby = eu.nodes[:], add_standby(eu, 3)
+    primary, standby = eu.nodes[:], eu.add_standby(3)
     us = mesh.add_site("us", nodes=1, link_to=eu)
     await asyncio.gather(*(node.start() for node in [*primary, *us.nodes]))
     await us.linked()
@@ -70,7 +70,7 @@ async def test_a_standby_joins_under_load_swaps_twice_and_outlives_its_region(me
 
 async def test_sync_refuses_by_name_without_the_standby_until_async_is_chosen(mesh):
     eu = mesh.add_site("eu", nodes=1)
-    node, (standby,) = eu.nodes[0], add_standby(eu)
+    node, (standby,) = eu.nodes[0], eu.add_standby()
     await node.start()
     assert await refusal(node, "POST", "standby/promote", {}) == "no-standby"
     await standby.start()
@@ -124,7 +124,7 @@ async def has_no_lag(node):
 
 async def test_in_async_the_old_region_is_fenced_over_a_link_with_no_path_to_the_new(mesh):
     eu = mesh.add_site("eu", nodes=1)
-    old, (new,) = eu.nodes[0], add_standby(eu)
+    old, (new,) = eu.nodes[0], eu.add_standby()
     async with partitionable(mesh, eu) as partition:
         us = mesh.add_site("us", nodes=1, link_to=eu)
         await mesh.start()
