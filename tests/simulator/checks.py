@@ -144,6 +144,10 @@ class Checks:
         """Whether two generations of a site may each have dealt with the message."""
         return False
 
+    def may_not_know(self, site, name, reason):
+        """Whether a site has cause to answer a resend with "outcome unknown"."""
+        return False
+
     def has_heard(self, listener, name):
         return (listener, name) in self._heard
 

@@ -105,7 +105,10 @@ class Outcome:
         self._answer("accepted" if receipt.id else "direct", receipt.id)
 
     def set_exception(self, error):
-        self._answer("unknown" if isinstance(error, OutcomeUnknown) else "refused", error.code)
+        if isinstance(error, OutcomeUnknown):
+            self._answer("unknown", str(error))
+        else:
+            self._answer("refused", error.code)
 
     def _answer(self, fate, detail):
         self._on_answer(self._name, fate, detail)
@@ -118,6 +121,7 @@ class Publisher(Client):
         self.producer = Producer(10_000, 2**30)
         self.is_publishing = True
         self._timeout = timeout
+        self._may_not_know = world.checks.may_not_know
         self._numbers = count()
         self._events.after(0, self._burst)
 
@@ -142,7 +146,8 @@ class Publisher(Client):
     def _answered(self, since, name, fate, detail):
         self._checks.connections[name] = self.socket
         # The site remembers a client for longer than any run, so it can always answer a resend.
-        is_given_up = fate == "unknown" or detail == "not-sent"
+        is_unknown = fate == "unknown" and not self._may_not_know(self._site, name, detail)
+        is_given_up = is_unknown or detail == "not-sent"
         if is_given_up and self._events.now - since < self._timeout:
             raise Violation(f"{name} was answered {detail} before its time-out")
 

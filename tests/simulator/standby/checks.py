@@ -88,6 +88,18 @@ class StandbyChecks(Checks):
             index = f"{index} after the fork"
         super()._agree(table, host, index, digest, what)
 
+    def may_not_know(self, site, name, reason):
+        """A new generation cannot tell what an old one did with a message past the fork.
+
+        Nor can it promise that a message which it has no room for will not come by salvage.
+        """
+        if site is not self.site or not self.generations:
+            return False
+        if "an earlier generation of the site may hold it" in reason:
+            return True
+        fork, entries = self._fork, self._entries_with.get(name, ())
+        return fork is not None and any(index > fork.committed for _, _, index in entries)
+
     def is_in_doubt(self, name):
         if (fork := self._fork) is None:
             return False

@@ -9,6 +9,7 @@ EPISODES = {"change_of_mode": 2, "standby_outage": 2, "planned_promotion": 5, "w
 FORCED_CHANCE = 0.75
 ASYNC_CHANCE = 0.7  # For a forced promotion, in the runs whose checks can follow a fork.
 LAGGING_CHANCE = 0.5
+SPLIT_CHANCE = 0.25
 STANDBY_SIZES = [1, 3]
 DISTANCES_S = [0.003, 0.01, 0.025]  # One way. The network takes up to three times as long.
 
@@ -136,13 +137,31 @@ class StandbyOperator:
 
     def _load(self, old, heirs, *, is_async):
         """Have messages on their way, which some of the standby's nodes may lack."""
-        random = self._random
-        if random.random() < LAGGING_CHANCE:
+        random, leader = self._random, self._site.leader
+        if len(old) >= 3 and leader in old and random.random() < SPLIT_CHANCE:
+            self._split_region(leader, old, heirs)
+        elif random.random() < LAGGING_CHANCE:
             self._faults.cut_between(heirs if is_async else [random.choice(heirs)], old, 1)
         for _ in range(2):
             for publisher in self._world.publishers:
                 publisher.burst()
             self._events.run_for(random.uniform(0.001, random.choice([0.03, 0.3])))
+
+    def _split_region(self, leader, old, heirs):
+        """The standby takes a deposed leader's entries, which the other voters then replace."""
+        world, others = self._world, [host for host in old if host is not leader]
+        self._events.note("regions split", leader)
+        self._faults.cut_between(others, [leader, *heirs], 3)
+        for host in others:
+            world.network.reset(leader, host)
+        for _ in range(3):
+            for publisher in world.publishers:
+                publisher.burst()
+            self._events.run_for(0.1)
+            self._random.choice(world.publishers).leave()
+            self._events.run_for(self._random.uniform(0, 0.3))
+        if self._random.random() < 0.5:  # Their outboxes then hold what only they have.
+            self._faults.cut_between(others, world.hosts, 2)
 
     def _lose_region(self, old, heirs):
         random, faults = self._random, self._faults
