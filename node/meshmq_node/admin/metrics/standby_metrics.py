@@ -16,7 +16,7 @@ def add(collector: MetricsCollector, status: NodeStatus, view: StandbyView) -> N
     collector.gauge("standby_nodes_reachable", "Those that this node reaches.", reachable)
     is_blocking = status.standby_problem is not None
     collector.gauge("standby_blocking", "Whether the site has stopped for want of it.", is_blocking)
-    mode = {"mode": view.mode}
+    mode: dict[str, str] = {"mode": view.mode}
     states = [(mode | {"state": each}, each == view.state) for each in get_args(Condition)]
     collector.gauge("standby_state", "1 for the state that it is in.", states)
     # A lag that is not known is left out, since 0 would say that nothing can be lost.

@@ -23,7 +23,8 @@ export function standbyLines({ mode, state, lag_entries, lag_seconds }) {
 
 function adviceOf({ mode, state, nodes }) {
   if (state === "out-of-reach" && mode === "sync" && nodes.some((each) => each.caught_up)) {
-    return html`Publishers are refused until it returns, or <code>meshmq standby mode async</code>`;
+    return html`Publishers are refused until it returns. If you are sure that it has not been promoted,
+      <code>meshmq standby mode async</code> goes on without it.`;
   }
   if (state === "no-leader") return html`See <code>meshmq standby status</code>`;
   return `${nodes.filter((each) => each.reachable).length} of ${format.plural(nodes.length, "node")} in reach`;
