@@ -36,6 +36,8 @@ class Fencing:
         link_state: LinkStateDatabase,
         state: Callable[[], State],
     ) -> None:
+        # This node was still empty when its region was left behind, so it must not get a vote.
+        self.is_left_behind = False
         self._me = me
         self._replica = replica
         self._link_state = link_state
@@ -80,6 +82,7 @@ class Fencing:
         is_empty = replica.store.header is None and replica.store.damage is None
         if self._may_inherit(heard) or (is_later and is_empty):
             if not (replica.is_catching_up and replica.store.jobs):
+                self.is_left_behind = bool(heard.heirs) and me.id not in heard.heirs
                 self.enter(heard)
         elif is_later:
             # Pass the news on, since the other old nodes could go on without this one.

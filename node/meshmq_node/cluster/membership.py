@@ -390,8 +390,9 @@ class MembershipManager:
         # node in an entry that is never committed.
         listed = self.membership.find(self.me.id)
         if listed is None or listed.address != self._address:
+            request = Join(self._is_standby or self._fencing.is_left_behind)
             for peer in self.admitted:
-                site_frames.send(self._network, peer, Join(self._is_standby))
+                site_frames.send(self._network, peer, request)
         elif listed.voter and self._replica.leader is not None:
             self.waiting_for = ""
 

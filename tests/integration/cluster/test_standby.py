@@ -5,6 +5,10 @@ import asyncio
 import pytest
 
 import meshmq
+from meshmq_consensus.disk import FileDisk
+from meshmq_consensus.elections import takeover_term
+from meshmq_mesh.generations import Fork, Generation
+from meshmq_node.cluster import identity
 from meshmq_node.tools.local import LaunchError
 from tests.support.admin import call, depth, put_queue, queue_reaches
 from tests.support.command_line import run
@@ -145,6 +149,41 @@ async def test_in_async_the_old_region_is_fenced_over_a_link_with_no_path_to_the
         await old.start(wait=False)
         assert await old.exited() == 1
         assert "is fenced" in log_of(old)
+
+
+async def test_salvage_follows_a_promotion_whose_first_attempt_died_before_its_entry(mesh):
+    eu = mesh.add_site("eu", nodes=1)
+    old, (new,) = eu.nodes[0], eu.add_standby()
+    await mesh.start()
+    await put_queue(old, "orders", "orders/>")
+    await call(old, "PUT", "standby/mode", {"mode": "async"})
+    await new.kill()
+    async with meshmq.connect(old.url, timeout=PATIENT_S) as client:
+        await publish_all(client, "orders/new", 3)
+    await old.kill()
+    # A winner stores its new identity first.
+    me = identity.read(disk := FileDisk(new.data))
+    first = Generation((me.incarnation,))
+    me.generation = first.successor("lost", 1, Fork(0, 0), takeover_term(1), (me.id,))
+    me.incarnation = "lost"
+    identity.save(disk, me)
+    await new.start(wait=False)
+    await eventually(lambda: new.probe("/healthz"))
+    assert (await call(new, "POST", "standby/promote", {"force": True}))["generation"] == 2
+    salvaged = await run("standby", "salvage", "--data", old.data, "--url", new.http_url)
+    assert "Salvaged 3 messages" in salvaged.text
+
+
+async def test_a_machine_that_was_replaced_before_the_promotion_joins_as_the_standby(mesh):
+    eu = mesh.add_site("eu", nodes=1)
+    old, (new,) = eu.nodes[0], eu.add_standby()
+    await mesh.start()
+    await old.kill()
+    old.wipe()
+    await old.start(wait=False)
+    await eventually(lambda: "joining the site" in log_of(old))
+    await call(new, "POST", "standby/promote", {"force": True})
+    assert (await standby_is(new, "following"))["primary"] == [new.name]
 
 
 async def test_old_nodes_are_fenced_after_a_recovery(mesh):

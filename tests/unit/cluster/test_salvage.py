@@ -7,7 +7,7 @@ from meshmq import envelope
 from meshmq.envelope import Header, Stamp
 from meshmq.errors import MeshMQError
 from meshmq.wire import DeadLetter, MessageDisposition
-from meshmq_node.cluster.recovery import salvage_mark
+from meshmq_node.cluster.recovery import salvage, salvage_mark
 from meshmq_node.protocols.amqp import composites, message_mapping, sections
 from meshmq_node.protocols.amqp.value_types import Map
 from meshmq_node.statemachine import commands
@@ -21,7 +21,7 @@ from meshmq_node.statemachine.salvage.commands import OldStreamConfirmed
 from meshmq_node.statemachine.salvage.ledger import SalvageLedger
 from meshmq_node.statemachine.settings import TenantSettings
 from tests.support.memory_node import STAMP
-from tests.support.old_folders import Folder, message, packed
+from tests.support.old_folders import Folder, message, packed, quiet
 from tests.support.state_machine import TENANT, bind, connect, far_interest, snapshot_of
 
 DEAD = "#DEAD_MSG_QUEUE"
@@ -314,6 +314,12 @@ def test_only_an_earlier_generation_of_the_same_live_site_is_salvaged(old):
         with pytest.raises(MeshMQError) as refusal:
             site.salvager(folder)
         assert refusal.value.code == code
+
+
+def test_a_copy_that_was_restored_under_another_name_is_another_site(old):
+    copy = salvage.describe(old.twin().promote().state, "staging")
+    with pytest.raises(MeshMQError, match="leads to site staging"):
+        salvage.Salvager(salvage.examine(old.disk, quiet), copy, quiet)
 
 
 def test_the_ledger_is_bounded_and_never_forgets_a_gap():

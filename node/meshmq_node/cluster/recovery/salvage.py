@@ -288,7 +288,8 @@ def _fork_between(old: OldNode, live: LiveSite) -> tuple[str, Fork]:
     """Return the last incarnation that the two have in common, and how much of its log."""
     me, own, present = old.me, fencing.generation_of(old.state), live.generation
     node = f"Node {me.name} of site {me.site}"
-    if own.incarnations[0] != present.incarnations[0]:
+    # A backup that was restored under another name shares its first incarnation with the original.
+    if live.site != me.site or own.incarnations[0] != present.incarnations[0]:
         which = "another site of that name" if live.site == me.site else f"site {live.site}"
         message = f"The folder belongs to site {me.site}, and --url leads to {which}."
         raise _refused("wrong-site", message, "Name a live node of the folder's own site.")

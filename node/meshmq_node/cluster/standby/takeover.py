@@ -6,10 +6,13 @@ and from then on refuse the old leader. So the winner has it all, and the old re
 
 from random import Random
 
+from msgspec.structs import replace
+
 from meshmq.errors import Problem
 from meshmq_consensus.elections import takeover_term
 from meshmq_consensus.membership import is_majority
 from meshmq_consensus.replica import Replica
+from meshmq_mesh.generations import Generation
 from meshmq_node.cluster import fencing
 from meshmq_node.cluster.fencing import Fencing
 from meshmq_node.cluster.node_status import NodeStatus
@@ -64,7 +67,7 @@ class Takeover:
         if replica.id not in membership.standbys or replica.leading or replica.is_catching_up:
             return problems.BUSY
         self._busy_until = now + ATTEMPT_S / 2
-        generation = self._fencing.generation.successor(
+        generation = self._parent().successor(
             self._random.randbytes(8).hex(),
             status.clock.wall_ms,
             fencing.fork_of(replica.log, replica.commit_index),
@@ -76,3 +79,12 @@ class Takeover:
         entry = make_entry(status.state.now_ms, formats.encode(batch, 2))
         replica.take_over(entry, lambda: self._fencing.enter(generation))
         return None
+
+    def _parent(self) -> Generation:
+        """The generation whose log this node has. Salvage looks for it in the new one's record."""
+        followed = self._fencing.generation
+        if followed.heirs and self._replica.log.last_term < followed.term:
+            # That takeover's winner was lost before its first entry was stored here.
+            earlier = followed.incarnations[:-1]
+            return replace(followed, incarnations=earlier, number=followed.number - 1)
+        return followed
