@@ -7,6 +7,7 @@ from meshmq import envelope
 from meshmq.envelope import Header, Stamp
 from meshmq.errors import MeshMQError
 from meshmq.wire import DeadLetter, MessageDisposition
+from meshmq_node.cluster import fencing
 from meshmq_node.cluster.recovery import salvage, salvage_mark
 from meshmq_node.protocols.amqp import composites, message_mapping, sections
 from meshmq_node.protocols.amqp.value_types import Map
@@ -330,3 +331,25 @@ def test_the_ledger_is_bounded_and_never_forgets_a_gap():
     gaps = ledger.gaps[stream]
     assert len(gaps) == len(ledger.stored[TENANT, b"client"]) == 64
     assert all(any(low <= each < high for low, high in gaps) for each in range(0, 1000, 2))
+
+
+def test_a_resend_that_salvage_may_bring_is_not_called_refused(old):
+    old.put("small", max_messages=1)
+    live = old.twin().promote()
+    live.put_out("filler")
+    codes = [
+        live.put_out("x", **numbered(live, at, at, is_resend)).outcomes[0].problem.code
+        for at, is_resend in enumerate([True, False])
+    ]
+    assert codes == ["outcome-unknown", "queue-full"]
+
+
+def test_a_takeover_that_left_no_log_does_not_hide_the_fork(old):
+    live = old.twin()
+    old.put_out("1")
+    log = live.store.log
+    fork = fencing.fork_of(log, log.commit_hint)
+    lost = fencing.generation_of(live.state).successor("lost", live.now_ms, fork, 50)
+    live.term = 100
+    live.run(commands.BeginGeneration(lost.successor("second", live.now_ms, fork, 100), True))
+    assert live.salvaged(old) == 1

@@ -18,6 +18,7 @@ from meshmq_node.statemachine.queues.backlog import ORDINAL_BITS, ORDINAL_MASK, 
 from meshmq_node.statemachine.queues.delivery_attributes import NO_ATTRIBUTES, DeliveryAttributes
 from meshmq_node.statemachine.queues.queue import Queue
 from meshmq_node.statemachine.queues.ranges import equal_runs
+from meshmq_node.statemachine.salvage import forks
 from meshmq_node.statemachine.sites import retirement
 from meshmq_node.statemachine.state import State
 from meshmq_node.statemachine.tenant import Route, Tenant
@@ -36,9 +37,10 @@ def publish(state: State, command: Publish, arrival: Run) -> Published | Problem
     repeats = min(producer.next_sequence - sequence, count)
     recalled = producer.recall(sequence, sequence + repeats)
     outcomes = _store(state, command, arrival, sequence, repeats)
-    producer.record(outcomes)
     if numbers.is_resend and state.generations:
         state.salvage.record_resends(command.tenant, numbers.producer, recalled + outcomes)
+        outcomes = forks.doubt_refusals(state, numbers.since_ms, outcomes)
+    producer.record(outcomes)
     return Published(recalled + outcomes, repeats, state.now_ms)
 
 

@@ -2,9 +2,17 @@
 
 from msgspec.structs import replace
 
+from meshmq.errors import outcome_unknown
+from meshmq.wire import Outcome
 from meshmq_mesh.generations import Fork
+from meshmq_node.statemachine.producers import IDLE_MS_MAX
 from meshmq_node.statemachine.queues.kinds import QueueKind
 from meshmq_node.statemachine.state import State
+
+MAY_BE_SALVAGED = outcome_unknown(
+    "The site could not take this message when it was sent again, but an earlier generation of the "
+    "site may hold it"
+)
 
 
 def record_fork(state: State, ended: str, fork: Fork) -> None:
@@ -21,6 +29,21 @@ def record_fork(state: State, ended: str, fork: Fork) -> None:
     for client, each in state.producers.by_id.items():
         uncertain = [outcome for outcome in each.unseen if outcome.index > fork.committed]
         ledger.record_resends(*client, uncertain)
+
+
+def doubt_refusals(state: State, since_ms: int, outcomes: list[Outcome]) -> list[Outcome]:
+    """A refusal says that a message is stored nowhere, but salvage may yet bring a resent one.
+
+    `since_ms` is when it was first sent. An old region may have gone on for a while after the fork.
+    """
+    latest = state.generations[-1]
+    began_ms = max(latest.started_ms, state.salvage.of(latest.incarnations[-2]).forked_ms)
+    if since_ms > began_ms + IDLE_MS_MAX:
+        return outcomes
+    return [
+        each if each.problem is None else Outcome(each.sequence, each.count, MAY_BE_SALVAGED)
+        for each in outcomes
+    ]
 
 
 def is_heir(state: State, node: str) -> bool:
