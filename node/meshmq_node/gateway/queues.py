@@ -170,10 +170,17 @@ class Queues:
         else:
             self._remote.settle(binding, epoch, disposition, ranges, done)
 
-    def settle_pull(self, login: Login, command: Redeem, done: Callable[[Result], None]) -> None:
+    def settle_pull(
+        self,
+        login: Login,
+        command: Redeem,
+        done: Callable[[Result], None],
+        *,
+        is_remote: bool = False,
+    ) -> None:
         """Settle messages by a pull's receipt. `done` gets a problem, or the number settled."""
         self._wake()
-        if not self._remote.redeem(command, done):
+        if not (is_remote and self._remote.redeem(command, done)):
             self._batcher.submit(command, done, source=login.client)
 
     def unbind(

@@ -407,6 +407,7 @@ class Redeem(Base, tag=70):
     ticket: bytes
     sequence: int | None  # None settles all that the consumer holds.
     verdict: MessageDisposition
+    site: str = ""  # The other site at which the receipt was shown.
 
 
 class ReplayScanned(Base, tag=75):

@@ -52,6 +52,7 @@ ADDED_FIELDS = {
         "Receiver": "allow_private",
         "Reclaim": "site tenant stream end is_forgotten",
         "RememberGeneration": "site generation",
+        "Redeem": "site",
         "Replay": "scan_next dead_lettered discarded unaudited audit",
         "ReplayLogSnapshot": "cancellations",
         "Report": "receiver recovered",

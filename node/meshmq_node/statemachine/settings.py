@@ -29,9 +29,9 @@ LINKS_MAX = 256
 _LIMITS = "Limits"
 _RETRIES = "Retries and dead letters"
 _OTHER = "Order, pauses and rights"
-_REMOTE = "Other sites"
+REMOTE_GROUP = "Other sites"
 # The sections of the console's form, in order.
-QUEUE_SETTING_GROUPS = _LIMITS, _RETRIES, _OTHER, _REMOTE
+QUEUE_SETTING_GROUPS = _LIMITS, _RETRIES, _OTHER, REMOTE_GROUP
 
 
 class QueueSettings(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
@@ -194,7 +194,7 @@ class QueueSettings(Struct, frozen=True, omit_defaults=True, forbid_unknown_fiel
         Setting(
             "Home site",
             "Make this a remote queue: a name for a queue of that site.",
-            _REMOTE,
+            REMOTE_GROUP,
             metavar="SITE",
             error_codes=("site-not-found", "site-not-listed", "site-unreachable"),
             is_hidden_at_default=True,
@@ -205,7 +205,7 @@ class QueueSettings(Struct, frozen=True, omit_defaults=True, forbid_unknown_fiel
         Setting(
             "Name at the home site",
             "The name that a remote queue has at its home.",
-            _REMOTE,
+            REMOTE_GROUP,
             if_none="it has the same name there",
             metavar="NAME",
             is_hidden_at_default=True,
@@ -216,7 +216,7 @@ class QueueSettings(Struct, frozen=True, omit_defaults=True, forbid_unknown_fiel
         Setting(
             "Remote sites",
             "The sites that may use this queue as a remote queue.",
-            _REMOTE,
+            REMOTE_GROUP,
             metavar="SITE",
             error_codes=("invalid-site-name",),
             is_hidden_at_default=True,

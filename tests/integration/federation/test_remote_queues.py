@@ -131,7 +131,7 @@ async def test_mqtt_consumes_and_publishes(chain, name):
 
 
 async def test_any_node_takes_the_receipt_of_a_pull(chain, name):
-    a, _, c = chain
+    a, b, c = chain
     await put_queue(a, name, name, remote_sites=["c"])
     await call(c, "PUT", f"queues/{name}", {"home": "a"})
     assert (await rest.post(c.nodes[0], f"/PULL/{name}?wait=0")).status == 204
@@ -140,10 +140,16 @@ async def test_any_node_takes_the_receipt_of_a_pull(chain, name):
     for number, node in enumerate(c.nodes):
         answer = await rest.post(c.nodes[0], f"/PULL/{name}?wait=0")
         assert int(answer.body) == number
+        for other in a, b:
+            assert (await rest.post(other.nodes[0], f"/ACK/{answer.receipt}")).status == 409
         assert await rest.settle(node, answer.receipt) == 1
         assert (await rest.post(node, f"/ACK/{answer.receipt}")).error == (409, "stale-receipt")
+    async with rest.events(c.nodes[1], f"QUEUE/{name}") as stream:
+        _, event = await stream.next()
+        assert await rest.settle(c.nodes[0], event["receipt"]) == 1
+    await queue_reaches(a, name, consumers=[])
     batch = (await rest.post(c.nodes[1], f"/PULL/{name}?max=100")).json
-    assert await rest.settle(c.nodes[2], batch["receipt"]) == len(batch["messages"]) == 37
+    assert await rest.settle(c.nodes[2], batch["receipt"]) == len(batch["messages"]) == 36
     await queue_reaches(a, name, depth=0, consumers=[])
 
 

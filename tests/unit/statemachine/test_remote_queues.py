@@ -4,7 +4,9 @@ import pytest
 from msgspec.structs import replace
 
 from meshmq.topics import DEAD_MESSAGE_QUEUE, queue_topic
+from meshmq_mesh.generations import Generation
 from meshmq_node.statemachine import commands, effects, formats
+from meshmq_node.statemachine.apply import generation_commands
 from meshmq_node.statemachine.rules.commands import PutPart
 from meshmq_node.statemachine.rules.parts import Rule
 from meshmq_node.statemachine.sites.forwarding_flags import Addressed
@@ -69,6 +71,18 @@ def test_a_shared_queue_waits_for_the_lease_only_if_it_has_keys(site, is_keyed):
     with_remote_consumer(site, access="non-exclusive", order_by_key=is_keyed)
     site.run(commands.Unbind(1))
     assert bool(site.handed()) != is_keyed
+
+
+def test_a_generation_that_may_lack_entries_waits_out_any_lease(site):
+    site.put("q", remote_sites=("far",))
+    site.publish()
+    generation = Generation(("life", "next-life"), 2)
+    generation_commands.begin(site.state, generation, site.index + 1, is_in_doubt=True)
+    site.run(bind(1))
+    assert not site.handed()
+    (epoch,) = site.state.find_queue(TENANT, "q").fences
+    site.run(commands.LiftFence(TENANT, "q", epoch))
+    assert site.handed() == [(1, 0, False)]
 
 
 def test_a_remote_queue_holds_nothing_and_its_outbox_remembers_the_queue(site):

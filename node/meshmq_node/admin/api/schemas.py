@@ -114,8 +114,8 @@ QUEUE_STATUS_FIELDS = {
     "replay": JsonObject | None,
     "restrictions": list[str],
     "consumers": list[_Consumer],  # type: ignore[valid-type]
-    "home_status": HomeStatus | UnsetType | None,
-    "home_problem": Error | UnsetType | None,
+    "home_status": HomeStatus | None,
+    "home_problem": Error | None,
     "pending_sites": _Pending,
 }
 Queue = shape("Queue", settings.QueueSettings, **QUEUE_STATUS_FIELDS)

@@ -77,5 +77,5 @@ async def describe_home(management: Management, queue: Queue) -> Document:
         return {}
     answer = await management.ask_home(home, queue, _STATUS_S_MAX)
     if isinstance(answer, Problem):
-        return {"home_status": None, "home_problem": asdict(answer)}
-    return {"home_status": asdict(answer), "home_problem": None}
+        return {"home_problem": asdict(answer)}
+    return {"home_status": asdict(answer)}

@@ -30,6 +30,8 @@ def queue(queue: Queue, membership: Membership, now_ms: int) -> Document:
         "replay_state": queue.replay.state if queue.replay else "none",
         "replay": queue.replay and _replay(queue.replay),
         "restrictions": [],
+        "home_status": None,
+        "home_problem": None,
         "consumers": [
             {
                 "client_id": consumer.client_id,

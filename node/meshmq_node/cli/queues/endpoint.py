@@ -46,7 +46,7 @@ _subscription_option = click.option(
 )
 @click.argument("name")
 @_subscription_option
-@queue_settings.options
+@queue_settings.endpoint_options
 @target.http_url_option
 @output.json_option
 def create(name: str, url: str, as_json: bool, **flags: Any) -> None:
@@ -62,7 +62,7 @@ def create(name: str, url: str, as_json: bool, **flags: Any) -> None:
 @endpoint.command(epilog=output.examples("meshmq endpoint update audit --subscribe 'orders/uk/>'"))
 @click.argument("name")
 @_subscription_option
-@queue_settings.options
+@queue_settings.endpoint_options
 @prompts.yes_option
 @target.http_url_option
 @output.json_option

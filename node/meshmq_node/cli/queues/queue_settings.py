@@ -7,7 +7,7 @@ import click
 from meshmq_node.cli.common import quantities
 from meshmq_node.cli.common.shared_options import Decorator, stacked
 from meshmq_node.statemachine.declarations import Declaration
-from meshmq_node.statemachine.settings import LOCAL_SETTINGS, QUEUE_SETTINGS
+from meshmq_node.statemachine.settings import LOCAL_SETTINGS, QUEUE_SETTINGS, REMOTE_GROUP
 from meshmq_node.tools.api_client import Document
 
 # Subscriptions and pauses have commands of their own, and their own rows in `show`.
@@ -77,6 +77,9 @@ def _shown(declared: Declaration, value: Any) -> str:
 
 
 options = stacked(*map(_option, _PLAIN.values()))
+endpoint_options = stacked(
+    *(_option(each) for each in _PLAIN.values() if each.setting.group != REMOTE_GROUP)
+)
 
 
 def given(flags: dict[str, Any]) -> Document:

@@ -7,6 +7,8 @@ from meshmq_node.statemachine.commands import LiftFence
 
 _Fence = tuple[str, str, int]  # A tenant, a queue and an epoch.
 
+_INTERVAL_S = 0.05  # A lost node may leave thousands of fences, so not every step looks at them.
+
 
 class FenceTimer:
     """No lease is granted after the entry that sets a fence, so any node may count from there.
@@ -18,12 +20,14 @@ class FenceTimer:
         self._status = status
         self._batcher = batcher
         self._seen_at: dict[_Fence, float] = {}
+        self._due_at = 0.0
 
     def step(self) -> None:
         status = self._status
         state, now = status.state, status.clock.now
-        if not (state.fenced or self._seen_at):
+        if not (state.fenced or self._seen_at) or now < self._due_at:
             return
+        self._due_at = now + _INTERVAL_S
         state.fenced = {
             queue: None
             for queue in state.fenced

@@ -188,9 +188,12 @@ class HomeSession:
         )
 
     def _redeem(self, request: frames.Redeem) -> None:
+        if self._status.state.version == 1:
+            self._answer(request.request, remote_queues.HOME_NOT_UPGRADED)
+            return
         receipt = request.node, request.consumer, request.ticket, request.sequence
         self._batcher.submit(
-            commands.Redeem(request.tenant, *receipt, request.disposition),
+            commands.Redeem(request.tenant, *receipt, request.disposition, self.site),
             partial(self._answer, request.request),
             source=(request.tenant, QueueKind.OUTBOX.queue_name(self.site)),
         )

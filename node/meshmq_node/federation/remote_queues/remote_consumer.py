@@ -90,12 +90,14 @@ class RemoteConsumer:
         if link_credit is None or not delivery.runs:
             self._waiting.popleft()
             self._freed_bytes += weight
+        else:
+            weight = frames.weight_of(runs)
         self._spent += count
         self._waiting_count -= count
         self.at_home.is_sending = self._has_more or bool(self._waiting)
         binding.unsettled.add(sequence, sequence + count)
         binding.sink.deliver(runs, binding.epoch, sequence, delivery.history)
-        return frames.weight_of(runs)
+        return weight
 
     def credit_changed(self) -> None:
         self._wants_drain |= bool(self.binding.link_credit and self.binding.link_credit.drained)

@@ -18,7 +18,8 @@ from meshmq_node.statemachine.commands import Redeem
 from meshmq_node.statemachine.effects import DeliveryHistory
 from meshmq_node.transport import waiting
 
-RECEIPT = re.compile(r"([0-9a-z]{1,64})-([0-9]{1,18})-([0-9a-f]{24})(?:-([0-9]{1,18}))?")
+RECEIPT = re.compile(r"(?:r-)?([0-9a-z]{1,64})-([0-9]{1,18})-([0-9a-f]{24})(?:-([0-9]{1,18}))?")
+REMOTE = "r-"  # Starts the receipt of a pull from a remote queue, which names a node of its home.
 _MESSAGE_OVERHEAD_BYTES = 300
 _PULL_BYTES = 2**20
 _NO_ANSWER = Problem(
@@ -99,7 +100,7 @@ class Pull:
         """
         binding, node, number = self._binding, self._gateway.node_id, self._binding.number
         if binding.at_home is not None:
-            node, number = binding.at_home.node, binding.at_home.number
+            node, number = REMOTE + binding.at_home.node, binding.at_home.number
         whole = f"{node}-{number}-{binding.ticket.hex()}"
         return whole if message is None else f"{whole}-{message.sequence}"
 

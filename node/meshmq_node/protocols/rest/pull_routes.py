@@ -10,7 +10,7 @@ from meshmq.errors import MeshMQError, Problem
 from meshmq.wire import MessageDisposition
 from meshmq_node.gateway.gateway import Gateway, Login
 from meshmq_node.protocols.rest import parameters, responses
-from meshmq_node.protocols.rest.pull import Pull, Pulled, PullOptions, read_receipt
+from meshmq_node.protocols.rest.pull import REMOTE, Pull, Pulled, PullOptions, read_receipt
 from meshmq_node.protocols.rest.waits import Wait, Waits
 from meshmq_node.transport import waiting
 from meshmq_node.transport.http import header_values
@@ -82,10 +82,15 @@ class PullRoutes:
     async def settle(self, request: web.Request) -> web.Response:
         disposition = MessageDisposition[request.match_info["verb"].upper()]
         login = login_of(request)
-        command = read_receipt(path_after(request, 1), login.tenant, disposition)
+        command = read_receipt(receipt := path_after(request, 1), login.tenant, disposition)
         await waiting.room_in_log(self._gateway, login.client)
         result: object = await waiting.callback(
-            partial(self._gateway.queues.settle_pull, login, command)
+            partial(
+                self._gateway.queues.settle_pull,
+                login,
+                command,
+                is_remote=receipt.startswith(REMOTE),
+            )
         )
         if isinstance(result, Problem):
             raise MeshMQError(result)

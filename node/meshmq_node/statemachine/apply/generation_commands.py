@@ -23,6 +23,11 @@ def begin(state: State, generation: Generation, first_index: int, *, is_in_doubt
         # drop ours as repeats, so none of ours may be reported as already accepted.
         state.producers.doubt_exports_after(generation.fork.committed)
         state.accepted_keys.forget_exports_after(generation.fork.committed)
+        # They may also have activated a consumer at another site, whose lease is still running.
+        for queue in state.queues():
+            if queue.settings.remote_sites and queue.has_owners:
+                queue.fences.append(queue.epoch)
+                state.dirty_queues[queue] = None
     forks.record_fork(state, generation.incarnations[-2], generation.fork)
 
 

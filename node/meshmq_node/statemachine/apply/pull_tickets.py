@@ -28,6 +28,8 @@ def redeem(state: State, command: Redeem) -> Problem | int:
         return _STALE
     if (consumer.queue.tenant, consumer.ticket) != (command.tenant, command.ticket):
         return _STALE
+    if consumer.site != command.site:  # Only the site that checked the pull's user may settle it.
+        return _STALE
     span = (0, NO_END) if command.sequence is None else (command.sequence, command.sequence + 1)
     held = consumer.in_flight.count
     consumer_commands.settle(

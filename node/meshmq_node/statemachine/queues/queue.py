@@ -162,13 +162,14 @@ class Queue:
     def name_at_home(self) -> str:
         return self.settings.home_queue or self.name
 
-    def fence(self, consumer: Consumer) -> None:
-        """Call before a consumer's epoch ends without its consent.
+    @property
+    def has_owners(self) -> bool:
+        """Whether a consumer has the whole queue, or some of its keys, to itself."""
+        return self.is_exclusive or self.settings.order_by_key
 
-        A pull cannot be told, and consumers that share a queue with no keys own nothing.
-        """
-        is_owner = self.is_exclusive or self.settings.order_by_key
-        if consumer.site and consumer.epoch and is_owner and not consumer.ticket:
+    def fence(self, consumer: Consumer) -> None:
+        """Call before a consumer's epoch ends without its consent. A pull cannot be told."""
+        if consumer.site and consumer.epoch and self.has_owners and not consumer.ticket:
             self.fences.append(consumer.epoch)
 
     @property
