@@ -9,7 +9,6 @@ These structures are both stored and sent to sites of other versions, so they ca
 from typing import Annotated
 
 from msgspec import Meta, Struct
-from msgspec.structs import replace
 
 from meshmq.wire import Name, Number
 
@@ -55,16 +54,6 @@ class Generation(Struct, frozen=True, array_like=True, forbid_unknown_fields=Tru
         started_ms = max(now_ms, self.started_ms + 1)
         incarnations = first, *later[-ANCESTORS_MAX:]
         return Generation(incarnations, self.number + 1, started_ms, fork, term, heirs)
-
-    def following(self, parent: str) -> "Generation":
-        """Name the incarnation whose log this one went on with, just before its own.
-
-        A takeover that was won and then lost in a crash is an ancestor that has no log.
-        """
-        if self.incarnations[-2] == parent:
-            return self
-        first, *later = *self.incarnations[:-1], parent, self.incarnation
-        return replace(self, incarnations=(first, *later[-ANCESTORS_MAX:]))
 
     def supersedes(self, other: "Generation") -> bool:
         """Whether this is a later generation of the same site.

@@ -332,8 +332,9 @@ class MembershipManager:
                 self._save(founded.incarnation, founded.founders if is_founder else ())
             return
         if self._is_standby:
-            seeds = ", ".join(self._seeds)
-            self._wait(f"A standby joins a running site, and none has answered at {seeds}.")
+            if self._clock.now >= self._alone_at:
+                seeds = ", ".join(self._seeds)
+                self._wait(f"A standby joins a running site, and none has answered at {seeds}.")
             return
         if any(map(_was_promoted, self._presences.values())):
             self._wait("The site lives on in its promoted standby. Add --standby, and --peer it.")

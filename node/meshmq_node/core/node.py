@@ -479,6 +479,7 @@ class Core:
                         peer_site=effect.site,
                         tenant=effect.tenant,
                         count=effect.count,
+                        remedy="If this site's region was lost, run `meshmq standby salvage`.",
                     )
                 case _:
                     self.consumers.perform(effect)

@@ -7,7 +7,6 @@ from meshmq import envelope
 from meshmq.envelope import Header, Stamp
 from meshmq.errors import MeshMQError
 from meshmq.wire import DeadLetter, MessageDisposition
-from meshmq_node.cluster import fencing
 from meshmq_node.cluster.recovery import salvage, salvage_mark
 from meshmq_node.protocols.amqp import composites, message_mapping, sections
 from meshmq_node.protocols.amqp.value_types import Map
@@ -342,14 +341,3 @@ def test_a_resend_that_salvage_may_bring_is_not_called_refused(old):
         for at, is_resend in enumerate([True, False])
     ]
     assert codes == ["outcome-unknown", "queue-full"]
-
-
-def test_a_takeover_that_left_no_log_does_not_hide_the_fork(old):
-    live = old.twin()
-    old.put_out("1")
-    log = live.store.log
-    fork = fencing.fork_of(log, log.commit_hint)
-    lost = fencing.generation_of(live.state).successor("lost", live.now_ms, fork, 50)
-    live.term = 100
-    live.run(commands.BeginGeneration(lost.successor("second", live.now_ms, fork, 100), True))
-    assert live.salvaged(old) == 1

@@ -27,9 +27,11 @@ def status(url: str, as_json: bool) -> None:
         _print_site(site)
         mesh_tables.print_mesh(mesh)
     if site["stale"]:
-        message = f"Node {site['node']} has no quorum, so this is only what it last knew."
+        condition = site.get("standby", {}).get("state")
+        lack = "waits for its standby" if condition == "out-of-reach" else "has no quorum"
+        message = f"Node {site['node']} {lack}, so this is only what it last knew."
         remedy = site["waiting_for"] or "Start the site's missing nodes, or ask another node."
-        if site.get("standby", {}).get("state") in ("out-of-reach", "no-leader"):
+        if condition in ("out-of-reach", "no-leader"):
             remedy = "Start the site's missing nodes, or see what is said of the standby above."
         raise MeshMQError(Problem("no-quorum", message, remedy))
 

@@ -83,8 +83,9 @@ class Takeover:
     def _parent(self) -> Generation:
         """The generation whose log this node has. Salvage looks for it in the new one's record."""
         followed = self._fencing.generation
-        if followed.heirs and self._replica.log.last_term < followed.term:
-            # That takeover's winner was lost before its first entry was stored here.
+        # A takeover's command follows the no-op that opens its term. If this log lacks it, that
+        # winner was lost before it had committed anything.
+        if followed.heirs and self._replica.log.last < (followed.term, followed.fork.last + 2):
             earlier = followed.incarnations[:-1]
             return replace(followed, incarnations=earlier, number=followed.number - 1)
         return followed

@@ -14,7 +14,6 @@ def begin(state: State, generation: Generation, first_index: int, *, is_in_doubt
     `is_in_doubt` says that those nodes may have replaced the last entries that it began with.
     """
     state.raise_version(2)  # Version 1 cannot store a generation.
-    generation = generation.following(state.incarnation)
     state.generations = (*state.generations, generation)[-_GENERATIONS_KEPT:]
     state.begin(generation.incarnation, first_index)
     state.advance_epochs(generation.started_ms)
