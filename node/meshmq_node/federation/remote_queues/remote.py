@@ -36,7 +36,7 @@ class Remote:
         self._reader = reader
         self._consumers = consumers
         self._serials = count(1)
-        self._checked: tuple[State | None, int] = None, 0
+        self._checked = 0, 0  # The boot and `users_version` when the queues were last looked up.
 
     @property
     def bindings(self) -> list[Binding]:
@@ -160,8 +160,8 @@ class Remote:
         if not self.sessions:
             return False
         state, now = self._status.state, self._status.clock.now
-        if self._checked != (state, state.users_version):
-            self._checked = state, state.users_version
+        if self._checked != (revision := (self._status.boot, state.users_version)):
+            self._checked = revision
             self._end_orphans(state)
         for session in list(self.sessions.values()):
             if now >= session.lease_ends_at:
