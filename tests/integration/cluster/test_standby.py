@@ -186,6 +186,23 @@ async def test_a_machine_that_was_replaced_before_the_promotion_joins_as_the_sta
     assert (await standby_is(new, "following"))["primary"] == [new.name]
 
 
+async def test_a_promotion_with_most_of_the_standby_just_frozen_changes_nothing(mesh):
+    eu = mesh.add_site("eu", nodes=1)
+    primary, standby = eu.nodes[0], eu.add_standby(3)
+    await mesh.start()
+    # Of equal logs, that of the highest id is chosen.
+    *others, asked = sorted(standby, key=lambda node: identity.read(FileDisk(node.data)).id)
+    await call(asked, "POST", "standby/promote?dry_run=true", {"force": True})
+    for node in [primary, *others]:
+        node.freeze()
+    code = await refusal(asked, "POST", "standby/promote", {"force": True})
+    for node in [primary, *others]:
+        node.thaw()
+    assert code == "too-few-standby-nodes"
+    for node in standby:
+        assert (await standby_is(node, "following"))["generation"] == 1
+
+
 async def test_old_nodes_are_fenced_after_a_recovery(mesh):
     eu = mesh.add_site("eu", nodes=3)
     await mesh.start()

@@ -21,6 +21,7 @@ from meshmq_node.transport import waiting
 
 _ELECTION_S_MAX = 2.0
 _REPLY_S_MAX = 3.0
+_ROLL_CALL_S_MAX = 1.5
 _TAKEOVER_ATTEMPTS_MAX = 4
 
 _UNFINISHED = outcome_unknown("The promotion did not finish in time")
@@ -100,7 +101,10 @@ class StandbyManagement:
     async def _take_over(self) -> None:
         """An attempt fails if a log grows meanwhile. It stops the logs, so the next succeeds."""
         status, old = self._status, self._status.me.incarnation
-        for _ in range(_TAKEOVER_ATTEMPTS_MAX):
+        await self._call_the_roll()
+        for attempt in range(_TAKEOVER_ATTEMPTS_MAX):
+            if attempt and isinstance(self._standby.takeover.choose(), Problem):
+                raise MeshMQError(problems.HALF_DONE)
             await self._ask(TakeOver(old))
             if await waiting.until(lambda: status.me.incarnation != old, ATTEMPT_S):
                 break
@@ -110,6 +114,16 @@ class StandbyManagement:
 
         if not await waiting.until(is_live, waiting.ANSWER_S_MAX):
             raise MeshMQError(_UNFINISHED)
+
+    async def _call_the_roll(self) -> None:
+        """Count only the nodes that speak now, since an attempt cannot be taken back.
+
+        A node that has frozen or been cut off still looks connected for some seconds.
+        """
+        positions = self._standby.takeover.positions
+        expected = set(positions)
+        positions.clear()
+        await waiting.until(lambda: expected <= positions.keys(), _ROLL_CALL_S_MAX)
 
     def _what_may_be_lost(self) -> list[str]:
         if isinstance(chosen := self._standby.takeover.choose(), Problem):

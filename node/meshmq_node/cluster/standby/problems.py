@@ -35,6 +35,13 @@ CALLED_OFF = Problem(
     "The standby did not take the lead in time, so the regions keep their roles.",
     "See `meshmq standby status`, and try again.",
 )
+HALF_DONE = Problem(
+    CALLED_OFF.code,
+    "The promotion began, but too few standby nodes took part. Those that did no longer follow "
+    "the primary region.",
+    "Run it again once most of them are up. Or, to keep the primary region, choose `meshmq standby "
+    "mode async` there, and start the standby's nodes with empty folders.",
+)
 
 
 def unreachable(names: Iterable[str]) -> Problem:
