@@ -129,7 +129,7 @@ def test_another_protocol_or_version_is_refused_at_once(start, code):
 @pytest.mark.parametrize(
     ("message", "array"),
     [
-        (wire.Heartbeat(), [0, True]),
+        (wire.Heartbeat(), [0, True, None]),
         (wire.Hello("c", bytes(16), "t", "u", "p", 5), [1, "c", bytes(16), "t", "u", "p", 5]),
         (wire.Publish(3, 2, 1, True, [b"e"]), [2, 3, 2, 1, True, [b"e"]]),
         (wire.PublishDirect([b"e"]), [3, [b"e"]]),
