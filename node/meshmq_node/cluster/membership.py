@@ -217,7 +217,9 @@ class MembershipManager:
             # The lost region's machines have come back with empty disks, and their old flags.
             raise Halt(
                 f"This node founded a site of its own, but the site lives on at {name}, which was "
-                "promoted. Start this node with an empty data folder, --standby and --peer."
+                "promoted. If it has accepted messages, no salvage can reach them: first run it "
+                "at another address, and drain its queues. Then start it with an empty data "
+                "folder, --standby and --peer."
             )
 
     def receive(self, peer: str, frame: Join | Declined | Remove) -> None:

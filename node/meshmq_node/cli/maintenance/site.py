@@ -51,7 +51,8 @@ def remove(name: str, url: str, as_json: bool) -> None:
 def resume(url: str, as_json: bool) -> None:
     """Let a restored site link to other sites, and post to receivers.
 
-    Run it only if the site that the backup came from is gone, and never on a copy for a test.
+    Run it only if the site that the backup came from is gone, and never on a copy for a test. Any
+    node of that site that hears of this one is fenced, and stops.
     """
     answer = Api(url).request("POST", "/api/v1/site/resume")
     news = "now links to other sites, and posts to receivers"
@@ -111,7 +112,8 @@ def _warning(survivor: SurvivingNode) -> list[str]:
         f"Generation {me.fenced_by.number}, which fenced this node, will be fenced in its turn."
         if me.fenced_by
         else f"{', '.join(survivor.others)} will be fenced when they reach this node or a linked "
-        "site. `meshmq standby salvage` then recovers what only they have.",
+        "site. `meshmq standby salvage` then recovers what only they have. Release 0.1.0 cannot "
+        "be fenced, so never start them on that.",
     ]
 
 
