@@ -35,8 +35,8 @@ from meshmq_node.admin.services.clients import ClientManagement
 from meshmq_node.admin.services.management import Management
 from meshmq_node.admin.services.mesh import MeshManagement
 from meshmq_node.admin.services.nodes import NodeManagement
-from meshmq_node.admin.services.standby import StandbyManagement
 from meshmq_node.admin.services.salvage import SalvageManagement
+from meshmq_node.admin.services.standby import StandbyManagement
 from meshmq_node.admin.services.tenants import TenantManagement
 from meshmq_node.admin.services.tracing import TraceManagement
 from meshmq_node.admin.services.users import UserManagement
