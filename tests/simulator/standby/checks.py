@@ -104,10 +104,15 @@ class StandbyChecks(Checks):
         if (fork := self._fork) is None:
             return False
         entries = self._entries_with.get(name, ())
-        return any(
-            not fork.includes(term, index)
-            if is_old
-            else index > fork.committed and (True, term, index) not in entries
+        return self._is_adopted(name) or any(
+            is_old and not fork.includes(term, index) for is_old, term, index in entries
+        )
+
+    def _is_adopted(self, name):
+        """Whether the new generation inherited it in an entry that the old one never committed."""
+        fork, entries = self._fork, self._entries_with.get(name, ())
+        return fork is not None and any(
+            not is_old and index > fork.committed and (True, term, index) not in entries
             for is_old, term, index in entries
         )
 
@@ -127,6 +132,8 @@ class StandbyChecks(Checks):
             name, stamp = name_in(packed), frame.stamp.skip(offset)
             record = self._record_for(queue, frame.epoch, name, stamp)
             if _SALVAGED in packed:
+                if record is not queue and self._is_adopted(name):
+                    record = self._later_record(record)  # The old one logged it somewhere else.
                 self._note_salvaged(queue, record, name)
             sequence = frame.sequence + offset
             one = structs.replace(frame, envelopes=[packed], stamp=stamp, sequence=sequence)
@@ -177,7 +184,22 @@ class StandbyChecks(Checks):
             self.fates = {name: fate for name, fate in fates.items() if name not in doubtful}
             super().finish([replace(queue, stored=stored)])
             self.fates = fates
-            queue.stored |= self._later_record(queue).stored  # For the checks that follow.
+            later = self._later_record(queue)
+            queue.stored |= later.stored | self._later_record(later).stored  # For later checks.
+
+    def check_unpromised(self, queues):
+        """An adopted message may miss other sites, if they had its number from the old region.
+
+        That is why the new generation calls no such message accepted, which `finish` checks.
+        """
+        adopted = {n for n in self.fates if self.topics[n][1] is self.site and self._is_adopted(n)}
+        fates = self.fates
+        self.fates = fates | dict.fromkeys(adopted, ("adopted", None))
+        super().check_unpromised(queues)
+        self.fates = {name: fate for name, fate in fates.items() if name in adopted}
+        heard, self._heard = self._heard, set()
+        super().check_unpromised([queue for queue in queues if queue.site is self.site])
+        self.fates, self._heard = fates, heard
 
     def _check_doubtful(self, queue, doubtful):
         for name in doubtful:

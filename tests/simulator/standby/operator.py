@@ -10,6 +10,7 @@ FORCED_CHANCE = 0.75
 ASYNC_CHANCE = 0.7  # For a forced promotion, in the runs whose checks can follow a fork.
 LAGGING_CHANCE = 0.5
 SPLIT_CHANCE = 0.25
+LOADS_S = [0.03, 0.3]  # The longest pause after each burst, just before a region is lost.
 STANDBY_SIZES = [1, 3]
 DISTANCES_S = [0.003, 0.01, 0.025]  # One way. The network takes up to three times as long.
 
@@ -145,7 +146,7 @@ class StandbyOperator:
         for _ in range(2):
             for publisher in self._world.publishers:
                 publisher.burst()
-            self._events.run_for(random.uniform(0.001, random.choice([0.03, 0.3])))
+            self._events.run_for(random.uniform(0.001, random.choice(LOADS_S)))
 
     def _split_region(self, leader, old, heirs):
         """The standby takes a deposed leader's entries, which the other voters then replace."""
@@ -308,7 +309,7 @@ class StandbyOperator:
         if missing := self._until_standby_counts():
             return missing
         for host in self._standby():
-            listed = host.core.replica.log.membership if host.core else None
+            listed = host.core.membership_manager.membership if host.core else None
             if not (listed and listed.standbys and len(listed.members) == len(self._site.hosts)):
                 return f"{host} does not know all of the site's nodes"
             if is_whole and not all(member.voter for member in listed.members):
