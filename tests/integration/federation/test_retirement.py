@@ -51,6 +51,7 @@ async def test_both_directions_drain_before_the_others_forget_it_and_it_can_retu
         report = (await retire(c, "--timeout=60")).text
         assert "Site c is retired" in report
         assert ["default", name, "300", "0"] in [line.split() for line in report.splitlines()]
+        assert "Remove the links" not in report  # Its backlog may still need them.
         assert (await known_to(a), await known_to(b)) == (["b"], ["a"])
         assert (await at_a.publish(f"{name}/c", b"")).sites == 0
         assert [each.id for each in await drain(a.url, name)] == for_a
@@ -107,8 +108,10 @@ async def test_a_retired_sites_backlog_moves_to_another_site_through_a_remote_qu
     await put_queue(b, f"{name}-new", remote_sites=["a"])
     async with connect(a) as client:
         ids = await publish_all(client, name, 500)
-        assert "queue move" in (await retire(a, "--yes", "--timeout=60")).text
+        report = (await retire(a, "--yes", "--timeout=60")).text
+        assert "queue move" in report and "run this command again" in report
         await client.queue(f"{name}-new").create(home="b")
         assert await client.queue(name).move_all(f"{name}-new") == 500
-    assert (await retire(a, "--json", "--timeout=60")).document["finished"]
-    assert [each.id for each in await drain(b.url, f"{name}-new")] == ids
+        assert (await retire(a, "--json", "--timeout=60")).document["finished"]
+        async with client.consume(f"{name}-new") as consumer:
+            assert [each.id for each in await take(consumer, 500)] == ids

@@ -40,6 +40,11 @@ def test_a_repeated_step_moves_only_what_is_left(site):
     assert (positions(site, "to"), site.depth("q")) == (before, 0)
 
 
+def test_a_remote_queue_is_not_taken_for_an_empty_one(site):
+    site.put("here", subscriptions=(), home="far")
+    assert step(site, 0, 0, "here").problem.code == "unsupported-by-remote-queue"
+
+
 def test_what_a_consumer_holds_stays_with_it(site):
     site.publish(5)
     site.run(bind(1, credit=2))

@@ -125,14 +125,17 @@ def _print_report(site: Document) -> None:
     _print_queues(site)
     if not site["finished"]:
         return
+    if site["queued_messages"]:
+        # A move ends once the messages are in the outbox, which is still at this site.
+        output.say(
+            "Consume those messages, or send them to another site: "
+            "`meshmq queue move NAME --all --to REMOTE_QUEUE`. Then run this command again, "
+            "which waits until they have arrived. Keep the site's links and nodes until then."
+        )
+        return
     if diallers := [each["name"] for each in site["sites"] if each["dials_this_site"]]:
         output.say(f"Remove the links to it at {', '.join(diallers)}, with `meshmq link remove`.")
-    if site["queued_messages"]:
-        output.say(
-            "Before you remove its nodes, consume those messages, or send them to another site: "
-            "`meshmq queue move NAME --all --to REMOTE_QUEUE`."
-        )
-    elif not site["warnings"]:
+    if not site["warnings"]:
         output.say("Its nodes can be stopped.")
 
 

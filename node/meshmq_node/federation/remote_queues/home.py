@@ -65,7 +65,7 @@ class Home:
             session.channel.receive(body, now)
 
     def _may_open(self, site: str, frame: frames.ToHome) -> bool:
-        """The other node keeps trying. Its site must be known, for the sake of its import list."""
+        """The other node keeps trying. Its site's import list must be known, even if retired."""
         body, known = frame.body, self._status.state.sites.get(site)
         return (
             isinstance(body, frames.Segment)
@@ -74,7 +74,7 @@ class Home:
             and len(self.sessions) < _SESSIONS_MAX
             and self._status.can_commit
             and known is not None
-            and known.is_known
+            and bool(known.incarnation)
         )
 
     def receive_question(self, site: str, question: frames.Question) -> None:

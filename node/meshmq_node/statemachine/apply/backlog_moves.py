@@ -17,6 +17,7 @@ from meshmq_node.statemachine.queues.delivery_attributes import DeliveryAttribut
 from meshmq_node.statemachine.queues.kinds import QueueKind, kind_of
 from meshmq_node.statemachine.queues.queue import Queue
 from meshmq_node.statemachine.queues.ranges import Range
+from meshmq_node.statemachine.sites.remote_queues import only_at_home
 from meshmq_node.statemachine.sites.remote_sites import Outbox
 from meshmq_node.statemachine.state import State
 
@@ -38,6 +39,8 @@ def obstacle(source: Source, target: Queue) -> Problem | None:
     if source is target:
         message = "A backlog cannot be moved to its own queue. Nothing was changed."
         return Problem("invalid-setting", message, "Name another queue.")
+    if isinstance(source, Queue) and (problem := only_at_home(source, "emptied by a move")):
+        return problem
     if target.kind is QueueKind.MQTT_SESSION:
         return problems.kept_for_mqtt(target.name)
     if target.kind is QueueKind.TOPIC_ENDPOINT:
