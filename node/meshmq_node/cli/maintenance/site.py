@@ -46,14 +46,17 @@ def remove(name: str, url: str, as_json: bool) -> None:
 
 
 @site.command(epilog=output.examples("meshmq site resume --url http://eu1:8080"))
+@prompts.yes_option
 @target.http_url_option
 @output.json_option
-def resume(url: str, as_json: bool) -> None:
+def resume(yes: bool, url: str, as_json: bool) -> None:
     """Let a restored site link to other sites, and post to receivers.
 
     Run it only if the site that the backup came from is gone, and never on a copy for a test. Any
-    node of that site that hears of this one is fenced, and stops.
+    node of that site that hears of this one is fenced, and stops. On a terminal, it asks first.
     """
+    if not yes and os.isatty(0):
+        prompts.confirm_warnings("If the site that the backup came from still runs, it will stop.")
     answer = Api(url).request("POST", "/api/v1/site/resume")
     news = "now links to other sites, and posts to receivers"
     news = news if answer["was_isolated"] else "was not isolated, so nothing was changed"
