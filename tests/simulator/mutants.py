@@ -284,7 +284,7 @@ def promoting_a_shorter_log(patch):
     def choose_shortest(takeover):
         if not isinstance(chosen := choose(takeover), tuple):
             return chosen
-        known = takeover.positions | {takeover._replica.id: takeover.position}
+        known = takeover.positions or {takeover._replica.id: takeover.position}
         return min(known.items(), key=lambda each: each[1].last)
 
     def vote_for_any_log(elections, peer, message, now):
@@ -357,6 +357,7 @@ _FIRST_SEEDS = {
     republishing_in_two_steps: 23,
     letting_a_late_bind_evict_the_consumer: 41,
     obeying_a_deposed_leader: 9,
+    promoting_a_shorter_log: 25,
     two_active_consumers_at_two_sites: 166,
     activating_a_standby_within_the_lease: 50,
 }
@@ -369,6 +370,8 @@ def bias_towards(mutant, patch):
     if _CONDITIONS[mutant][0] == "standby":
         patch.setattr(operator, "FORCED_CHANCE", 1)
         patch.setattr(operator, "LAGGING_CHANCE", 1)
+        patch.setattr(operator, "SPLIT_CHANCE", 0)
+        patch.setattr(operator, "LOADS_S", [0.45])  # So that the nodes hear who lags.
         patch.setattr(operator, "ASYNC_CHANCE", int(mutant is letting_an_old_generation_go_on))
         patch.setattr(operator, "STANDBY_SIZES", [3 if mutant is promoting_a_shorter_log else 1])
     else:

@@ -65,14 +65,14 @@ class Folder(Site):
         other.store.log.commit_hint = self.store.log.commit_hint
         return other
 
-    def promote(self, name="second", heirs=()):
+    def promote(self, name="second", heirs=(), *, is_in_doubt=True):
         log = self.store.log
         fork = fencing.fork_of(log, log.commit_hint)
         self.term, self.commits = self.term + 100, True
         later = fencing.generation_of(self.state).successor(
             name, self.now_ms, fork, self.term, heirs
         )
-        self.run(commands.BeginGeneration(later, is_in_doubt=True))
+        self.run(commands.BeginGeneration(later, is_in_doubt))
         me = identity.read(self.disk)
         me.incarnation, me.generation = name, later
         identity.save(self.disk, me)

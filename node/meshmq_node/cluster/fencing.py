@@ -11,6 +11,8 @@ from meshmq_mesh.generations import TERMS_MAX, Fork, Generation
 from meshmq_mesh.link_state import LinkStateDatabase
 from meshmq_node.cluster import identity
 from meshmq_node.cluster.identity import Identity
+from meshmq_node.statemachine.effects import Published, Result
+from meshmq_node.statemachine.producers import doubt_exports
 from meshmq_node.statemachine.state import State
 
 log = structlog.get_logger()
@@ -19,6 +21,14 @@ log = structlog.get_logger()
 def fork_of(stored: Log, committed: int) -> Fork:
     """Describe a log from which a new generation begins."""
     return Fork(committed, stored.last_index, tuple(stored.terms_after(committed)[-TERMS_MAX:]))
+
+
+def is_in_doubt(stored: Log, fork: Fork) -> bool:
+    """Whether the old voters could commit without the standby, as far as its log shows.
+
+    They may have lost or replaced a change to sync mode that is not known to be committed.
+    """
+    return not all(stored.membership_at(at).awaits_standby for at in (fork.committed, fork.last))
 
 
 def generation_of(state: State) -> Generation:
@@ -97,6 +107,18 @@ class Fencing:
         identity.save(replica.store.disk, me)
         replica.enter_era(generation.term)
         log.warning("following a new generation of the site", generation=generation.number)
+
+    def doubt_inherited(self, results: list[Result]) -> None:
+        """Call with the results of an entry that comes before this node's generation began.
+
+        That generation's first command doubts them in the state, but this node answers sooner.
+        """
+        generation = self._me.generation
+        if generation is None or not is_in_doubt(self._replica.log, generation.fork):
+            return
+        for each in results:
+            if isinstance(each, Published):
+                each.outcomes[:] = doubt_exports(each.outcomes, generation.fork.committed)
 
     def _may_inherit(self, heard: Generation) -> bool:
         """Whether this node was promoted, and the new log has all that is committed here."""

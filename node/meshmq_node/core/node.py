@@ -468,6 +468,8 @@ class Core:
         for effect in self.machine.apply(index, time_ms, batch, term):
             match effect:
                 case effects.Answered():
+                    if self.state.incarnation != self.me.incarnation:
+                        self.fencing.doubt_inherited(effect.results)
                     self.batcher.answer(effect.results, self.clock.now)
                 case effects.InterestChanged():
                     self._leader_tasks.interest_history.record(effect)

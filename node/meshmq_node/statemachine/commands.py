@@ -53,7 +53,9 @@ class ProducerSequence(Struct, array_like=True, forbid_unknown_fields=True):
     sequence: int
     floor: int
     since_ms: int  # When the client first sent the first of these messages.
-    is_resend: bool = False
+    # Whether this is known to be their first sending. A node that has yet to catch up writes
+    # version 1, and so cannot say.
+    is_first: bool = False
 
 
 class IdempotencyKey(Struct, array_like=True, forbid_unknown_fields=True):

@@ -75,7 +75,7 @@ ADDED_FIELDS = {
         "WithdrawnSnapshot": "ends forgotten",
         "Withhold": "site tenant review end ranges",
         # Salvage.
-        "EndedIncarnation": "forked_ms rule_inputs confirmed settled reached",
+        "EndedIncarnation": "forked_ms rule_inputs confirmed settled reached is_whole",
         "FromClient": "producer number floor",
         "FromNode": "node boot number once",
         "FromSite": "site stream number",
@@ -83,7 +83,7 @@ ADDED_FIELDS = {
         "LogPoint": "incarnation term position is_committed",
         "LogSalvaged": "after ends",
         "OldStreamConfirmed": "site tenant stream end",
-        "ProducerSequence": "is_resend",
+        "ProducerSequence": "is_first",
         "Salvage": "tenant start after source stamp holders envelopes large",
         "SalvageLedger": "ended stored gaps heirs_boots",
     },

@@ -17,6 +17,16 @@ _STEP_MS_MAX = 10_000
 _FORGOTTEN = outcome_unknown("The site no longer remembers this message's first sending")
 
 
+def doubt_exports(outcomes: list[Outcome], index: int) -> list[Outcome]:
+    """Make the outcome unknown for the messages for other sites that are in later entries."""
+    return [
+        Outcome(each.sequence, each.count, _FORGOTTEN)
+        if each.sites and each.index > index
+        else each
+        for each in outcomes
+    ]
+
+
 @dataclass(slots=True)
 class Producer:
     next_sequence: int
@@ -88,12 +98,7 @@ class Producers:
     def doubt_exports_after(self, index: int) -> None:
         """Answer "outcome unknown" to resends of messages for other sites from later entries."""
         for producer in self.by_id.values():
-            producer.unseen = [
-                Outcome(each.sequence, each.count, _FORGOTTEN)
-                if each.sites and each.index > index
-                else each
-                for each in producer.unseen
-            ]
+            producer.unseen = doubt_exports(producer.unseen, index)
 
     def pass_time(self, elapsed_ms: int) -> None:
         self.clock_ms += min(elapsed_ms, _STEP_MS_MAX)

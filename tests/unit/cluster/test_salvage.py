@@ -42,7 +42,7 @@ def settle(site, name, start, end, verdict=MessageDisposition.ACK):
 
 
 def numbered(site, sequence, floor=0, is_resend=False):
-    return {"numbering": ProducerSequence(bytes(16), sequence, floor, site.now_ms, is_resend)}
+    return {"numbering": ProducerSequence(bytes(16), sequence, floor, site.now_ms, not is_resend)}
 
 
 def imported(number, *bodies, lowest=0):
@@ -330,6 +330,19 @@ def test_the_ledger_is_bounded_and_never_forgets_a_gap():
     gaps = ledger.gaps[stream]
     assert len(gaps) == len(ledger.stored[TENANT, b"client"]) == 64
     assert all(any(low <= each < high for low, high in gaps) for each in range(0, 1000, 2))
+
+
+def test_in_sync_a_batch_that_the_old_voters_logged_again_is_stored_once(old):
+    old.send("other", 0)
+    live = old.twin()
+    live.commits = old.commits = False
+    live.send("other", 1, message("inherited"))
+    live.promote(is_in_doubt=False)
+    old.term += 1
+    old.send("third", 0, message("new"))
+    old.send("other", 1, message("inherited"))
+    live.salvage(old)
+    assert live.bodies("q") == "inherited new"
 
 
 def test_a_resend_that_salvage_may_bring_is_not_called_refused(old):

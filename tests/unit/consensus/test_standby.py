@@ -5,6 +5,7 @@ from msgspec.structs import replace
 
 from meshmq_consensus.elections import era_of
 from meshmq_consensus.membership import Member
+from meshmq_node.cluster import fencing
 from tests.support.replicas import Replicas
 
 ALL = "ABCXYZ"
@@ -64,6 +65,18 @@ def test_a_new_leader_can_choose_async_though_it_has_committed_nothing(site):
     assert site.applied("B") == []
     change(site, "B", "ABC", is_async=True)
     assert site.applied("B") == [b"one"]
+
+
+def test_a_takeover_trusts_sync_only_once_that_mode_is_committed(site):
+    def is_in_doubt():
+        replica = site["X"]
+        return fencing.is_in_doubt(replica.log, fencing.fork_of(replica.log, replica.commit_index))
+
+    change(site, "A", ALL, is_async=True)
+    change(site, "A", "AXYZ", is_async=False)
+    assert site["X"].log.membership.awaits_standby and is_in_doubt()
+    site.exchange(ALL, rounds=24, seconds=0.1)
+    assert not is_in_doubt()
 
 
 def test_a_standby_never_elects_itself(site):

@@ -135,14 +135,15 @@ class StandbyManagement:
             f"The standby's longest log, on {name}, ends at entry {position.last[1]:,}, "
             f"written about {time:%Y-%m-%d %H:%M:%S} UTC."
         ]
-        if view.mode == "sync":
+        if view.mode == "sync" and not self._standby.takeover.is_in_doubt:
             said.append(
                 "The mode was sync, so no accepted message is lost, unless somebody chose async "
                 "while the standby was out of reach."
             )
         else:
+            mode = "was async" if view.mode == "async" else "had yet to be confirmed as sync"
             said.append(
-                "The mode was async, so whatever the site accepted after that is lost until it is "
+                f"The mode {mode}, so whatever the site accepted after that is lost until it is "
                 "salvaged from an old node's folder. Whatever was acknowledged after that will be "
                 "delivered again."
             )

@@ -145,7 +145,8 @@ class Salvager:
         is_alike = self._begins_with_fork()
         self._shared_index = self._fork.last if is_alike else self._fork.committed
         numbers = self._ledger if is_alike else SalvageLedger()
-        batches = live.heirs_batches if is_alike else []
+        is_whole = self._ledger.of(self._parent).is_whole
+        batches = live.heirs_batches if is_alike or is_whole else []
         self._batches = {(node, boot): count for node, boot, count in batches}
         self._rule_inputs = numbers.of(self._parent).rule_inputs
         self._holdings = Holdings(old.state, self._fork.committed + 1, numbers, progress)

@@ -40,6 +40,11 @@ class Takeover:
         stored = self._replica.log
         return Position(stored.last, stored.floor, self._status.state.now_ms)
 
+    @property
+    def is_in_doubt(self) -> bool:
+        replica = self._replica
+        return fencing.is_in_doubt(replica.log, fencing.fork_of(replica.log, replica.commit_index))
+
     def choose(self) -> tuple[str, Position] | Problem:
         """Return the node that should take over. The election would fail for a shorter log."""
         me, membership = self._status.me, self._replica.log.membership
@@ -74,7 +79,7 @@ class Takeover:
             takeover_term(replica.log.term),
             tuple(each.id for each in membership.members if each.is_standby),
         )
-        command = commands.BeginGeneration(generation, is_in_doubt=not membership.awaits_standby)
+        command = commands.BeginGeneration(generation, self.is_in_doubt)
         batch = commands.Batch(replica.id, 0, commands.UNNUMBERED, [command])
         entry = make_entry(status.state.now_ms, formats.encode(batch, 2))
         replica.take_over(entry, lambda: self._fencing.enter(generation))

@@ -237,8 +237,8 @@ class NativeHandler:
         floor = max(frame.floor, min(self._refused_end, frame.sequence))
         since_ms = max(self._gateway.wall_ms, self._gateway.log_time_ms) - frame.age_ms
         producer = self._hello.producer if self._hello else b""
-        is_resend = frame.age_ms > 0 and self._gateway.site_version > 1
-        sequence = ProducerSequence(producer, frame.sequence, floor, since_ms, is_resend)
+        is_first = not frame.age_ms and self._gateway.site_version > 1
+        sequence = ProducerSequence(producer, frame.sequence, floor, since_ms, is_first)
         self._gateway.publishers.publish(
             login,
             frame.envelopes,

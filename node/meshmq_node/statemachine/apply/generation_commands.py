@@ -27,7 +27,7 @@ def begin(state: State, generation: Generation, first_index: int, *, is_in_doubt
             if queue.settings.remote_sites and queue.has_owners:
                 queue.fences.append(queue.epoch)
                 state.dirty_queues[queue] = None
-    forks.record_fork(state, generation.incarnations[-2], generation.fork)
+    forks.record_fork(state, generation.incarnations[-2], generation.fork, is_in_doubt=is_in_doubt)
 
 
 def remember(state: State, command: RememberGeneration) -> None:

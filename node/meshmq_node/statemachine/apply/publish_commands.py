@@ -37,7 +37,7 @@ def publish(state: State, command: Publish, arrival: Run) -> Published | Problem
     repeats = min(producer.next_sequence - sequence, count)
     recalled = producer.recall(sequence, sequence + repeats)
     outcomes = _store(state, command, arrival, sequence, repeats)
-    if numbers.is_resend and state.generations:
+    if state.generations and not numbers.is_first:
         state.salvage.record_resends(command.tenant, numbers.producer, recalled + outcomes)
         outcomes = forks.doubt_refusals(state, numbers.since_ms, outcomes)
     producer.record(outcomes)

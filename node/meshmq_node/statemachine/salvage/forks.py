@@ -15,7 +15,7 @@ MAY_BE_SALVAGED = outcome_unknown(
 )
 
 
-def record_fork(state: State, ended: str, fork: Fork) -> None:
+def record_fork(state: State, ended: str, fork: Fork, *, is_in_doubt: bool) -> None:
     """Call as a generation begins from the log of the incarnation `ended`."""
     ledger = state.salvage
     rule_inputs: dict[str, dict[str, int]] = {}
@@ -24,7 +24,11 @@ def record_fork(state: State, ended: str, fork: Fork) -> None:
             queue = tenant.queues.get(rule.queue or QueueKind.RULE.queue_name(name))
             if queue is not None and queue.backlog.count:
                 rule_inputs.setdefault(tenant.name, {})[name] = queue.arrived_end
-    ledger.put(ended, replace(ledger.of(ended), forked_ms=state.now_ms, rule_inputs=rule_inputs))
+    known = replace(ledger.of(ended), forked_ms=state.now_ms, rule_inputs=rule_inputs)
+    ledger.put(ended, replace(known, is_whole=not is_in_doubt))
+    if not is_in_doubt:  # A later leader of the old voters may have logged the same batches again.
+        for node, boot in state.boots.items():
+            ledger.record_boot(node, boot.number, boot.next_batch)
     # The old site may have replaced these entries, and stored the clients' resends in later ones.
     for client, each in state.producers.by_id.items():
         uncertain = [outcome for outcome in each.unseen if outcome.index > fork.committed]

@@ -40,6 +40,7 @@ class EndedIncarnation(Struct, frozen=True, array_like=True, forbid_unknown_fiel
     # there was replaced, and so was never accepted.
     settled: int = 0
     reached: dict[int, int] = {}  # By term: how far past `settled` a log has been salvaged.
+    is_whole: bool = False  # In sync mode, this site inherited all that it ever committed.
 
     def has_salvaged(self, term: int) -> int:
         """Return the position before which no message of this term is owed."""
@@ -57,7 +58,7 @@ class SalvageLedger(Struct, array_like=True, forbid_unknown_fields=True):
     stored: dict[Sender, tuple[Range, ...]] = field(default_factory=dict)
     # Numbers that a stream of imports passed over, as an earlier generation had confirmed them.
     gaps: dict[Stream, tuple[Range, ...]] = field(default_factory=dict)
-    # For each boot of a promoted node that has ended, how many of its batches were applied.
+    # How many batches were applied of each boot that a fork or a promoted node has ended.
     heirs_boots: dict[tuple[str, int], int] = field(default_factory=dict)
 
     def capture(self) -> "SalvageLedger":
