@@ -26,6 +26,7 @@ class StandbyChecks(Checks):
         self.site = None  # The one that has a standby.
         self.generations = []  # Those that promotions began.
         self.follows_names = False  # Only a run that may fork needs to know each entry's messages.
+        self.has_begun_salvage = False
         self.has_salvaged_longest_first = False
         self._forked = None  # The incarnation whose log the operator has let fork.
         self._first_new_epoch = None
@@ -91,11 +92,12 @@ class StandbyChecks(Checks):
     def may_not_know(self, site, name, reason):
         """A new generation cannot tell what an old one did with a message past the fork.
 
-        Nor can it promise that a message which it has no room for will not come by salvage.
+        Nor can it promise that a message which it has no room for will not come by salvage. And
+        salvage takes a client past the messages that the old log has, but no queue there holds.
         """
         if site is not self.site or not self.generations:
             return False
-        if "an earlier generation of the site may hold it" in reason:
+        if "an earlier generation of the site may hold it" in reason or self.has_begun_salvage:
             return True
         fork, entries = self._fork, self._entries_with.get(name, ())
         return fork is not None and any(index > fork.committed for _, _, index in entries)
@@ -132,8 +134,8 @@ class StandbyChecks(Checks):
             name, stamp = name_in(packed), frame.stamp.skip(offset)
             record = self._record_for(queue, frame.epoch, name, stamp)
             if _SALVAGED in packed:
-                if record is not queue and self._is_adopted(name):
-                    record = self._later_record(record)  # The old one logged it somewhere else.
+                if self._is_adopted(name):  # The old generation has logged it a second time.
+                    record = self._later_record(self._later_record(queue))
                 self._note_salvaged(queue, record, name)
             sequence = frame.sequence + offset
             one = structs.replace(frame, envelopes=[packed], stamp=stamp, sequence=sequence)

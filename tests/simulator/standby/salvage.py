@@ -18,6 +18,7 @@ def salvage_all(world, site, hosts):
     random = world.events.random
     folders = [(host, old) for host in hosts if (old := _examine(world, host)) is not None]
     random.shuffle(folders)
+    world.checks.has_begun_salvage, world.checks.has_salvaged_longest_first = True, False
     if random.random() < 0.5:
         folders.sort(key=lambda each: each[1].store.log.last, reverse=True)
         world.checks.has_salvaged_longest_first = True
