@@ -122,6 +122,15 @@ def test_a_queue_in_use_cannot_become_remote_and_no_rule_consumes_one(site):
     assert refusal.code == "unsupported-by-remote-queue"
 
 
+def test_a_dead_letter_queue_cannot_become_remote_nor_be_made_again_as_one(site):
+    site.put("dead", subscriptions=())
+    site.put("q", dead_letter_queue="dead")
+    assert "'q'" in site.put("dead", subscriptions=(), home="far").message
+    site.run(commands.DeleteQueue(TENANT, "dead"))
+    assert site.put("dead", subscriptions=(), home="far").code == "invalid-setting"
+    assert site.state.find_queue(TENANT, "dead") is None
+
+
 @pytest.mark.parametrize("setting", [{"home": "far"}, {"remote_sites": ("far",)}])
 def test_version_1_cannot_store_either_end(setting):
     with pytest.raises(formats.NotStorable):

@@ -93,6 +93,11 @@ def define(
         tenant, new.subscriptions, queue.settings.subscriptions
     ):
         return problem
+    if new.home is not None and queue.settings.home is None:
+        state.work.add(len(tenant.queues) * work.VISIT_NS)
+        for other in tenant.queues.values():
+            if other.settings.dead_letter_queue == name:
+                return remote_queues.takes_dead_letters(name, other.name)
     if name not in tenant.queues:
         state.record_created(tenant.name, "queue", name)
     elif new != queue.settings:

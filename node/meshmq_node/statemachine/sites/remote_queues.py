@@ -97,3 +97,11 @@ def not_unused(name: str) -> Problem:
         f"Queue {quoted(name)} has messages, consumers or a rule, so it cannot become remote.",
         "Nothing was changed. Empty it first, or choose another name.",
     )
+
+
+def takes_dead_letters(name: str, other: str) -> Problem:
+    return Problem(
+        "invalid-setting",
+        f"Queue {quoted(name)} is the dead_letter_queue of {quoted(other)}, and must be local.",
+        "Nothing was changed. Give that queue another dead_letter_queue first.",
+    )
