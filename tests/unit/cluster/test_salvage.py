@@ -345,6 +345,14 @@ def test_in_sync_a_batch_that_the_old_voters_logged_again_is_stored_once(old):
     assert live.bodies("q") == "inherited new"
 
 
+def test_what_came_to_the_live_site_first_and_then_to_the_old_one_is_stored_once(old):
+    live = old.twin().promote()
+    live.put_out("0", **numbered(live, 0))
+    old.put_out("0", "1", **numbered(old, 0, is_resend=True))
+    live.salvage(old)
+    assert live.bodies("q") == "0 1"
+
+
 def test_a_resend_that_salvage_may_bring_is_not_called_refused(old):
     old.put("small", max_messages=1)
     live = old.twin().promote()

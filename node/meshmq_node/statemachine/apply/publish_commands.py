@@ -37,9 +37,8 @@ def publish(state: State, command: Publish, arrival: Run) -> Published | Problem
     repeats = min(producer.next_sequence - sequence, count)
     recalled = producer.recall(sequence, sequence + repeats)
     outcomes = _store(state, command, arrival, sequence, repeats)
-    if state.generations and not numbers.is_first:
-        state.salvage.record_resends(command.tenant, numbers.producer, recalled + outcomes)
-        outcomes = forks.doubt_refusals(state, numbers.since_ms, outcomes)
+    if state.generations:
+        outcomes = forks.note_publish(state, command.tenant, numbers, recalled, outcomes)
     producer.record(outcomes)
     return Published(recalled + outcomes, repeats, state.now_ms)
 

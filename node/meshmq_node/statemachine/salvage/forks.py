@@ -5,6 +5,7 @@ from msgspec.structs import replace
 from meshmq.errors import outcome_unknown
 from meshmq.wire import Outcome
 from meshmq_mesh.generations import Fork
+from meshmq_node.statemachine.commands import ProducerSequence
 from meshmq_node.statemachine.producers import IDLE_MS_MAX
 from meshmq_node.statemachine.queues.kinds import QueueKind
 from meshmq_node.statemachine.state import State
@@ -35,15 +36,25 @@ def record_fork(state: State, ended: str, fork: Fork, *, is_in_doubt: bool) -> N
         ledger.record_resends(*client, uncertain)
 
 
-def doubt_refusals(state: State, since_ms: int, outcomes: list[Outcome]) -> list[Outcome]:
-    """A refusal says that a message is stored nowhere, but salvage may yet bring a resent one.
+def note_publish(
+    state: State,
+    tenant: str,
+    numbers: ProducerSequence,
+    recalled: list[Outcome],
+    outcomes: list[Outcome],
+) -> list[Outcome]:
+    """Record what an old log may hold too, and return the outcomes that the client may be given.
 
-    `since_ms` is when it was first sent. An old region may have gone on for a while after the fork.
+    An old region may go on for a while after the fork, and be sent again what came here first.
     """
     latest = state.generations[-1]
     began_ms = max(latest.started_ms, state.salvage.of(latest.incarnations[-2]).forked_ms)
-    if since_ms > began_ms + IDLE_MS_MAX:
+    is_early = numbers.since_ms <= began_ms + IDLE_MS_MAX
+    if is_early or not numbers.is_first:
+        state.salvage.record_resends(tenant, numbers.producer, recalled + outcomes)
+    if not is_early or (numbers.is_first and numbers.since_ms > began_ms):
         return outcomes
+    # A refusal says that a message is stored nowhere, but salvage may yet bring this one.
     return [
         each if each.problem is None else Outcome(each.sequence, each.count, MAY_BE_SALVAGED)
         for each in outcomes
