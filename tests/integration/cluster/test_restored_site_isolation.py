@@ -1,5 +1,7 @@
 """A restored site may be a copy for a test, so it reaches nothing until it is resumed."""
 
+import pty
+
 import pytest
 
 from tests.support import metrics
@@ -49,6 +51,11 @@ async def test_a_restored_site_takes_and_posts_nothing_until_it_is_resumed(mesh,
         await far_site_reaches(us, "eu", reachable=False, outbox_depth=2)
         assert not server.asked
 
+        keyboard, terminal = pty.openpty()
+        with open(keyboard, "wb", buffering=0) as typed, open(terminal, "rb") as screen:
+            typed.write(b"n\n")
+            declined = await run("site", "resume", "--url", node.http_url, stdin=screen)
+        assert declined.status == 1 and "it will stop" in declined.stderr
         assert "now links" in (await run("site", "resume", "--url", node.http_url)).text
         await queue_reaches(eu, "orders", depth=2)
         await server.has_taken(1)

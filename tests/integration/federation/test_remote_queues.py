@@ -255,6 +255,17 @@ async def test_a_backlog_can_be_moved_to_a_remote_queue(chain, name):
     await queue_reaches(c, name, depth=300)
 
 
+async def test_a_backlog_is_not_moved_to_a_home_that_would_drop_some(chain, name):
+    a = chain[0]
+    alias = await share(chain, name, overflow="drop-oldest", max_messages=2)
+    await put_queue(a, name)
+    async with connect(a) as client:
+        await publish_all(client, meshmq.queue_topic(name), 5)
+    _, message = await refusal(a.nodes[0], "POST", f"queues/{name}/move", {"to": alias})
+    assert "drops its oldest" in message
+    await queue_reaches(a, name, depth=5)
+
+
 async def test_deleting_the_name_ends_its_consumers_and_leaves_the_home_alone(chain, name):
     a, _, c = chain
     alias = await share(chain, name)

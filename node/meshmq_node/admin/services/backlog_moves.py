@@ -9,6 +9,7 @@ from meshmq import topics
 from meshmq.errors import MeshMQError, Problem, invalid, quoted
 from meshmq_node.admin.services.management import Document, Management
 from meshmq_node.admin.services.queues import refuse_outbox
+from meshmq_node.admin.services.remote_queues import check_move_target
 from meshmq_node.delivery.scanning import browsing
 from meshmq_node.gateway.gateway import Gateway
 from meshmq_node.statemachine import commands, problems
@@ -48,6 +49,9 @@ class BacklogMoves:
         """`given` is the cursor of an earlier answer, or None to start with all that is held."""
         await self._management.catch_up()
         source = self._checked_source(tenant, name, target)
+        if given is None:
+            queue = self._management.find_tenant(tenant).queues[target]
+            await check_move_target(self._management, queue)
         whole = _Cursor(source.place[2], source.backlog.lowest, source.backlog.end)
         cursor, moved = whole if given is None else _parse(given), Moved(0, None)
         self._backlog(tenant, name, cursor)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from msgspec.structs import asdict
 
-from meshmq.errors import Problem, quoted
+from meshmq.errors import MeshMQError, Problem, quoted
 from meshmq_node.admin.services.management import Document, Management
 from meshmq_node.statemachine import problems
 from meshmq_node.statemachine.commands import Command, PutQueue
@@ -69,6 +69,21 @@ async def _refusal(management: Management, change: PutQueue) -> Problem | None:
         return home in status.state.sites and status.state.sites[home].is_known
 
     return None if await waiting.until(is_recorded, _CHECK_S_MAX) else problems.site_not_found(home)
+
+
+async def check_move_target(management: Management, target: Queue) -> None:
+    """A move cannot stop for a queue at another site, so that must keep all that it is sent."""
+    if (home := target.settings.home) is None:
+        return
+    answer = await management.ask_home(home, target, _CHECK_S_MAX)
+    if isinstance(answer, Problem):
+        raise MeshMQError(answer)
+    if answer.discards:
+        message = (
+            f"At site {quoted(home)}, queue {quoted(target.name_at_home)} drops its oldest "
+            "or keeps only last values, so it could lose some of these. Nothing was moved."
+        )
+        raise MeshMQError(Problem("invalid-setting", message, "Move them to another queue."))
 
 
 async def describe_home(management: Management, queue: Queue) -> Document:

@@ -189,6 +189,7 @@ class HomeStatus(Struct):
     epoch: int
     consumers: int
     active_sites: list[str]  # The sites that have an active consumer.
+    discards: bool  # An arrival may drop the queue's oldest message, or replace a last value.
 
 
 class Answer(Base, tag=34):

@@ -107,6 +107,7 @@ class Home:
             queue.epoch,
             len(queue.consumers),
             sorted({each.site or here for each in queue.consumers if each.epoch}),
+            queue.settings.overflow == "drop-oldest" or queue.settings.last_value != "none",
         )
 
     def step(self) -> None:
