@@ -95,7 +95,7 @@ class StandbyChecks(Checks):
         Nor can it promise that a message which it has no room for will not come by salvage. And
         salvage takes a client past the messages that the old log has, but no queue there holds.
         """
-        if site is not self.site or not self.generations:
+        if site is not self.site:
             return False
         if "an earlier generation of the site may hold it" in reason or self.has_begun_salvage:
             return True
