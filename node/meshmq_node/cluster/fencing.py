@@ -13,6 +13,7 @@ from meshmq_node.cluster import identity
 from meshmq_node.cluster.identity import Identity
 from meshmq_node.statemachine.effects import Published, Result
 from meshmq_node.statemachine.producers import doubt_exports
+from meshmq_node.statemachine.salvage.forks import doubt_refusals
 from meshmq_node.statemachine.state import State
 
 log = structlog.get_logger()
@@ -113,12 +114,13 @@ class Fencing:
 
         That generation's first command doubts them in the state, but this node answers sooner.
         """
-        generation = self._me.generation
-        if generation is None or not is_in_doubt(self._replica.log, generation.fork):
+        if (generation := self._me.generation) is None:
             return
         for each in results:
             if isinstance(each, Published):
-                each.outcomes[:] = doubt_exports(each.outcomes, generation.fork.committed)
+                each.outcomes[:] = doubt_refusals(each.outcomes)
+                if is_in_doubt(self._replica.log, generation.fork):
+                    each.outcomes[:] = doubt_exports(each.outcomes, generation.fork.committed)
 
     def _may_inherit(self, heard: Generation) -> bool:
         """Whether this node was promoted, and the new log has all that is committed here."""

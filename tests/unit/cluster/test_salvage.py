@@ -353,6 +353,16 @@ def test_what_came_to_the_live_site_first_and_then_to_the_old_one_is_stored_once
     assert live.bodies("q") == "0 1"
 
 
+def test_a_refusal_that_the_old_site_may_have_replaced_is_not_repeated(old):
+    old.put("small", max_messages=1)
+    old.put_out("filler")
+    old.commits = False
+    old.put_out("x", **numbered(old, 0))
+    live = old.twin().promote(is_in_doubt=False)
+    (outcome,) = live.put_out("x", **numbered(live, 0, is_resend=True)).outcomes
+    assert outcome.problem.code == "outcome-unknown"
+
+
 def test_a_resend_that_salvage_may_bring_is_not_called_refused(old):
     old.put("small", max_messages=1)
     live = old.twin().promote()

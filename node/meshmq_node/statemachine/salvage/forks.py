@@ -34,6 +34,8 @@ def record_fork(state: State, ended: str, fork: Fork, *, is_in_doubt: bool) -> N
     for client, each in state.producers.by_id.items():
         uncertain = [outcome for outcome in each.unseen if outcome.index > fork.committed]
         ledger.record_resends(*client, uncertain)
+        if fork.last > fork.committed:  # A refusal does not say which entry it is from.
+            each.unseen = doubt_refusals(each.unseen)
 
 
 def note_publish(
@@ -54,7 +56,11 @@ def note_publish(
         state.salvage.record_resends(tenant, numbers.producer, recalled + outcomes)
     if not is_early or (numbers.is_first and numbers.since_ms > began_ms):
         return outcomes
-    # A refusal says that a message is stored nowhere, but salvage may yet bring this one.
+    return doubt_refusals(outcomes)
+
+
+def doubt_refusals(outcomes: list[Outcome]) -> list[Outcome]:
+    """A refusal says that a message is stored nowhere, but salvage may yet bring these."""
     return [
         each if each.problem is None else Outcome(each.sequence, each.count, MAY_BE_SALVAGED)
         for each in outcomes
