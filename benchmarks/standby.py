@@ -143,7 +143,7 @@ async def _run_events(regions: _Regions, mode: str | None, seconds: int) -> Resu
     leader = await regions.site.leader()
     follower = next((node for node in regions.primary if node is not leader), leader)
     if mode:
-        await site.ask(leader, "PUT", "standby/mode", {"mode": mode})
+        await site.ask(leader, "POST", "standby/mode", {"mode": mode})
     result = await eventload.run(_EVENTS, follower.mqtt_port, leader.mqtt_port, seconds)
     ended_at = time.monotonic()
     if mode:  # A standby that is still catching up would slow the next round.

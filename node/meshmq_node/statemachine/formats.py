@@ -152,7 +152,7 @@ def _cut(value: Struct, layout: _Layout, version: int) -> object:
     fields: dict[str, Any] = {
         key: _stored(getattr(value, name), version) if is_nested else getattr(value, name)
         for name, key, is_nested in layout.kept
-        if name not in layout.omitted or getattr(value, name) != layout.omitted[name]
+        if name not in layout.omitted or not _is_default(getattr(value, name), layout.omitted[name])
     }
     if fields.get("only"):  # `only` names settings to change, which an older node would look up.
         fields["only"] = [name for name in fields["only"] if name not in layout.unknown_names]
@@ -162,6 +162,11 @@ def _cut(value: Struct, layout: _Layout, version: int) -> object:
     if config.array_like:
         return list(fields.values())
     return {key: each for key, each in fields.items() if each is not UNSET}
+
+
+def _is_default(value: object, default: object) -> bool:
+    """This is msgspec's own test, so a structure is stored as it was before it gained a field."""
+    return value is default or (isinstance(value, list | set | dict) and not (value or default))
 
 
 @cache

@@ -28,7 +28,7 @@ async def test_the_map_follows_the_mode_the_lag_and_a_forced_promotion(browser, 
         await standby.kill()
         await expect(tab.role("img", "eu-s1: standby, down")).to_be_visible()
         await expect(card).to_contain_text("Publishers are refused")
-        await call(primary, "PUT", "standby/mode", {"mode": "async"})
+        await call(primary, "POST", "standby/mode", {"mode": "async"})
         await expect(drawn).to_contain_text("Standby: async, out of reach")
         await expect(drawn).to_contain_text(re.compile(r"Lag: [1-9]\d* entr\w+, [\d.]+ s"))
         assert tab.faults == []

@@ -97,7 +97,7 @@ async def test_the_figures_follow_a_standby_which_is_not_counted_as_a_voter(regi
     await standby.kill()
     counts["standby_nodes_reachable"] = 0
     await shows(primary, "sync", "out-of-reach", standby_blocking=1, ready=0, **counts)
-    await call(primary, "PUT", "standby/mode", {"mode": "async"})
+    await call(primary, "POST", "standby/mode", {"mode": "async"})
 
     async def lags():
         samples = await shows(primary, "async", "out-of-reach", standby_blocking=0, ready=1)

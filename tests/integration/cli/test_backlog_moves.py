@@ -115,6 +115,6 @@ async def test_only_an_administrator_moves_a_backlog_and_only_the_operator_retir
                 await client.queue("orders").move_all("parked")
         async with meshmq.connect(url_for(node, "adam")) as client:
             assert await client.queue("orders").move_all("parked") == 0
-        for method in "GET", "PUT", "DELETE":
+        for method in "GET", "POST", "DELETE":
             status, _ = await node.request(method, "/api/v1/site/retirement", headers=basic("adam"))
             assert status == 403

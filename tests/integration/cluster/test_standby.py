@@ -96,7 +96,7 @@ async def test_sync_refuses_by_name_without_the_standby_until_async_is_chosen(me
             "is now async" in (await run("standby", "mode", "async", "--url", node.http_url)).text
         )
         await client.publish("orders/new", b"after")
-    assert await refusal(node, "PUT", "standby/mode", {"mode": "sync"}) == "too-few-standby-nodes"
+    assert await refusal(node, "POST", "standby/mode", {"mode": "sync"}) == "too-few-standby-nodes"
 
     async def shows_lag():
         view = await call(node, "GET", "standby")
@@ -105,7 +105,7 @@ async def test_sync_refuses_by_name_without_the_standby_until_async_is_chosen(me
     await eventually(shows_lag)
     await standby.start()
     await eventually(lambda: has_no_lag(node))
-    assert (await call(standby, "PUT", "standby/mode", {"mode": "sync"}))["mode"] == "sync"
+    assert (await call(standby, "POST", "standby/mode", {"mode": "sync"}))["mode"] == "sync"
     assert [each.body for each in await drain(standby.url, "orders")] == [b"before", b"after"]
     await node.kill()
     assert await refusal(standby, "POST", "standby/promote", {}) == "primary-unreachable"
@@ -133,7 +133,7 @@ async def test_in_async_the_old_region_is_fenced_over_a_link_with_no_path_to_the
         us = mesh.add_site("us", nodes=1, link_to=eu)
         await mesh.start()
         await put_queue(old, "orders", "orders/>")
-        await call(old, "PUT", "standby/mode", {"mode": "async"})
+        await call(old, "POST", "standby/mode", {"mode": "async"})
         await eventually(lambda: has_no_lag(old))
         partition.isolate(old)
         async with meshmq.connect(old.url, timeout=PATIENT_S) as client:
@@ -156,7 +156,7 @@ async def test_salvage_follows_a_promotion_whose_first_attempt_died_before_its_e
     old, (new,) = eu.nodes[0], eu.add_standby()
     await mesh.start()
     await put_queue(old, "orders", "orders/>")
-    await call(old, "PUT", "standby/mode", {"mode": "async"})
+    await call(old, "POST", "standby/mode", {"mode": "async"})
     await new.kill()
     async with meshmq.connect(old.url, timeout=PATIENT_S) as client:
         await publish_all(client, "orders/new", 3)

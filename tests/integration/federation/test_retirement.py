@@ -73,7 +73,7 @@ async def test_a_relay_is_warned_of_and_every_protocol_is_refused_by_name(sites,
     a, b, c = sites
     (node,) = b.nodes
     await put_queue(c, name, name)
-    status, answer = await node.request("PUT", "/api/v1/site/retirement")
+    status, answer = await node.request("POST", "/api/v1/site/retirement")
     assert (status, answer["code"]) == (409, "consent-needed")
     result = await retire(b, "--yes", "--json", "--timeout=60")
     assert result.document["finished"]
@@ -99,7 +99,7 @@ async def test_a_relay_is_warned_of_and_every_protocol_is_refused_by_name(sites,
     await queue_reaches(c, name, depth=1)
     assert (await call(b, "DELETE", "site/retirement"))["was_retiring"]
     assert not (await call(b, "DELETE", "site/retirement"))["was_retiring"]
-    assert "PUT /api/v1/site/retirement" in str(await call(b, "GET", "audit"))
+    assert "POST /api/v1/site/retirement" in str(await call(b, "GET", "audit"))
 
 
 async def test_a_retired_sites_backlog_moves_to_another_site_through_a_remote_queue(sites, name):

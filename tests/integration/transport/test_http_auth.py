@@ -38,7 +38,9 @@ shared = pytest.mark.asyncio(loop_scope="module")
 NEED_NO_LOGIN = {"/healthz", "/readyz", "/", "/console/x", "/session"}
 NEED_NO_ROLE = r"\w+ /(topic|queue|pull|ack|nack|reject|release|events/\w+)/x|\w+ /x"
 NEED_NO_ROLE += r"|GET /api/v1/(whoami|topic-templates/x)"
-NEED_THE_OPERATOR = r"\w+ /api/v1/(backup|links.*|mesh/policy|mesh/sites/x|site/.+|tenants/x.*)"
+NEED_THE_OPERATOR = (
+    r"\w+ /api/v1/(backup|links.*|mesh/policy|mesh/sites/x|site/.+|standby/.+|tenants/x.*)"
+)
 # A webhook's sender may ask for consent with no login. The answer changes and shows nothing.
 HANDSHAKES = [("OPTIONS", path) for path in ("/queue/x", "/topic/x", "/x")]
 RANKS = "none", "viewer", "admin", "operator"

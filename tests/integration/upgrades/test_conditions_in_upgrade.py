@@ -35,7 +35,7 @@ async def test_conditions_and_retries_send_the_old_node_nothing_that_it_cannot_r
         await rule_reaches(new, "r", posted=1, failed_requests=2)
     await mesh.start()
 
-    for request in ("POST", "queues/q/move", {"to": "other"}), ("PUT", "site/retirement", None):
+    for request in ("POST", "queues/q/move", {"to": "other"}), ("POST", "site/retirement", None):
         _, refusal = await new.request(request[0], f"/api/v1/{request[1]}", json=request[2])
         assert refusal["code"] == "upgrade-unfinished"
 

@@ -40,6 +40,6 @@ def routes(management: Management, gateway: Gateway, link_state: LinkStateDataba
     path = "site/retirement"
     return [
         Route("GET", path, show, "Show what the site's retirement waits for", returns=_Retirement),
-        Route("PUT", path, start, "Start to retire the site", None, (CONFIRM,), _Retirement),
+        Route("POST", path, start, "Start to retire the site", None, (CONFIRM,), _Retirement),
         Route("DELETE", path, call_off, "Call off the site's retirement", returns=_CalledOff),
     ]

@@ -29,7 +29,7 @@ def routes(standby: StandbyManagement) -> list[Route]:
     async def show(call: Call) -> Document:
         return standby.show()
 
-    async def put_mode(call: Call) -> Document:
+    async def set_mode(call: Call) -> Document:
         asked = request_bodies.parse(call.body, StandbyMode)
         return await standby.set_mode(is_async=asked.mode == "async")
 
@@ -39,7 +39,7 @@ def routes(standby: StandbyManagement) -> list[Route]:
 
     return [
         Route("GET", "standby", show, "Show the site's standby", returns=StandbyView),
-        Route("PUT", "standby/mode", put_mode, "Choose the mode", StandbyMode, (), StandbyView),
+        Route("POST", "standby/mode", set_mode, "Choose the mode", StandbyMode, (), StandbyView),
         Route(
             "POST",
             "standby/promote",

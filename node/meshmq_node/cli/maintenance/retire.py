@@ -75,7 +75,7 @@ def _start(api: Api, site: Document, yes: bool) -> Document:
         ]
         prompts.confirm_warnings(" ".join(concerns))
     # Without consent, the node refuses if a warning has arisen since the question.
-    return api.request("PUT", f"{_PATH}?confirm=true" if yes or site["warnings"] else _PATH)
+    return api.request("POST", f"{_PATH}?confirm=true" if yes or site["warnings"] else _PATH)
 
 
 def _follow(api: Api, site: Document, timeout: float) -> Document:

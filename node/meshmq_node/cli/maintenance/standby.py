@@ -4,18 +4,11 @@ import click
 
 from meshmq_node.cli.common import prompts
 from meshmq_node.cli.maintenance.salvage import salvage
-from meshmq_node.cluster.standby.problems import PRIMARY_UNREACHABLE
+from meshmq_node.cli.nodes.standby_summary import summary
 from meshmq_node.tools import output, target
 from meshmq_node.tools.api_client import Api, Document
 
 _PATH = "/api/v1/standby"
-_CONDITIONS = {
-    "joining": "is still catching up",
-    "following": "is following",
-    "out-of-reach": "is out of reach",
-    "promoting": "is being promoted",
-    "no-leader": "has no leader to follow",
-}
 
 
 @click.group(epilog=output.examples("meshmq standby status", "meshmq standby promote --force"))
@@ -57,7 +50,7 @@ def mode(mode: str, url: str, as_json: bool) -> None:
     In sync, nothing accepted can be lost, and the site stops when the standby is out of reach. In
     async, the standby follows as it can.
     """
-    view = Api(url).request("PUT", f"{_PATH}/mode", {"mode": mode})
+    view = Api(url).request("POST", f"{_PATH}/mode", {"mode": mode})
     output.say_change(view, f"The mode of site {view['site']} is now {mode}.", as_json)
 
 
@@ -92,24 +85,6 @@ def promote(force: bool, yes: bool, url: str, as_json: bool) -> None:
     else:
         news += f". Its standby is {', '.join(node['name'] for node in view['nodes'])}."
     output.say_change(view, news, as_json)
-
-
-def summary(view: Document) -> str:
-    if view["state"] == "none":
-        return f"The site has no standby. The mode is {view['mode']}."
-    said = f"The standby {_CONDITIONS[view['state']]}, in {view['mode']} mode."
-    if view["lag_entries"] is not None:
-        entries = "entry" if view["lag_entries"] == 1 else "entries"
-        said += f" Its lag is {view['lag_entries']:,} {entries}, or {view['lag_seconds']:,.1f} s."
-    elif view["leader_heard_seconds"] is not None:
-        said += f" A leader was last heard {view['leader_heard_seconds']:,.0f} s ago."
-    is_counted = any(node["caught_up"] for node in view["nodes"])
-    if (view["state"], view["mode"]) == ("out-of-reach", "sync") and is_counted:
-        said += " Publishers are refused until it returns. If you are sure that it has not been "
-        said += "promoted, `meshmq standby mode async` goes on without it."
-    elif view["state"] == "no-leader":
-        said += f" {PRIMARY_UNREACHABLE.remedy}"
-    return said
 
 
 def _state(node: Document) -> str:

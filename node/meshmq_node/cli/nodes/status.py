@@ -4,7 +4,7 @@ import click
 
 from meshmq.errors import MeshMQError, Problem
 from meshmq_node.cli.links import mesh_tables
-from meshmq_node.cli.maintenance import standby
+from meshmq_node.cli.nodes import standby_summary
 from meshmq_node.tools import output, target
 from meshmq_node.tools.api_client import Api, Document
 
@@ -47,7 +47,7 @@ def _print_site(site: Document) -> None:
     for problem in filter(None, (node.get("problem") for node in site["nodes"])):
         output.say(problem)
     if site.get("standby", {}).get("nodes"):
-        output.say(standby.summary(site["standby"]))
+        output.say(standby_summary.summary(site["standby"]))
     if site.get("isolated"):
         output.say(
             "The site was restored from a backup, and is isolated: it links to no site and posts "

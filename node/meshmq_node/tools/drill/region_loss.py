@@ -123,7 +123,7 @@ class _Scenario:
 
         async def is_following() -> bool:
             try:
-                await self._site.request_with_retries("PUT", f"{_PATH}/mode", {"mode": self._mode})
+                await self._site.request_with_retries("POST", f"{_PATH}/mode", {"mode": self._mode})
             except MeshMQError as error:
                 if error.code != "membership-busy":  # The joining may not be committed yet.
                     raise

@@ -28,7 +28,7 @@ function retire() {
     const text = `It will refuse all publishers, and its queues will get nothing that is published at
       other sites from now on. They hold ${format.plural(held, "message")}. ${warnings.join(" ")}`;
     confirm(`Retire ${name}?`, text, "Retire", async () => {
-      await api("PUT", TARGET, undefined, { query: { confirm: warnings.length > 0 } });
+      await api("POST", TARGET, undefined, { query: { confirm: warnings.length > 0 } });
       return `Site ${name} is retiring.`;
     });
   });
