@@ -23,6 +23,8 @@ SITE: ClientKey = "", ""  # The source of the node's own commands, and of manage
 HEAVY_NS = 30_000_000
 
 _WINDOW_NS: Final = 50_000_000
+# A command that waits for another region delays nobody meanwhile, so more may be in flight.
+_DISTANT_WINDOW_NS: Final = 250_000_000
 _TRICKLE_NS: Final = 5_000_000  # What a tenant may still have in flight when the window is full.
 _CLIENT_BACKLOG_NS_MAX: Final = 250_000_000
 _TENANT_BACKLOG_NS_MAX: Final = 500_000_000
@@ -73,6 +75,7 @@ class Admission:
         self.count = 0  # How many commands are waiting.
         self.is_held = False  # A node of the site is behind, so only `_TRICKLE_NS` may be sent.
         self.has_turn = False  # The leader has allowed this node to send one heavy command.
+        self.is_distant = False  # This node's commands are committed across two regions.
         self._tenants: dict[str, _Tenant] = {}
         # The tenants with a client in `line`, least recently served first.
         self._busy: dict[_Tenant, None] = {}
@@ -118,10 +121,11 @@ class Admission:
             client = self._heavy.pop()
             taken.append(self._advance(self._tenants[client.waiting[0].tenant], client))
         self.has_turn = False
-        share_ns = _WINDOW_NS // max(len(self._busy), 1)
+        window_ns = _DISTANT_WINDOW_NS if self.is_distant else _WINDOW_NS
+        share_ns = window_ns // max(len(self._busy), 1)
         for tenant in list(self._busy):
             before = len(taken)
-            while len(tenant.line) and self._may_send(tenant, share_ns):
+            while len(tenant.line) and self._may_send(tenant, share_ns, window_ns):
                 taken.append(self._advance(tenant, tenant.line.pop()))
             if len(taken) > before:
                 del self._busy[tenant]
@@ -136,11 +140,11 @@ class Admission:
         if not (tenant.in_flight_ns or tenant.clients):
             del self._tenants[tenant.name]
 
-    def _may_send(self, tenant: _Tenant, share_ns: int) -> bool:
-        if not self.is_held and self._in_flight_ns < _WINDOW_NS and tenant.in_flight_ns < share_ns:
+    def _may_send(self, tenant: _Tenant, share_ns: int, window_ns: int) -> bool:
+        if not self.is_held and self._in_flight_ns < window_ns and tenant.in_flight_ns < share_ns:
             return True
         is_trickle = tenant.in_flight_ns + tenant.line.peek().waiting[0].cost_ns <= _TRICKLE_NS
-        return is_trickle and self._in_flight_ns < 2 * _WINDOW_NS
+        return is_trickle and self._in_flight_ns < 2 * window_ns
 
     def _advance(self, tenant: _Tenant, client: _Client) -> Waiting:
         command = client.waiting.popleft()

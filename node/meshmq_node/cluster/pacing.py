@@ -121,6 +121,8 @@ class Pacing:
         if self.is_behind and has_caught_up and now - self._told_at >= _HOLD_S / 3:
             self.say_behind()
         admission.is_held = now < self._held_until
+        membership = self._replica.log.membership
+        admission.is_distant = membership.awaits_standby or membership.is_standby(self._replica.id)
         if self._is_stalled:
             if now <= self._stalled_at:
                 return now
