@@ -29,6 +29,8 @@ from meshmq_consensus.store import Store
 MESSAGE_BYTES = 2**19
 IN_FLIGHT_MESSAGES_MAX = 256
 IN_FLIGHT_BYTES_MAX = 8 * 2**20
+# Under load, a standby for which nobody waits is sent entries this often, and so syncs less.
+_GATHER_S = 0.03
 
 _logger = logging.getLogger(__name__)
 
@@ -45,6 +47,7 @@ class Progress:
     asked_at: float = -inf
     in_flight: deque[tuple[int, int]] = field(default_factory=deque)  # last index, bytes
     in_flight_bytes: int = 0
+    sent_at: float = -inf  # When it was last sent entries.
     told_commit_index: int = 0
     fetched_at: float = -inf  # When the follower last fetched part of the snapshot.
     sent_snapshot: int = 0  # The index of the last snapshot that was sent to it in full.
@@ -269,6 +272,9 @@ class Leader:
             # An empty append is rejected if something was lost, and costs little on a slow link.
             progress.asked_at = now
             self._send(peer, self._append(progress, []))
+        is_gathering = bool(progress.in_flight) and now < progress.sent_at + _GATHER_S
+        if is_gathering and log.membership.may_fall_behind(peer):
+            return
         while not progress.probing and progress.next_index <= log.last_index:
             if not self._has_room(progress):
                 break
@@ -280,6 +286,7 @@ class Leader:
             progress.next_index += len(entries)
             progress.in_flight.append((progress.next_index - 1, size))
             progress.in_flight_bytes += size
+            progress.sent_at = now
 
     def _has_room(self, progress: Progress) -> bool:
         return (

@@ -103,6 +103,10 @@ class Partition:
         for gate in self._gates.values():
             gate.bytes_per_s = bytes_per_s
 
+    def delay(self, seconds: float) -> None:
+        for gate in self._gates.values():
+            gate.delay_s = seconds
+
     def heal(self) -> None:
         self.isolate()
 

@@ -1,5 +1,7 @@
 """The leader's side of joining: a new node is a learner, and votes once it has caught up."""
 
+from collections import deque
+
 from msgspec.structs import replace
 
 from meshmq.errors import quoted
@@ -12,6 +14,8 @@ from meshmq_node.cluster.site_frames import Declined
 
 NODES_MAX = 5
 STANDBY_NODES_MAX = 3
+# A standby node may be this many rounds behind, since its round trip may be longer than one.
+_STANDBY_ROUNDS = 4
 
 
 class Learners:
@@ -37,14 +41,14 @@ class Learners:
         self._admitted = admitted
         self._replica = replica
         self._network = network
-        # The commit index one round ago. A learner must reach it to vote.
-        self._caught_up_index = 0
+        # The commit index of each recent round. To be counted, a learner must reach the last one.
+        self._commit_indexes = deque([0], maxlen=_STANDBY_ROUNDS)
 
     def review(self) -> None:
         """Call once a round, while this node leads."""
         replica, me = self._replica, self._me
-        membership, caught_up_index = replica.log.membership, self._caught_up_index
-        self._caught_up_index = replica.commit_index
+        membership, commit_indexes = replica.log.membership, list(self._commit_indexes)
+        self._commit_indexes.append(replica.commit_index)
         asking, self.asking = self.asking, {}
         own = Peer(me.id, me.name, me.site, self._address, False)
         for peer in [own, *map(self._connected.__getitem__, asking)]:
@@ -54,6 +58,7 @@ class Learners:
         for member in membership.members:
             if member.voter or member.id not in self._admitted or replica.leading is None:
                 continue
+            caught_up_index = commit_indexes[0 if member.is_standby else -1]
             if replica.leading.followers[member.id].match_index >= caught_up_index > 0:
                 # A wiped node's old id is removed first. If both ids voted, the site would survive
                 # one failure fewer.

@@ -118,6 +118,18 @@ async def test_sync_refuses_by_name_without_the_standby_until_async_is_chosen(me
     assert await is_unready(node)
 
 
+async def test_a_standby_on_the_far_side_of_the_world_catches_up_with_a_busy_site(mesh):
+    eu = mesh.add_site("eu", nodes=1)
+    node, (standby,) = eu.nodes[0], eu.add_standby()
+    async with partitionable(mesh, eu) as partition:
+        node.peers = []
+        await node.start()
+        await put_queue(node, "orders", "orders/>")
+        partition.delay(0.2)
+        async with Load("orders/new", "orders", window=1).publishing(node.url):
+            await standby.start()
+
+
 async def is_unready(node):
     return await node.probe("/readyz") is None
 
