@@ -1,7 +1,6 @@
 """Errors. Each has a stable code, and says what failed, what became of it, and what to do."""
 
 from collections.abc import Iterable
-from difflib import get_close_matches
 
 from msgspec import Struct
 
@@ -131,6 +130,8 @@ def quoted(text: str) -> str:
     return repr(text if len(text) <= 250 else text[:60] + "...")
 
 
-def nearest(word: str, known: Iterable[str]) -> str:
-    """Return the known word that a mistyped one most resembles."""
-    return get_close_matches(word[:100].lower(), list(known), n=1, cutoff=0)[0]
+def nearest(word: str, known: Iterable[str], likeness_min: float = 0.0) -> str:
+    """Return the known word that a mistyped one most resembles, or "" if none is alike enough."""
+    from difflib import get_close_matches  # An idle node does without its memory.
+
+    return "".join(get_close_matches(word[:100].lower(), list(known), n=1, cutoff=likeness_min))

@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 from msgspec.structs import replace
 
 from meshmq.errors import MeshMQError, invalid, quoted
-from meshmq_node.admin.semp import acl_profiles
 from meshmq_node.admin.semp.attributes import check_label
 from meshmq_node.admin.services import request_bodies, restrictions
 from meshmq_node.admin.services.restrictions import (
@@ -98,6 +97,8 @@ class Notes:
             message = f"There is no client profile {quoted(new.client_profile_name)}."
             raise invalid("setting", message, f"Add it to {CLIENT_PROFILES}.")
         if isinstance(new, OfProfile):
+            from meshmq_node.admin.semp import acl_profiles  # An idle node loads little of SEMP.
+
             for network in new.client_connect_exceptions:
                 restrictions.check_network(network)
             for share in new.subscribe_share_name_exceptions:

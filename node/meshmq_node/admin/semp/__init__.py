@@ -8,6 +8,8 @@ beside the object in a note (statemachine/semp_notes.py), so that they can be re
 """
 
 from collections.abc import Awaitable
+from functools import cache
+from typing import TYPE_CHECKING
 from urllib.parse import unquote, urlencode
 
 import msgspec
@@ -15,8 +17,6 @@ from aiohttp import web
 
 from meshmq_node.admin.semp import errors, queries
 from meshmq_node.admin.semp.attributes import Values
-from meshmq_node.admin.semp.kinds import Services
-from meshmq_node.admin.semp.resolver import Request, Resolver
 from meshmq_node.admin.services import request_bodies
 from meshmq_node.admin.services.management import Management
 from meshmq_node.admin.services.messages import MessageManagement
@@ -33,6 +33,9 @@ from meshmq_node.transport.http.web import (
     read_body,
 )
 
+if TYPE_CHECKING:
+    from meshmq_node.admin.semp.resolver import Resolver
+
 _BASE = "/SEMP/v2/"
 
 
@@ -40,18 +43,27 @@ def install(
     app: web.Application, management: Management, users: UserManagement, gateway: Gateway
 ) -> None:
     """Call this after the authentication middlewares are added, because it rewords their errors."""
-    queues = QueueManagement(management)
-    messages = MessageManagement(management, queues, gateway)
-    replays = ReplayManagement(management, queues, messages, gateway)
-    rules = RuleManagement(management, gateway)
-    resolver = Resolver(Services(gateway, management, queues, messages, replays, users, rules))
+
+    @cache
+    def resolver() -> "Resolver":
+        # Imported here, so that a node that is never sent SEMP does not hold its tables in memory.
+        from meshmq_node.admin.semp.kinds import Services
+        from meshmq_node.admin.semp.resolver import Resolver
+
+        queues = QueueManagement(management)
+        messages = MessageManagement(management, queues, gateway)
+        replays = ReplayManagement(management, queues, messages, gateway)
+        rules = RuleManagement(management, gateway)
+        return Resolver(Services(gateway, management, queues, messages, replays, users, rules))
 
     async def handle(request: web.Request) -> web.Response:
+        from meshmq_node.admin.semp.resolver import Request
+
         raw = request.rel_url.raw_path.removesuffix("/").split("/")[3:] or [""]
         levels = [unquote(each, errors="surrogateescape") for each in raw]
         base = _origin(request) + _BASE + levels[0]
         body = await read_body(request, request_bodies.BYTES_MAX, request_bodies.too_large)
-        parts, meta = await resolver.answer(
+        parts, meta = await resolver().answer(
             Request(request.method, login_of(request), base, levels, request.query, body)
         )
         if paging := meta.get("paging"):

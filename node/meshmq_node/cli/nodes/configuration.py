@@ -3,7 +3,6 @@
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from difflib import get_close_matches
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -217,7 +216,7 @@ def _misspelt(variables: Mapping[str, str]) -> dict[str, str]:
     """Only near misses count, since other programs may share the prefix."""
     known = [*_OPTION_BY_SPELLING, "config", "url", "client-cert", "client-key"]
     return {
-        name: _variable(close[0])
+        name: _variable(close)
         for name in sorted(variables.keys() - map(_variable, known))
-        if (close := get_close_matches(name[7:].lower().replace("_", "-"), known, 1, 0.8))
+        if (close := nearest(name[7:].replace("_", "-"), known, 0.8))
     }

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
+from typing import TYPE_CHECKING
 
 import msgspec
 import structlog
@@ -14,10 +15,12 @@ from meshmq_node.cluster.node_status import NodeStatus
 from meshmq_node.delivery.consumers import Consumers
 from meshmq_node.federation.remote_queues import frames
 from meshmq_node.federation.remote_queues.channel import window_bytes
-from meshmq_node.federation.remote_queues.home_session import HomeSession
 from meshmq_node.statemachine.commands import Barrier
 from meshmq_node.statemachine.effects import Result
 from meshmq_node.statemachine.sites import remote_queues
+
+if TYPE_CHECKING:
+    from meshmq_node.federation.remote_queues.home_session import HomeSession
 
 log = structlog.get_logger()
 
@@ -50,6 +53,9 @@ class Home:
             self.sessions.pop(key).close()  # A node opens a session only after it ended the last.
             session = None
         if session is None and self._may_open(site, frame):
+            # Imported here, so that a node that serves no remote consumer never loads that code.
+            from meshmq_node.federation.remote_queues.home_session import HomeSession
+
             parts = self._status, self._router, self._batcher, self._consumers
             session = self.sessions[key] = HomeSession(site, frame.node, frame.session, *parts)
         if session is None or session.id != frame.session:

@@ -3,7 +3,6 @@
 import asyncio
 import logging
 from collections.abc import Awaitable, Callable
-from difflib import get_close_matches
 from typing import Any
 from urllib.parse import unquote
 
@@ -164,7 +163,7 @@ def _check_parameters(request: web.Request, known: tuple[str, ...]) -> None:
 
 
 def _is_misspelt(name: str, known: tuple[str, ...]) -> bool:
-    return bool(get_close_matches(name[:100].lower(), known, n=1, cutoff=0.8))
+    return bool(nearest(name, known, 0.8))
 
 
 def has_parameters(request: web.Request) -> bool:
