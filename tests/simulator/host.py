@@ -8,7 +8,7 @@ from meshmq_consensus.records import Damaged
 from meshmq_consensus.recovery import open_store
 from meshmq_node.base.context import Clock, InlineWorker
 from meshmq_node.cluster import identity
-from meshmq_node.cluster.membership import NodeAddresses
+from meshmq_node.cluster.founding import NodeAddresses
 from meshmq_node.core.node import Core
 from meshmq_node.gateway.gateway import Gateway
 from tests.simulator.coverage import count_commands
@@ -119,7 +119,7 @@ class Host:
         if self in self.site.hosts:  # Otherwise it is a lost site's node, which can commit nothing.
             self._world.checks.watch(self)
             count_commands(self.core, events.counts)
-        self.core.membership_manager.address_reached(self.address, me.id)
+        self.core.membership_manager.founding.address_reached(self.address, me.id)
         self.wake()
         events.after(0.02, self._world.network.supervise)
 

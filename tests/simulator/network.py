@@ -188,4 +188,4 @@ class Network:
                 end.other.node, far.name, far.site.name, far.address, far.site is not host.site
             )
             host.feed(host.core.peer_up, peer)
-            host.core.membership_manager.address_reached(far.address, peer.id)
+            host.core.membership_manager.founding.address_reached(far.address, peer.id)

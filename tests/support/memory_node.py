@@ -8,7 +8,7 @@ from meshmq_consensus.log import Sizes
 from meshmq_consensus.recovery import open_store
 from meshmq_node.base.context import Clock, InlineWorker
 from meshmq_node.cluster import identity
-from meshmq_node.cluster.membership import NodeAddresses
+from meshmq_node.cluster.founding import NodeAddresses
 from meshmq_node.core.node import Core
 from meshmq_node.gateway.gateway import Gateway
 from meshmq_node.statemachine.commands import PutQueue
@@ -29,7 +29,7 @@ class MemoryNode:
         place, network = NodeAddresses("node:1", "node:2", ()), SimpleNamespace()
         self.core = Core(me, place, store, loaded, network, self.clock, Random(0), worker)
         self.gateway = Gateway(self.core, lambda: None, password, 100_000)
-        self.core.membership_manager.address_reached("node:1", me.id)
+        self.core.membership_manager.founding.address_reached("node:1", me.id)
         while not self.core.status.is_ready:
             self.step(0.1)
         for name, access in (("a", "exclusive"), ("b", "non-exclusive")):

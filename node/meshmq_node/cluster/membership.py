@@ -1,13 +1,9 @@
-"""Founds a site, joins one and leaves one, and tracks which peers belong to it.
+"""Tracks which peers belong to this node's site, asks to be listed in it, and removes nodes.
 
-A site is founded only when every listed peer is empty, and all have stored the same list of ids. A
-peer that does not answer therefore prevents founding. Any other node asks to join, and learners.py
-has the leader's side of that.
+founding.py chooses a new node's site, and learners.py has the leader's side of joining.
 """
 
 import contextlib
-import hashlib
-from dataclasses import dataclass
 from typing import Final, Protocol
 
 import structlog
@@ -15,13 +11,14 @@ from msgspec.structs import replace
 
 from meshmq.version import __version__
 from meshmq_consensus.disk import DiskFull
-from meshmq_consensus.membership import Member, Membership, is_majority
+from meshmq_consensus.membership import Membership, is_majority
 from meshmq_consensus.replica import Replica
 from meshmq_mesh.network import Network, Peer
 from meshmq_mesh.versions import NEWEST, OLDEST
 from meshmq_node.base.context import Clock, Halt
 from meshmq_node.cluster import identity, site_frames
 from meshmq_node.cluster.fencing import Fencing
+from meshmq_node.cluster.founding import Founding, NodeAddresses
 from meshmq_node.cluster.identity import Identity
 from meshmq_node.cluster.learners import Learners
 from meshmq_node.cluster.site_frames import Declined, Join, Presence, Remove
@@ -29,21 +26,6 @@ from meshmq_node.cluster.site_frames import Declined, Join, Presence, Remove
 log = structlog.get_logger()
 
 _ASK_INTERVAL_S: Final = 0.25
-# A site that grew from one node has a first node with no --peer. If that node is wiped, it must
-# give the others time to connect to it before it founds a site of its own.
-_LISTEN_S: Final = 0.75
-_TOO_OLD_FOR_STANDBY: Final = (
-    "The site is at version 1 (release {release}), which has no standby. "
-    "Finish its upgrade: start all of its nodes on this node's release."
-)
-
-
-@dataclass(frozen=True, slots=True)
-class NodeAddresses:
-    address: str  # Where peers reach this node.
-    clients: str  # Where clients reach this node.
-    seeds: tuple[str, ...]  # The configured peers.
-    is_standby: bool = False  # Whether a new node joins the site's standby, and not its voters.
 
 
 class Removed(Halt):
@@ -97,14 +79,15 @@ class MembershipManager:
         self._network = network
         self._clock = clock
         self._host = host
-        self._reached: dict[str, str] = {}  # The node at each seed address.
         self._presences: dict[str, Presence] = {}
         self._announced: Presence | None = None
         self._learners = Learners(
             me, addresses.address, self.connected, self.admitted, replica, network
         )
         self._ask_at = 0.0
-        self._alone_at = clock.now + _LISTEN_S
+        self.founding = Founding(
+            me, addresses, self.connected, self._presences, fencing, replica.store.disk, clock
+        )
 
     @property
     def membership(self) -> Membership:
@@ -160,10 +143,6 @@ class MembershipManager:
         # A restored node is listed with no address until it has told the site.
         return (found - {self._address, ""}) | set(self._seeds)
 
-    def address_reached(self, address: str, node: str) -> None:
-        if address in self._seeds:
-            self._reached[address] = node
-
     def peer_up(self, peer: Peer) -> None:
         self.connected[peer.id] = peer
         site_frames.send(self._network, peer.id, self._presence())
@@ -178,7 +157,7 @@ class MembershipManager:
         self._presences[peer] = presence
         self._review_peers()
         is_news = before is None or before.incarnation != presence.incarnation
-        if is_news and self._is_of_other_site(presence):
+        if is_news and self.founding.is_of_other_site(presence):
             log.warning(
                 "a peer belongs to another site of the same name, and is ignored",
                 peer=self.connected[peer].name,
@@ -189,38 +168,9 @@ class MembershipManager:
         for peer, presence in self._presences.items():
             if presence.generation is not None:
                 self._fencing.hear(presence.generation, is_established=presence.is_established)
-            if self.me.founders and self._is_of_other_site(presence):
-                self._halt_if_founded_by_mistake(peer, presence)
+            if self.me.founders and self.founding.is_of_other_site(presence):
+                self.founding.halt_if_mistaken(peer, presence, len(self.membership.members))
         self._admit()
-
-    def _is_of_other_site(self, presence: Presence) -> bool:
-        """Another generation of this same site does not count, and is left to the fencing."""
-        if presence.incarnation in ("", self.me.incarnation) or not self.me.incarnation:
-            return False
-        theirs = presence.generation.incarnations if presence.generation else [presence.incarnation]
-        return set(theirs).isdisjoint(self._fencing.generation.incarnations)
-
-    def _halt_if_founded_by_mistake(self, peer: str, presence: Presence) -> None:
-        name = self.connected[peer].name
-        is_alone = len(self.me.founders) == len(self.membership.members) == 1
-        if is_alone and self._lists_earlier_id(presence):
-            raise Halt(
-                f"This node founded a site of its own, but {name} has it as a "
-                "member of a running site. To rejoin that, empty its data folder and add --peer."
-            )
-        if self._is_standby and peer in self._reached.values():
-            raise Halt(
-                f"This node cannot be a standby for {name}: its data folder holds another site of "
-                "the same name. Nothing was changed. Give it an empty folder."
-            )
-        if _was_promoted(presence):
-            # The lost region's machines have come back with empty disks, and their old flags.
-            raise Halt(
-                f"This node founded a site of its own, but the site lives on at {name}, which was "
-                "promoted. If it has accepted messages, no salvage can reach them: first run it "
-                "at another address, and drain its queues. Then start it with an empty data "
-                "folder, --standby and --peer."
-            )
 
     def receive(self, peer: str, frame: Join | Declined | Remove) -> None:
         match frame:
@@ -249,9 +199,7 @@ class MembershipManager:
         if self.me.incarnation and self.me.founders and not (store.header or store.damage):
             self._replica.found(Membership(self.me.founders))
         if (presence := self._presence()) != self._announced:
-            self._announced = presence
-            for peer in self.connected:
-                site_frames.send(self._network, peer, presence)
+            self._announce(presence)
             self._admit()
         if self._clock.now >= self._ask_at:
             self._ask_at = self._clock.now + _ASK_INTERVAL_S
@@ -260,12 +208,21 @@ class MembershipManager:
             if self._replica.leading:
                 self._learners.review()
 
-    def _lists_earlier_id(self, presence: Presence) -> bool:
-        return any(
-            (member.name, member.address) == (self.me.name, self._address)
-            and member.id != self.me.id
-            for member in presence.membership.members
-        )
+    def _join_or_found(self) -> None:
+        try:
+            reason = self.founding.join_or_found()
+        except Halt:
+            self._announce(self._presence())  # So that the peers stop too, and do not wait.
+            raise
+        if reason:
+            self._wait(reason)
+        elif self.me.incarnation:
+            self.waiting_for = ""
+
+    def _announce(self, presence: Presence) -> None:
+        self._announced = presence
+        for peer in self.connected:
+            site_frames.send(self._network, peer, presence)
 
     def _presence(self) -> Presence:
         me, replica = self.me, self._replica
@@ -316,73 +273,6 @@ class MembershipManager:
             self.waiting_for = reason
             log.info("waiting", reason=reason)
 
-    def _join_or_found(self) -> None:
-        """Join the site of a configured peer, or else try to found one with those peers.
-
-        Any node with the secret could have dialled this one, so a peer that merely connected counts
-        only if its site lists this node's name and address.
-        """
-        others = sorted(set(self._reached.values()) & set(self._presences))
-        presences = [self._presences[peer] for peer in others]
-        claimants = [each for each in self._presences.values() if self._lists_earlier_id(each)]
-        if founded := next((each for each in presences + claimants if each.incarnation), None):
-            is_founder = any(member.id == self.me.id for member in founded.founders)
-            if self._is_standby and founded.site_version < 2:  # It would be taken for a voter.
-                self._wait(_TOO_OLD_FOR_STANDBY.format(release=founded.release))
-            else:
-                self.me.generation = founded.generation
-                self._save(founded.incarnation, founded.founders if is_founder else ())
-            return
-        if self._is_standby:
-            if self._clock.now >= self._alone_at:
-                seeds = ", ".join(self._seeds)
-                self._wait(f"A standby joins a running site, and none has answered at {seeds}.")
-            return
-        if any(map(_was_promoted, self._presences.values())):
-            self._wait("The site lives on in its promoted standby. Add --standby, and --peer it.")
-            return
-        if not self._seeds and self._clock.now < self._alone_at:
-            return
-        heard = {self.me.id, *others}
-        if silent := [seed for seed in self._seeds if self._reached.get(seed) not in heard]:
-            self._wait(f"To found the site, every peer must answer. Not yet: {', '.join(silent)}.")
-            return
-        others = [peer for peer in others if not self._presences[peer].is_standby]
-        presences = [self._presences[peer] for peer in others]
-        membership = Membership((Member(self.me.id, self.me.name, self._address),))
-        for peer in map(self.connected.__getitem__, others):
-            membership = membership.with_member(Member(peer.id, peer.name, peer.address))
-        if membership.members != self.me.founders:
-            self._save("", membership.members)
-        if all(presence.founders == membership.members for presence in presences):
-            self._found(membership.members)
-        elif all(presence.founders for presence in presences):
-            self._wait("To found the site, all must list the same peers. Check each --peer list.")
-
-    def _found(self, founders: tuple[Member, ...]) -> None:
-        names = [member.name for member in founders]
-        if len(set(names)) < len(names) or len(names) not in (1, 3, 5):
-            # Tell the peers, so that they stop for the same reason and do not wait.
-            for peer in self.connected:
-                site_frames.send(self._network, peer, self._presence())
-            raise Halt(
-                f"A site cannot be founded by {', '.join(names)}. "
-                "List 1, 3 or 5 nodes with --peer, and give each its own --name."
-            )
-        digest = hashlib.sha256(" ".join(member.id for member in founders).encode())
-        self._save(digest.hexdigest()[:16], founders)
-
-    def _save(self, incarnation: str, founders: tuple[Member, ...]) -> None:
-        self.me.incarnation, self.me.founders = incarnation, founders
-        others = [member.address for member in founders if member.id != self.me.id]
-        self.me.peers = tuple(others) if founders else self._seeds
-        identity.save(self._replica.store.disk, self.me)
-        if incarnation:
-            self.waiting_for = ""
-            log.info(
-                "founded the site" if founders else "joining the site", incarnation=incarnation
-            )
-
     def _stay_listed(self) -> None:
         reported = [self._presences[peer].membership for peer in self.admitted]
         if any(self.me.id in membership.removed for membership in [self.membership, *reported]):
@@ -406,7 +296,3 @@ class MembershipManager:
             with contextlib.suppress(DiskFull):  # The next round tries again.
                 identity.save(self._replica.store.disk, replace(self.me, peers=peers))
                 self.me.peers = peers
-
-
-def _was_promoted(presence: Presence) -> bool:
-    return presence.is_established and bool(presence.generation and presence.generation.heirs)

@@ -47,9 +47,10 @@ from meshmq_node.cluster import identity, site_frames, upgrades
 from meshmq_node.cluster.admission import HEAVY_NS, ClientKey
 from meshmq_node.cluster.batching import Batcher
 from meshmq_node.cluster.fencing import Fencing
+from meshmq_node.cluster.founding import NodeAddresses
 from meshmq_node.cluster.identity import Identity
 from meshmq_node.cluster.log_view import LogView
-from meshmq_node.cluster.membership import MembershipManager, NodeAddresses
+from meshmq_node.cluster.membership import MembershipManager
 from meshmq_node.cluster.message_reader import MessageReader
 from meshmq_node.cluster.node_status import NodeStatus
 from meshmq_node.cluster.pacing import Pacing

@@ -108,7 +108,7 @@ class EventLoop:
             self._step_at_once()
 
     def address_reached(self, address: str, node: str) -> None:
-        self.run(lambda: self.core.membership_manager.address_reached(address, node))
+        self.run(lambda: self.core.membership_manager.founding.address_reached(address, node))
 
     def _schedule(self) -> None:
         if not self._is_scheduled:

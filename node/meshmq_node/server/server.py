@@ -32,7 +32,8 @@ from meshmq_node.base.context import Halt
 from meshmq_node.base.memory import MemoryBudget
 from meshmq_node.base.settings import Settings
 from meshmq_node.cluster import data_folder, identity
-from meshmq_node.cluster.membership import NodeAddresses, Removed
+from meshmq_node.cluster.founding import NodeAddresses
+from meshmq_node.cluster.membership import Removed
 from meshmq_node.cluster.recovery import failing_commands
 from meshmq_node.cluster.recovery.offline import Progress, StoredLog
 from meshmq_node.core.node import Core

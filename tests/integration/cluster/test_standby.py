@@ -192,6 +192,7 @@ async def test_a_machine_that_was_replaced_before_the_promotion_joins_as_the_sta
     await mesh.start()
     await old.kill()
     old.wipe()
+    old.peers = [str(new.peer_address)]
     await old.start(wait=False)
     await eventually(lambda: "joining the site" in log_of(old))
     await call(new, "POST", "standby/promote", {"force": True})
