@@ -47,6 +47,7 @@ async def test_a_standby_joins_under_load_swaps_twice_and_outlives_its_region(me
     ):
         await here.delivers_more()
         await asyncio.gather(*(node.start() for node in standby))
+        await call(standby[0], "GET", "site")  # It has then applied the joining of all three.
         for region in (standby, primary):
             both = [region[0].request("POST", "/api/v1/standby/promote") for _ in range(2)]
             answers = sorted(await asyncio.gather(*both), key=lambda answer: answer[0])
