@@ -183,6 +183,7 @@ class Forwarder:
             self.term, interest, imported, exchange.received_status is None, staged, refused
         )
         status.outbox_depth = site.outbox_depth if site.is_retiring else None
+        status.terms = dict(site.terms)
         if status != exchange.sent_status or now - exchange.status_sent_at >= _STATUS_INTERVAL_S:
             exchange.sent_status, exchange.status_sent_at = status, now
             self._send(site.name, status)
@@ -204,13 +205,16 @@ class Forwarder:
 
     def _record_old_streams(self, exchange: _SiteExchange, site: str) -> None:
         """Record what a site has had from earlier generations, so that salvage leaves that out."""
-        ledger = self._state.salvage
-        for key, end in exchange.imported.items() if ledger.ended else ():
+        ledger, status = self._state.salvage, exchange.received_status
+        if status is None or not ledger.ended:
+            return
+        for key, end in exchange.imported.items():
             known = max(ledger.confirmed_end(site, *key), exchange.old_streams.get(key, 0))
             # What the site refused is still owed to the dead-letter queue.
             if key[1] in ledger.ended and end > known and key not in exchange.refused:
                 exchange.old_streams[key] = end
-                self._batcher.submit_as_leader(OldStreamConfirmed(site, *key, end))
+                term = status.terms.get(key[1])
+                self._batcher.submit_as_leader(OldStreamConfirmed(site, *key, end, term))
 
     def _send_interest(
         self, exchange: _SiteExchange, site: RemoteSite, received_status: Status
@@ -284,6 +288,7 @@ class Forwarder:
                 export = exporter.take_frame(outbox, self._reader, policy, routes, work_max, now)
                 if export is None:
                     break
+                export.term = self.term if export.stream == self._state.incarnation else 0
                 self._send(site.name, export, exporter.path.origin)
                 if self._reader.work >= work_max:
                     has_more = True
@@ -335,6 +340,7 @@ class Forwarder:
                     source = export.tenant, origin, export.stream, number, export.held
                     command = commands.Import(*source, stamp, run, note=flags, routing=routing)
                     command.queue = export.queues.get(run_index, "")
+                    command.term = export.term if self._state.version > 1 else 0
                     imports.append((command, cost_ns))
                 number, stamp = number + len(run), stamp.skip(len(run))
         if not imports or tenant is None:

@@ -33,6 +33,7 @@ class Status(Base, tag=1):
     staged: tuple[Number, Number, Number]
     refused: list[tuple[str, str, int]] = []  # Like `imported`: keep these as dead letters.
     outbox_depth: Number | None = None  # What waits for the receiver, if that is retiring.
+    terms: dict[str, Number] = {}  # By stream: the highest `Export.term`, which salvage needs.
 
 
 class InterestPiece(Base, tag=2):
@@ -53,6 +54,7 @@ class Export(Base, tag=3):
     notes: dict[int, ForwardingFlags] = {}  # By the index of a run. Most runs have no flags.
     routing: Routing | None = None
     queues: dict[int, _Text] = {}  # By the index of a run that is for one queue alone: its name.
+    term: Number = 0  # The sender's, unless the stream is of an earlier incarnation.
 
 
 Content = Status | InterestPiece | Export

@@ -184,6 +184,7 @@ class Import(Base, tag=12):
     note: ForwardingFlags = NO_FLAGS
     routing: Routing | None = None  # An origin at version 1 does not say.
     queue: str = ""  # The messages were sent to a remote queue, and are for this queue alone.
+    term: int = 0  # As in the `Export`.
 
 
 class Release(Base, tag=13):

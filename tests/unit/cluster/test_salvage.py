@@ -372,3 +372,18 @@ def test_a_resend_that_salvage_may_bring_is_not_called_refused(old):
         for at, is_resend in enumerate([True, False])
     ]
     assert codes == ["outcome-unknown", "queue-full"]
+
+
+@pytest.mark.parametrize(("later_terms", "sent_again"), [(0, "3"), (1, "2 3"), (None, "2 3")])
+def test_a_confirmation_covers_an_uncommitted_end_only_if_no_later_leader_sent_it(
+    old, later_terms, sent_again
+):
+    old.run(far_interest(1, "t"))
+    live = old.twin().promote()
+    old.put_out("1")
+    old.commits = False
+    old.put_out("2", "3")
+    term = None if later_terms is None else old.term + later_terms
+    live.run(OldStreamConfirmed("far", TENANT, "life", 2, term))
+    live.salvage(old)
+    assert live.bodies("far") == sent_again

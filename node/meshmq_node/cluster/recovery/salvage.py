@@ -34,7 +34,7 @@ from meshmq_node.cluster.identity import Identity
 from meshmq_node.cluster.message_reader import MessageReader
 from meshmq_node.cluster.recovery import failing_commands
 from meshmq_node.cluster.recovery.offline import Progress, StoredLog
-from meshmq_node.cluster.recovery.salvage_holdings import Held, Holdings
+from meshmq_node.cluster.recovery.salvage_holdings import Held, Holdings, LogEnd
 from meshmq_node.cluster.recovery.salvage_mark import marked
 from meshmq_node.statemachine.access.users import AuditEntry
 from meshmq_node.statemachine.commands import Batch, Import, Publish, WithMessages
@@ -149,7 +149,8 @@ class Salvager:
         batches = live.heirs_batches if is_alike or is_whole else []
         self._batches = {(node, boot): count for node, boot, count in batches}
         self._rule_inputs = numbers.of(self._parent).rule_inputs
-        self._holdings = Holdings(old.state, self._fork.committed + 1, numbers, progress)
+        end = LogEnd(old.committed, old.store.log.last_term)
+        self._holdings = Holdings(old.state, self._fork.committed + 1, end, numbers, progress)
         for tenant, index in self._holdings.last_indexes.items():
             if not self._is_inherited(index, self._entry(index)[1]):
                 self._check_tenant(tenant, is_new=tenant in new_tenants)

@@ -28,16 +28,22 @@ class Held(NamedTuple):
     holders: list[Holder]
 
 
+class LogEnd(NamedTuple):
+    committed: int  # The last entry that the old node knew to be committed.
+    term: int  # That of its last entry.
+
+
 class Holdings:
     """It takes 24 bytes for each run in each place, and never reads a message."""
 
     def __init__(
-        self, state: State, first_index: int, live: SalvageLedger, progress: Progress
+        self, state: State, first_index: int, end: LogEnd, live: SalvageLedger, progress: Progress
     ) -> None:
         """Entries before `first_index` are left out, as is what `live` says a site confirmed."""
         self.parts: dict[int, tuple[int, ...]] = {}  # Of each large message, by its position.
         self.last_indexes: dict[str, int] = {}  # The last entry with a message of each tenant.
         self._floor = first_index << ORDINAL_BITS
+        self._end = end
         self._holders: dict[Holder, int] = {}
         self._buckets: defaultdict[int, array[int]] = defaultdict(lambda: array("Q"))
         queues = state.queues()
@@ -83,7 +89,10 @@ class Holdings:
     def _add_outbox(self, site: str, tenant: str, outbox: Outbox, live: SalvageLedger) -> None:
         name, backlog = outbox.place[1], outbox.backlog
         for (stream, first), (_, stop) in pairwise([*outbox.streams, ("", backlog.end)]):
-            first = max(first, live.confirmed_end(site, tenant, stream))
+            confirmed = live.confirmed_end(site, tenant, stream)
+            if not live.of(stream).numbered_as(site, self._end.term):
+                confirmed = min(confirmed, self._first_uncommitted(backlog, first, stop))
+            first = max(first, confirmed)
             for start, end in self._spans(backlog, first, stop):
                 while start < end:
                     flags, flags_end = outbox.flags.at(start)
@@ -92,6 +101,14 @@ class Holdings:
                         holder = Holder(name, address=(flags.name, flags.home_queue))
                     self._add_span(tenant, holder, backlog, (start, min(end, flags_end)))
                     start = flags_end
+
+    def _first_uncommitted(self, backlog: Backlog, first: int, stop: int) -> int:
+        floor = self._end.committed + 1 << ORDINAL_BITS
+        for start, end in self._spans(backlog, first, stop):
+            for number, position in enumerate(backlog.positions(start, end), start):
+                if position >= floor:
+                    return number
+        return stop
 
     def _spans(self, backlog: Backlog, first: int = 0, stop: int | None = None) -> Iterator[Range]:
         """Yield short ranges of the backlog, passing over those that are wholly too early."""

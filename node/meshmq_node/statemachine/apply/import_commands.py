@@ -89,6 +89,8 @@ def _count_repeats(state: State, command: Import) -> int | None:
     if command.tenant not in state.tenants:
         return None  # The messages wait at their origin until a tenant of this name exists here.
     site, key = state.site(command.site), (command.tenant, command.stream)
+    if command.term > site.terms.get(command.stream, 0):
+        site.terms[command.stream] = command.term
     first_number, lowest = command.held
     expected = site.imported.get(key, first_number)
     if expected < lowest:

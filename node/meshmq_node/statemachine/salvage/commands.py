@@ -97,6 +97,7 @@ class OldStreamConfirmed(Base, frozen=True, tag=112):
     tenant: str
     stream: str
     end: int
+    term: int | None = None  # The last in which that generation sent to the site, if it is known.
 
 
 SalvageCommand = Salvage | LogSalvaged | OldStreamConfirmed

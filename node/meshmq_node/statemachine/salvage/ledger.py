@@ -41,6 +41,15 @@ class EndedIncarnation(Struct, frozen=True, array_like=True, forbid_unknown_fiel
     settled: int = 0
     reached: dict[int, int] = {}  # By term: how far past `settled` a log has been salvaged.
     is_whole: bool = False  # In sync mode, this site inherited all that it ever committed.
+    export_terms: dict[str, int | None] = {}  # By site: see OldStreamConfirmed.
+
+    def numbered_as(self, site: str, last_term: int) -> bool:
+        """Whether a log that ends in this term gave its messages the numbers that a site confirmed.
+
+        A later leader may have replaced its uncommitted end, and used those numbers again.
+        """
+        term = self.export_terms.get(site)
+        return term is not None and term <= last_term
 
     def has_salvaged(self, term: int) -> int:
         """Return the position before which no message of this term is owed."""
@@ -93,7 +102,8 @@ class SalvageLedger(Struct, array_like=True, forbid_unknown_fields=True):
             ended = self.of(command.stream)
             ends = ended.confirmed.get(command.site, {}) | {command.tenant: command.end}
             confirmed = ended.confirmed | {command.site: ends}
-            self.put(command.stream, replace(ended, confirmed=confirmed))
+            terms = ended.export_terms | {command.site: command.term}
+            self.put(command.stream, replace(ended, confirmed=confirmed, export_terms=terms))
 
     def record_resends(self, tenant: str, producer: bytes, outcomes: list[Outcome]) -> None:
         """Call for what a native client sent again, since an earlier generation may have it."""

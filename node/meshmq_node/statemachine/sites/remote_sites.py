@@ -141,6 +141,7 @@ class RemoteSite:
         # By (tenant, stream): the end of the messages that we refused, which the site must keep as
         # dead letters.
         self.refused: dict[tuple[str, str], int] = {}
+        self.terms: dict[str, int] = {}  # By stream: the highest of the leaders that have sent it.
         # By tenant: the patterns whose retained messages the site has yet to be sent, each with the
         # topic after which to go on.
         self.owed: dict[str, dict[str, str]] = {}

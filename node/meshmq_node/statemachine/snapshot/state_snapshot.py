@@ -108,6 +108,7 @@ class SiteSnapshot(Snapshot):
     # An outbox's `withheld`, `forgotten_end` and `review`.
     removals: dict[str, tuple[int, int, Review | None]] = msgspec.field(default_factory=dict)
     holds: dict[str, int] = msgspec.field(default_factory=dict)  # An outbox's `held_until_ms`.
+    terms: dict[str, int] = msgspec.field(default_factory=dict)
 
 
 class BootSnapshot(Snapshot):
@@ -203,6 +204,7 @@ def _capture_site(site: RemoteSite, collector: BacklogCollector) -> SiteSnapshot
             if any(removals := (box.withheld, box.forgotten_end, box.review))
         },
         {tenant: box.held_until_ms for tenant, box in site.outboxes.items() if box.held_until_ms},
+        dict(site.terms),
     )
 
 
@@ -330,6 +332,7 @@ def _restore_site(site: RemoteSite, snapshot: SiteSnapshot, arrays: Iterator[Byt
     site.imported, site.missed = dict(snapshot.imported), snapshot.missed
     site.discarded, site.owed = snapshot.discarded, snapshot.owed
     site.refused, site.unselected = snapshot.refused, snapshot.unselected
+    site.terms = snapshot.terms
     site.read_import_list()
     for tenant, streams, backlog in snapshot.outboxes:
         outbox = site.outboxes[tenant] = Outbox(site.name, tenant)
