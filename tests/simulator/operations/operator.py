@@ -6,6 +6,7 @@ from meshmq.errors import Problem
 from meshmq_node.statemachine.access.users import AuditEntry
 from meshmq_node.statemachine.commands import CancelReplay, Resume, SetRetiring, StartReplay
 from tests.simulator.coverage import is_refusal
+from tests.simulator.host import EPOCH_MS
 from tests.simulator.operations import random_commands
 from tests.simulator.operations.random_commands import TENANTS
 from tests.simulator.operations.requests import PROMPT_MS, STARTING_MS, TIME_OUT_MS, Request
@@ -20,6 +21,7 @@ class Operator:
         self._events = world.events
         self._random = world.events.random
         self._numbers = count(1)
+        self._retiring_since_ms = {}  # By site and the retirement's start in the log's time.
 
     def start(self):
         self._recreate_periodically()
@@ -98,7 +100,13 @@ class Operator:
             if site.leader is not None and site.leader.core.status.is_isolated:
                 self.ask(site.leader, Resume())
             retirement = site.leader and site.leader.core.state.retirement
-            if retirement and self._world.checks.log_ms(site) > retirement.started_ms + _RETIRED_MS:
+            if retirement and self._age_ms(site, retirement) > _RETIRED_MS:
                 self.ask(site.leader, SetRetiring(False))
             for tenant in TENANTS:
                 self.recreate_missing(site, tenant)
+
+    def _age_ms(self, site, retirement):
+        """Go by the true time, since an idle log that a wrong clock has put ahead stands still."""
+        now_ms, started_ms = EPOCH_MS + int(self._events.now * 1000), retirement.started_ms
+        since_ms = self._retiring_since_ms.setdefault((site, started_ms), min(started_ms, now_ms))
+        return now_ms - since_ms
