@@ -162,7 +162,8 @@ class OperationChecks(Checks):
             )
             audit = command.audit if isinstance(command, commands.Guard) else None
             if request := audit and self.requests.get(audit.action):  # Else a client sent it.
-                if objection := request.objection(step.before, max(time_ms, step.before.now_ms)):
+                applied_ms = max(time_ms, step.before.now_ms)
+                if objection := request.objection(step.before, applied_ms, self._events.now):
                     step.objections.append(objection)
                 else:
                     step.allowed.append(request)
@@ -171,7 +172,7 @@ class OperationChecks(Checks):
         """Call as the request is answered. This covers changes that leave the view as it was."""
         state = core.state
         before = self.histories[state.incarnation].view_at(state.history.index - 1)
-        if objection := request.objection(before, state.now_ms):
+        if objection := request.objection(before, state.now_ms, self._events.now):
             raise Violation(objection)
         _check_audited([request], state)
 

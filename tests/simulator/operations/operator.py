@@ -71,7 +71,7 @@ class Operator:
         def commit(result=None):
             is_awaited = self._events.now < request.asked_at + TIME_OUT_MS / 1000
             if is_awaited and not isinstance(result, Problem):
-                request.sent_ms = checks.log_ms(host.site)
+                request.sent_ms, request.sent_at = checks.log_ms(host.site), self._events.now
                 change.commit(command, done)
 
         def done(result):

@@ -23,6 +23,7 @@ class Request:
     change: object  # The node's ChangeRequest, which has the deadline that the caller is told.
     seen_by: float  # The caller cannot have meant any object that was made after this time.
     sent_ms: int = 0  # In the log's time.
+    sent_at: float = 0  # In the true time.
 
     def __str__(self):
         return f"{self.name} ({type(self.command).__name__}, asked at {self.asked_at:.3f})"
@@ -32,11 +33,12 @@ class Request:
         is_bundle = isinstance(self.command, commands.Apply | commands.Noted)
         return self.command.changes if is_bundle else [self.command]
 
-    def objection(self, before, time_ms):
+    def objection(self, before, time_ms, now):
         """Say why the request may not take effect at this time on the view `before`, if so."""
         if self.change.deadline_ms is None:
             return f"deadline: {self} has none"
-        if time_ms > min(self.change.deadline_ms, latest_ms(self.sent_ms)):
+        is_late = is_overdue(time_ms - self.sent_ms, now - self.sent_at)
+        if is_late or time_ms > self.change.deadline_ms:
             return f"deadline: {self} took effect {time_ms - self.sent_ms} ms later"
         for change in self.changes:
             keys = {("tenant", tenant_of(subject(change))), subject(change)}
@@ -60,8 +62,12 @@ def _declared_as_it_is(change, before):
     return {subject(change)} if declared == found[1] else set()
 
 
-def latest_ms(sent_ms):
-    return sent_ms + PROMPT_MS + TIME_OUT_MS + SLACK_MS
+def is_overdue(log_delay_ms, true_delay_s):
+    """The log's time outruns the true time only when a wrong clock makes it jump.
+
+    Such a jump holds nothing up, so it does not count as a delay.
+    """
+    return min(log_delay_ms, true_delay_s * 1000) > PROMPT_MS + TIME_OUT_MS + SLACK_MS
 
 
 def subject(change):

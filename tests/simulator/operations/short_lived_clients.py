@@ -16,7 +16,7 @@ from tests.simulator.events import Violation
 from tests.simulator.operations.checks import WORK_QUEUES
 from tests.simulator.operations.consumers import Connection, log_in
 from tests.simulator.operations.random_commands import TENANTS
-from tests.simulator.operations.requests import latest_ms
+from tests.simulator.operations.requests import is_overdue
 from tests.simulator.operations.view import SEEN
 from tests.support import mqtt_packets as packets
 from tests.support.sockets import UnlimitedSocket
@@ -107,7 +107,8 @@ class ShortLivedClients:
         core, asked = host.core, self._checks.logins[login.client_id]
 
         def done(problem):
-            if problem is None and core.state.now_ms > latest_ms(asked.log_ms):
+            is_late = is_overdue(core.state.now_ms - asked.log_ms, self._events.now - asked.at)
+            if problem is None and is_late:
                 raise Violation(f"deadline: {login.client_id} retired an endpoint too late")
 
         host.gateway.queues.delete_endpoint(login, _ENDPOINT, done)
