@@ -56,6 +56,9 @@ class _Batch:
             # The log gives messages that matched different queues separate outcomes.
             count = 0
             for end, outcome in enumerate(outcomes, 1):
+                if outcome.problem is not None and outcome.problem.code == "outcome-unknown":
+                    connection.fail(outcome.problem)
+                    return
                 count += outcome.count
                 if end == len(outcomes) or outcomes[end].problem != outcome.problem:
                     connection.pending_answers -= count

@@ -219,7 +219,9 @@ class Inbound:
             client.awaited -= len(covered)
             if outcome.problem is None:
                 client.socket.write(encoding.acks(kind, covered))
-            elif client.dialect.version == V5:
+            # A reason code would say that the message is stored nowhere. MQTT has none that means
+            # "unknown", and a connection that closes with no answer tells the client exactly that.
+            elif client.dialect.version == V5 and outcome.problem.code != "outcome-unknown":
                 for packet_id in covered if kind is Kind.PUBREC else ():
                     self._unreleased.pop(packet_id, None)
                 self._answer_refused(kind, covered, outcome.problem)
