@@ -179,6 +179,13 @@ class State:
         """Return whether this site issued the message id that has this incarnation and index."""
         return [name for first, name in self.incarnations if first <= index][-1:] == [incarnation]
 
+    def is_past_fork(self, incarnation: str, index: int) -> bool:
+        """Return whether salvage may bring a message with such an id, to another log position."""
+        return any(
+            each.incarnations[-2:-1] == (incarnation,) and index > each.fork.committed
+            for each in self.generations
+        )
+
     def add_tenant(self, name: str, settings: TenantSettings, first_index: int = 0) -> Tenant:
         tenant = self.tenants[name] = Tenant(name, settings, self.remote_sites)
         tenant.first_index = first_index

@@ -111,7 +111,8 @@ def _page(
 
 def find(reader: MessageReader, state: State, backlog: Backlog, wanted: MessageId) -> Job[int]:
     """Return the lowest sequence that has this id, or -1."""
-    if state.gave_id(wanted.incarnation, wanted.position >> ORDINAL_BITS):
+    incarnation, index = wanted.incarnation, wanted.position >> ORDINAL_BITS
+    if state.gave_id(incarnation, index) and not state.is_past_fork(incarnation, index):
         # This site gave the id, which is then a log position, so no message need be read.
         return (yield from _find_position(reader, backlog, wanted))
     for found in walk(reader, backlog, 0, backlog.end):

@@ -75,7 +75,15 @@ def find(
 
     What was logged before `first_index` belonged to an earlier tenant of this name.
     """
-    position = wanted.position if is_native else _imported_at(pages, tenant, wanted)
+    if is_native and any(found := _find_at(pages, tenant, wanted.position, first_index)):
+        return found
+    # A salvaged message keeps its id, though this log has something else at that position.
+    return _find_at(pages, tenant, _imported_at(pages, tenant, wanted), first_index)
+
+
+def _find_at(
+    pages: list[Page], tenant: str, position: int | None, first_index: int
+) -> tuple[list[Fate], list[Exclusion]]:
     if position is None or position >> ORDINAL_BITS < first_index:
         return [], []
     index = position >> ORDINAL_BITS
@@ -115,7 +123,7 @@ def _advance(fate: Fate, event: Event, time_ms: int) -> None:
 
 
 def _imported_at(pages: list[Page], tenant: str, wanted: MessageId) -> int | None:
-    """Return where another site's message is in this one's log."""
+    """Return where another site's message, or a salvaged one, is in this site's log."""
     for page in pages:
         low, high = page.summary.imports.get(wanted.incarnation, (0, 0))
         for event, place, start, count, _, position in (
