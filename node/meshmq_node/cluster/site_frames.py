@@ -108,6 +108,7 @@ class Position(Base, tag=13):
     last: tuple[int, int]
     floor: tuple[int, int]
     time_ms: int  # Of the last entry that it has applied.
+    backs: str | None = None  # The node that has its vote, in a takeover that is not yet decided.
 
 
 class SetMode(Base, tag=1):

@@ -9,7 +9,7 @@ from random import Random
 from msgspec.structs import replace
 
 from meshmq.errors import Problem
-from meshmq_consensus.elections import takeover_term
+from meshmq_consensus.elections import era_of, takeover_term
 from meshmq_consensus.membership import is_majority
 from meshmq_consensus.replica import Replica
 from meshmq_mesh.generations import Generation
@@ -22,6 +22,13 @@ from meshmq_node.statemachine import commands, formats
 from meshmq_node.statemachine.entries import make_entry
 
 ATTEMPT_S = 1.5  # How long a candidate is given, before it or another may try again.
+
+
+def _could_win(node: str, here: dict[str, Position], standbys: list[str]) -> bool:
+    """A node that lost entries to damage neither stands, nor votes for a log without them."""
+    last = here[node].last
+    voters = [each for each in here if last >= max(here[each].last, here[each].floor)]
+    return node in voters and is_majority(voters, standbys)
 
 
 class Takeover:
@@ -38,7 +45,9 @@ class Takeover:
     @property
     def position(self) -> Position:
         stored = self._replica.log
-        return Position(stored.last, stored.floor, self._status.state.now_ms)
+        is_undecided = era_of(stored.term) > era_of(stored.last[0])
+        backs = stored.vote if is_undecided and stored.vote != self._replica.id else None
+        return Position(stored.last, stored.floor, self._status.state.now_ms, backs)
 
     @property
     def is_in_doubt(self) -> bool:
@@ -55,12 +64,14 @@ class Takeover:
             return problems.not_standby(me.name, names.values())
         known = self.positions | {me.id: self.position}
         here = {node: known[node] for node in names if node in known}
-        for node in sorted(here, key=lambda each: (here[each].last, each), reverse=True):
-            # A node that lost entries to damage neither stands, nor votes for a log without them.
-            last = here[node].last
-            voters = [each for each in here if last >= max(here[each].last, here[each].floor)]
-            if node in voters and is_majority(voters, membership.standbys):
-                return node, here[node]
+        able = [node for node in here if _could_win(node, here, membership.standbys)]
+        # A vote may yet make its candidate the winner, which a voter that had since stood in a
+        # later era could never follow. So it is that candidate which tries again.
+        if free := [node for node in able if here[node].backs not in able]:
+            node = max(free, key=lambda each: (here[each].last, each))
+            return node, here[node]
+        if able:  # Some of the positions are out of date.
+            return problems.UNDER_WAY
         absent = [name for node, name in names.items() if node not in here]
         return problems.too_few(absent or ["a sound copy"])
 
@@ -71,6 +82,10 @@ class Takeover:
             return problems.UNDER_WAY
         if replica.id not in membership.standbys or replica.leading or replica.is_catching_up:
             return problems.BUSY
+        if self.position.backs is not None:  # Whoever chose this node may not know of its vote.
+            chosen = self.choose()
+            if isinstance(chosen, Problem) or chosen[0] != replica.id:
+                return problems.UNDER_WAY
         self._busy_until = now + ATTEMPT_S / 2
         generation = self._parent().successor(
             self._random.randbytes(8).hex(),
