@@ -15,6 +15,10 @@ STANDBY_SIZES = [1, 3]
 DISTANCES_S = [0.003, 0.01, 0.025]  # One way. The network takes up to three times as long.
 
 
+def _are_linked(one, other):
+    return other in one.links or one in other.links
+
+
 class StandbyOperator:
     def __init__(self, world):
         self._world = world
@@ -232,6 +236,9 @@ class StandbyOperator:
         def unmet():
             if not all(each.is_fenced or is_following(each) for each in heirs):
                 return "a promoted node neither follows nor is fenced"
+            for host in heirs:
+                if host.is_fenced:
+                    self._pass_links_on(host, [each for each in heirs if not each.is_fenced])
             if world.fencing.is_waiting:
                 return "an old node has yet to stop"
             return self._until_no_faults() or self._until_other_sites_answer()
@@ -251,6 +258,13 @@ class StandbyOperator:
             host.is_retired = False
             host.start()
             self._events.note("old nodes that joined again", host)
+
+    def _pass_links_on(self, fenced, others):
+        """In a region that was once the primary, one node may hold the only link to a site."""
+        for far in self._world.hosts:
+            if _are_linked(fenced, far) and not any(_are_linked(each, far) for each in others):
+                for host in others:
+                    host.links.append(far)
 
     def _until_other_sites_answer(self):
         """Salvage leaves out what they have had from the old region only once they have said so."""
