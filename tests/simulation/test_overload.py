@@ -18,7 +18,7 @@ pytestmark = pytest.mark.pure  # These patch constants, which the compiled form 
 
 def overload(queues, messages, slowness):
     """Each node publishes a share of a burst. A slow machine makes a small one count as large."""
-    world = World(1)
+    world = World(2)
     events, site, waits = world.events, world.sites[0], {}
     hosts = [world.add_host(site) for _ in range(3)]
     for host in hosts:

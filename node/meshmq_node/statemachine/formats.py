@@ -75,7 +75,8 @@ ADDED_FIELDS = {
         "WithdrawnSnapshot": "ends forgotten",
         "Withhold": "site tenant review end ranges",
         # Salvage.
-        "EndedIncarnation": "forked_ms rule_inputs confirmed settled reached is_whole export_terms",
+        "EndedIncarnation": "forked_ms rule_inputs confirmed settled reached is_whole "
+        "forked_clock_ms export_terms",
         "FromClient": "producer number floor",
         "FromNode": "node boot number once",
         "FromSite": "site stream number",

@@ -387,3 +387,16 @@ def test_a_confirmation_covers_an_uncommitted_end_only_if_no_later_leader_sent_i
     live.run(OldStreamConfirmed("far", TENANT, "life", 2, term))
     live.salvage(old)
     assert live.bodies("far") == sent_again
+
+
+@pytest.mark.parametrize("is_salvaged_first", [True, False])
+def test_a_clock_that_leaps_after_the_fork_repeats_nothing(old, is_salvaged_first):
+    live = old.twin().promote()
+    old.put_out("0", **numbered(old, 0))
+    live.now_ms += 86_400_000
+    live.put("other", subscriptions=())
+    if is_salvaged_first:
+        live.salvage(old)
+    live.put_out("0", **numbered(live, 0, is_resend=is_salvaged_first))
+    live.salvage(old)
+    assert live.bodies("q") == "0"

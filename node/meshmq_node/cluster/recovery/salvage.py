@@ -230,17 +230,17 @@ class Salvager:
     def _ends(self) -> list[LogPoint]:
         """Return the end of the committed log, and that of each term after it."""
         log, committed = self._old.store.log, self._old.committed
-        indexes = range(committed, log.last_index + 1)
+        first_index, _ = self._old.state.incarnations[-1]
+        indexes = range(max(committed, first_index), log.last_index + 1)
         ends = [
             index
             for index in indexes
             if index in (committed, log.last_index) or log.term_at(index) != log.term_at(index + 1)
         ]
-        points = [
+        return [
             self._point(log.term_at(index) or 0, index << ORDINAL_BITS | ORDINAL_MASK)
             for index in ends
         ]
-        return [each for each in points if each.incarnation == self._old.state.incarnation]
 
     def _point(self, term: int, position: int) -> LogPoint:
         state, index = self._old.state, position >> ORDINAL_BITS

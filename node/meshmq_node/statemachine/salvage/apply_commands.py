@@ -20,6 +20,7 @@ from meshmq_node.statemachine.queues.delivery_attributes import NO_ATTRIBUTES, D
 from meshmq_node.statemachine.queues.kinds import QueueKind, kind_of
 from meshmq_node.statemachine.queues.queue import Queue
 from meshmq_node.statemachine.queues.ranges import Range, Ranges
+from meshmq_node.statemachine.salvage import forks
 from meshmq_node.statemachine.salvage.commands import (
     RETAINED_STORE,
     FromClient,
@@ -240,7 +241,7 @@ class _Parcel:
                 state.salvage.record_gap(stream, imported, start + count)
                 state.site(source.site).imported[tenant, source.stream] = start + count
         elif isinstance(source, FromClient):
-            if state.now_ms - stamp.time_ms < producers.IDLE_MS_MAX:
+            if state.now_ms - stamp.time_ms < producers.IDLE_MS_MAX or forks.is_recent(state):
                 given = stamp.incarnation, stamp.index, stamp.ordinal + first, queues, sites
                 numbers = ProducerSequence(source.producer, start, source.floor, state.now_ms)
                 producer = state.producers.admit(tenant, numbers, 0, state.now_ms)

@@ -26,7 +26,9 @@ def record_fork(state: State, ended: str, fork: Fork, *, is_in_doubt: bool) -> N
             if queue is not None and queue.backlog.count:
                 rule_inputs.setdefault(tenant.name, {})[name] = queue.arrived_end
     known = replace(ledger.of(ended), forked_ms=state.now_ms, rule_inputs=rule_inputs)
-    ledger.put(ended, replace(known, is_whole=not is_in_doubt))
+    ledger.put(
+        ended, replace(known, is_whole=not is_in_doubt, forked_clock_ms=state.producers.clock_ms)
+    )
     if not is_in_doubt:  # A later leader of the old voters may have logged the same batches again.
         for node, boot in state.boots.items():
             ledger.record_boot(node, boot.number, boot.next_batch)
@@ -50,13 +52,22 @@ def note_publish(
     An old region may go on for a while after the fork, and be sent again what came here first.
     """
     latest = state.generations[-1]
-    began_ms = max(latest.started_ms, state.salvage.of(latest.incarnations[-2]).forked_ms)
+    ended = state.salvage.of(latest.incarnations[-2])
+    began_ms = max(latest.started_ms, ended.forked_ms)
     is_early = numbers.since_ms <= began_ms + IDLE_MS_MAX
-    if is_early or not numbers.is_first:
+    if is_early or is_recent(state) or not numbers.is_first:
         state.salvage.record_resends(tenant, numbers.producer, recalled + outcomes)
     if not is_early or (numbers.is_first and numbers.since_ms > began_ms):
         return outcomes
     return doubt_refusals(outcomes)
+
+
+def is_recent(state: State) -> bool:
+    """Whether clients may still resend what they sent before the fork, whatever the clocks say."""
+    if not state.generations:
+        return False
+    ended = state.salvage.of(state.generations[-1].incarnations[-2])
+    return state.producers.clock_ms <= ended.forked_clock_ms + IDLE_MS_MAX
 
 
 def doubt_refusals(outcomes: list[Outcome]) -> list[Outcome]:

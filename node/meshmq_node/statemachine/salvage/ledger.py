@@ -41,6 +41,7 @@ class EndedIncarnation(Struct, frozen=True, array_like=True, forbid_unknown_fiel
     settled: int = 0
     reached: dict[int, int] = {}  # By term: how far past `settled` a log has been salvaged.
     is_whole: bool = False  # In sync mode, this site inherited all that it ever committed.
+    forked_clock_ms: int = 0  # Like `forked_ms`, by the producers' clock, which never leaps.
     export_terms: dict[str, int | None] = {}  # By site: see OldStreamConfirmed.
 
     def numbered_as(self, site: str, last_term: int) -> bool:
