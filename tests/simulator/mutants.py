@@ -357,7 +357,7 @@ _FIRST_SEEDS = {
     republishing_in_two_steps: 23,
     letting_a_late_bind_evict_the_consumer: 41,
     obeying_a_deposed_leader: 9,
-    promoting_a_shorter_log: 25,
+    promoting_a_shorter_log: 520,
     two_active_consumers_at_two_sites: 166,
     activating_a_standby_within_the_lease: 50,
 }
