@@ -3,7 +3,6 @@
 import datetime
 import json
 import re
-import tomllib
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any, NamedTuple
@@ -127,6 +126,8 @@ def _parsed(parse: Callable[[str], object], text: str) -> object:
 
     Raise BadText for a limit of the parser, and let syntax errors through.
     """
+    import tomllib  # Here and below, so that an idle node does not hold it in memory.
+
     try:
         document = parse(text)
     except (json.JSONDecodeError, tomllib.TOMLDecodeError):
@@ -188,6 +189,8 @@ def _json_lines(text: str) -> Iterator[tuple[KeyPath, int]]:
 
 
 def _read_toml(text: str) -> tuple[object, Lines]:
+    import tomllib
+
     if found := _TOML_DEEP.search(text):  # tomllib's cost is quadratic in a key's length.
         raise file_errors.too_deep(file_errors.line_at(text, found.start()))
     try:
@@ -216,6 +219,8 @@ def _toml_lines(text: str) -> Iterator[tuple[KeyPath, int]]:
 
 
 def _unquoted(part: str) -> str:
+    import tomllib
+
     try:
         return next(iter(tomllib.loads(f"{part} = 0"))) if part[0] in "\"'" else part
     except ValueError:

@@ -2,7 +2,6 @@
 
 import json
 import re
-import tomllib
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +13,8 @@ _BYTES_MAX = 2**20
 
 def read(path: Path) -> dict[str, Any]:
     """Raises InvalidInput, which never repeats a value: the file may hold secrets."""
+    import tomllib  # Imported here, so that a node with no file does not hold it in memory.
+
     try:
         with path.open("rb") as file:
             content = file.read(_BYTES_MAX + 1)
