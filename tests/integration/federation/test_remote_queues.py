@@ -216,6 +216,7 @@ async def test_a_message_that_cannot_enter_its_queue_becomes_a_dead_letter(chain
         assert letter["reason"] == "unwanted"
 
         await call(c, "PATCH", f"queues/{name}", {"remote_sites": ["a"]})
+        await queue_reaches(a, "#OUTBOX/c", depth=0)  # Or the first would be withheld too.
         a.cut_link(b)
         kept = await client.publish(topic)
         await call(a, "PUT", "mesh/policy", {"export": ["public/>"]})
