@@ -27,7 +27,7 @@ help:
 	@echo "make test-fast run the unit tests, in under a minute"
 	@echo "make test      run the tests that need only Python"
 	@echo "make test-compiled  run them on the compiled form"
-	@echo "make test-all  run both, and the tests that need a system package"
+	@echo "make test-all  run both, and the tests that are slow or need a system package"
 	@echo "make test-containers, test-k8s, lint-deploy  see docs/deploying.md"
 	@echo "make lint      check the style, the imports and the types"
 	@echo "make docs      renew docs/commands.md from the program"
@@ -45,14 +45,14 @@ test-fast: $(VENV)/has-test
 
 test: $(VENV)/has-test
 	@$(COMPILE)
-	$(PYTEST) --dist worksteal -m "not system" $(ARGS)
+	$(PYTEST) --dist worksteal -m "not (system or slow)" $(ARGS)
 
 # pytest ends with 5 when it selects nothing.
 test-compiled: $(VENV)/has-test $(COMPILED)/bin/meshmq
 	$(PYTEST_COMPILED) --dist worksteal -m "not (system or pure)" $(ARGS) || [ $$? -eq 5 ]
 
 test-all: test test-compiled $(VENV)/has-clients tests/clients/node_modules
-	$(PYTEST) --dist loadgroup -m "system and pure" $(ARGS) || [ $$? -eq 5 ]
+	$(PYTEST) --dist loadgroup -m "(system or slow) and pure" $(ARGS) || [ $$? -eq 5 ]
 	$(PYTEST_COMPILED) --dist loadgroup -m "system and not pure" $(ARGS) || [ $$? -eq 5 ]
 
 # These read BASE_IMAGE, and test-k8s also IMAGE_LOADER, from the command line or the environment.

@@ -14,7 +14,7 @@ from benchmarks.conditions import PARTS
 from benchmarks.overload import LOADS
 from tests.support.paths import ROOT
 
-pytestmark = pytest.mark.pure
+pytestmark = [pytest.mark.pure, pytest.mark.slow]
 
 TINY = (
     "--rounds=1 --round-seconds=1 --failovers=1 --backlog=500 --passing=3000 --soak-seconds=1 "

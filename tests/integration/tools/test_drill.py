@@ -87,6 +87,7 @@ async def drill_queues(node: LocalNode) -> list[dict[str, Any]]:
     return [queue for queue in answer["queues"] if queue["name"].startswith("drill-")]
 
 
+@pytest.mark.slow
 async def test_a_short_drill_covers_each_kind_of_fault_and_passes(tmp_path: Path) -> None:
     status, output, notes = await drill(tmp_path, "--seconds", "1", "--seed", "3", "--json")
     assert status == 0, notes
