@@ -196,7 +196,12 @@ class QueueSettings(Struct, frozen=True, omit_defaults=True, forbid_unknown_fiel
             "Make this a remote queue: a name for a queue of that site.",
             REMOTE_GROUP,
             metavar="SITE",
-            error_codes=("site-not-found", "site-not-listed", "site-unreachable"),
+            error_codes=(
+                "site-not-found",
+                "site-not-listed",
+                "site-unreachable",
+                "invalid-site-name",
+            ),
             is_hidden_at_default=True,
         ),
     ] = None
@@ -208,6 +213,7 @@ class QueueSettings(Struct, frozen=True, omit_defaults=True, forbid_unknown_fiel
             REMOTE_GROUP,
             if_none="it has the same name there",
             metavar="NAME",
+            error_codes=("invalid-queue-name",),
             is_hidden_at_default=True,
         ),
     ] = None
