@@ -13,13 +13,14 @@ one, such as `wire` and `envelope`, are internal formats and helpers that the br
 
 from meshmq import sync
 from meshmq.client.client import Client, connect
+from meshmq.client.commit import Receipt
 from meshmq.client.consumer import Consumer, Replay
 from meshmq.client.management import Queue, ReplayLog, TopicEndpoint
 from meshmq.client.message import Message
-from meshmq.client.producer import Receipt
 from meshmq.client.stored_message import StoredMessage
 from meshmq.client.streams import Subscription
 from meshmq.client.topic_template import TopicTemplate
+from meshmq.client.transaction import Transaction
 from meshmq.errors import (
     ClientClosed,
     ConnectionFailed,
@@ -60,6 +61,7 @@ __all__ = [
     "Subscription",
     "TopicEndpoint",
     "TopicTemplate",
+    "Transaction",
     "WindowFull",
     "__version__",
     "connect",

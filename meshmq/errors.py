@@ -84,6 +84,7 @@ _ERROR_BY_CODE: dict[str, type[MeshMQError]] = {
     "stale-consumer-epoch": StaleEpoch,
     "tenant-not-found": NotFound,
     "topic-template-not-found": NotFound,
+    "transaction-too-large": InvalidInput,
     "window-full": WindowFull,
 }
 

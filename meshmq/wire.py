@@ -20,6 +20,8 @@ LOGIN_FRAME_BYTES_MAX = 65_536
 TOKEN_CHARACTERS_MAX = 61_440  # Every protocol takes 64 KiB for a login, its other fields included.
 FRAME_OVERHEAD_BYTES = 131_072  # What a frame may hold beyond the largest body.
 MESSAGES_PER_FRAME_MAX = 1024
+# Envelopes of this total size fit a frame with their lengths, whatever the node's limit on bodies.
+ENVELOPES_BYTES_MAX = FRAME_OVERHEAD_BYTES - 8 * MESSAGES_PER_FRAME_MAX
 RANGES_PER_FRAME_MAX = 1024
 PATTERNS_PER_FRAME_MAX = 400
 UNANSWERED_MAX = 16_384  # How far a producer's sequence may run ahead of its floor.
@@ -138,12 +140,48 @@ class Manage(Frame, tag=9):
     body: bytes = b""  # JSON.
 
 
+class StageMessages(Frame, tag=10):
+    """Adds messages to the connection's transaction, and opens one if there is none."""
+
+    mandatory: bool
+    envelopes: Envelopes
+
+
+class StageAcks(Frame, tag=11):
+    """Adds acknowledgements in the same way."""
+
+    stream: Number
+    epoch: Number
+    ranges: Spans
+
+
+class Commit(Frame, tag=12):
+    """Its fields are as in Publish. With no messages, a transaction still takes one sequence."""
+
+    sequence: Number
+    floor: Number
+    age_ms: Number
+
+
+class Rollback(Frame, tag=13):
+    """Discards what is staged. The client still holds the messages, until it settles them."""
+
+
+class Rewind(Frame, tag=14):
+    """Asks a queue that has one order to take back all that the consumer holds but `kept`."""
+
+    stream: Number
+    epoch: Number
+    kept: Spans
+
+
 class Welcome(Frame, tag=16):
     site: str
     node: str
     body_bytes_max: int
     heartbeat_timeout_ms: int
     inbox_prefix: str  # Subscribe to a topic that starts so, and give it as a reply address.
+    has_transactions: bool = False
 
 
 class Outcome(Struct, array_like=True):
@@ -199,6 +237,14 @@ class Goodbye(Frame, tag=21):
     retry: bool  # Whether connecting again, perhaps to another node, can help.
 
 
+class Rewound(Frame, tag=22):
+    """Answers a Rewind."""
+
+    stream: int
+    epoch: int
+    is_taken_back: bool  # If so, the other deliveries before this frame are void.
+
+
 ClientFrame = (
     Heartbeat
     | Hello
@@ -210,8 +256,13 @@ ClientFrame = (
     | Settle
     | Flush
     | Manage
+    | StageMessages
+    | StageAcks
+    | Commit
+    | Rollback
+    | Rewind
 )
-NodeFrame = Heartbeat | Welcome | Receipts | Done | Deliver | Activity | Goodbye
+NodeFrame = Heartbeat | Welcome | Receipts | Done | Deliver | Activity | Goodbye | Rewound
 
 client_frames: msgspec.msgpack.Decoder[ClientFrame] = msgspec.msgpack.Decoder(ClientFrame)
 node_frames: msgspec.msgpack.Decoder[NodeFrame] = msgspec.msgpack.Decoder(NodeFrame)

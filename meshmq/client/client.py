@@ -9,17 +9,18 @@ from typing import Any, Self, Unpack
 from urllib.parse import quote
 
 from meshmq import topics, wire
+from meshmq.client.commit import Receipt
 from meshmq.client.consumer import Consumer, OnActivity, Replay
 from meshmq.client.credentials import OnRefused, Secret
 from meshmq.client.encoding import Body, PublishOptions, RequestOptions, compose, utf8
 from meshmq.client.inbox import Inbox
 from meshmq.client.management import Queue, ReplayLog, TopicEndpoint
 from meshmq.client.message import Message
-from meshmq.client.producer import Receipt
 from meshmq.client.session import CLOSED, Document, Session
 from meshmq.client.settings import Settings
 from meshmq.client.streams import Subscription
-from meshmq.client.topic_template import TopicTemplate
+from meshmq.client.topic_template import TopicTemplate, encode_topic
+from meshmq.client.transaction import Transaction
 from meshmq.errors import (
     ClientClosed,
     NoReply,
@@ -178,11 +179,16 @@ class Client:
             header, body = compose(body, options)
         if mandatory and not persistent:
             raise invalid("setting", "A direct message gets no answer, so it cannot be mandatory.")
-        if isinstance(topic, TopicTemplate):
-            encoded = topic._render(header, body)
-        else:
-            encoded = topics.encode_topic(topic)
+        encoded = encode_topic(topic, header, body)
         return session.outgoing.publish(encoded, header, body, bool(persistent), bool(mandatory))
+
+    def transaction(self) -> Transaction:
+        """Start a transaction, in which to publish and acknowledge. Enter it with `async with`.
+
+        Leaving the block commits it, and then all of it takes effect or none does. An exception
+        rolls it back. It holds at most 10,000 operations and 30 MB, for at most 5 minutes.
+        """
+        return Transaction(self._get_session())
 
     async def request(
         self,

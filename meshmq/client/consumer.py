@@ -12,6 +12,7 @@ from meshmq.client.message import Publish
 from meshmq.client.session import CLOSED, GetSession
 from meshmq.client.streams import Stream
 from meshmq.errors import StaleEpoch, error_for, invalid, stale_epoch
+from meshmq.spans import joined
 
 OnActivity = Callable[[bool], object]
 
@@ -123,15 +124,28 @@ class Consumer(Stream):
         return wire.Consume(self._number, self.queue, first.credit, selector)
 
     def _closing_frame(self, request: int) -> wire.Frame:
-        spans: list[tuple[int, int]] = []
-        for sequence in sorted(self._messages.seen):
-            # Past the limit on spans, the last one grows to cover the gaps, which are mostly
-            # messages that are settled already.
-            if spans and (spans[-1][1] == sequence or len(spans) == wire.RANGES_PER_FRAME_MAX):
-                spans[-1] = spans[-1][0], sequence + 1
-            else:
-                spans.append((sequence, sequence + 1))
+        spans, last = joined(sorted(self._messages.seen)), wire.RANGES_PER_FRAME_MAX - 1
+        if len(spans) > last:
+            # The last span grows to cover the gaps, which are mostly messages that are settled.
+            spans[last:] = [(spans[last][0], spans[-1][1])]
         return wire.Cancel(request, self._number, spans)
+
+    def _forget(self, epoch: int, sequences: list[int]) -> None:
+        """Note that a transaction has settled these messages."""
+        if epoch == self.epoch:
+            self._messages.seen.difference_update(sequences)
+
+    def _rewind(self, epoch: int) -> None:
+        """Keep the messages that were fetched ahead from overtaking those just given back."""
+        kept = joined(sorted(self._messages.seen))
+        # An application that holds so many scattered messages is not working in order.
+        if epoch == self.epoch and len(kept) <= wire.RANGES_PER_FRAME_MAX:
+            self._messages.pause()
+            self._session.outgoing.send(wire.Rewind(self._number, epoch, kept))
+
+    def _on_rewound(self, frame: wire.Rewound) -> None:
+        if frame.epoch == self.epoch:
+            self._messages.resume(is_taken_back=frame.is_taken_back)
 
     def _on_disconnect(self) -> None:
         self._enter_epoch(0)

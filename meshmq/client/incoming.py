@@ -23,6 +23,7 @@ class MessageBuffer:
         self._offset = 0  # How many messages of the first delivery have been taken.
         self._count = 0
         self._bytes = 0
+        self._pauses = 0
 
     def add(self, delivery: wire.Deliver) -> None:
         if not (envelopes := delivery.envelopes):
@@ -36,7 +37,7 @@ class MessageBuffer:
             self._on_arrival()
 
     def take(self) -> Message | None:
-        if not self._count:
+        if not self._count or self._pauses:
             return None
         delivery, offset = self._deliveries[0], self._offset
         envelopes = delivery.envelopes
@@ -49,7 +50,21 @@ class MessageBuffer:
         self._note_taken(delivery, offset)
         return Message(delivery, offset, self._stream)
 
+    def pause(self) -> None:
+        """Hand out nothing until `resume`, because the node may take these messages back."""
+        self._pauses += 1
+
+    def resume(self, *, is_taken_back: bool) -> None:
+        self._pauses = max(self._pauses - 1, 0)
+        if is_taken_back:
+            self._drop_unread()
+        self._on_arrival()
+
     def clear(self) -> None:
+        self._pauses = 0
+        self._drop_unread()
+
+    def _drop_unread(self) -> None:
         self._deliveries.clear()
         self._offset = self._count = self._bytes = 0
 

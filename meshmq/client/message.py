@@ -258,6 +258,10 @@ class Message(Received):
             content_type=content_type,
         )
 
+    @property
+    def _sequence(self) -> int:
+        return self._delivery.sequence + self._offset
+
     def _send(self, disposition: MessageDisposition, confirm: bool) -> "asyncio.Future[Any] | None":
         # Only the first disposition is sent. After a nack, a second one would hit the redelivery.
         start = self._delivery.sequence + self._offset

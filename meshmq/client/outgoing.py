@@ -2,11 +2,15 @@
 
 import asyncio
 from time import monotonic
+from typing import Final
 
 from meshmq import envelope, wire
+from meshmq.client.commit import Commit, Receipt
 from meshmq.client.connection import Connection
-from meshmq.client.producer import Producer, Receipt
+from meshmq.client.producer import Producer
 from meshmq.errors import InvalidInput, Problem, WindowFull, body_too_large
+
+_STAGING: Final = wire.StageMessages, wire.StageAcks  # A Commit must follow these.
 
 
 class Outgoing:
@@ -29,12 +33,15 @@ class Outgoing:
         self._frames.clear()
         self._producer.rewind()
 
+    def check_body(self, body: bytes) -> None:
+        if len(body) > self._body_bytes_max:
+            raise InvalidInput(body_too_large(len(body), self._body_bytes_max))
+
     def publish(
         self, topic: bytes, header: bytes, body: bytes, persistent: bool, mandatory: bool
     ) -> "asyncio.Future[Receipt]":
         """Raises InvalidInput or WindowFull."""
-        if len(body) > self._body_bytes_max:
-            raise InvalidInput(body_too_large(len(body), self._body_bytes_max))
+        self.check_body(body)
         if self._producer.is_full:
             message = f"{len(self._producer):,} messages are unanswered. This one was not sent."
             remedy = "Await earlier receipts, or use publish(), which waits for room."
@@ -44,6 +51,10 @@ class Outgoing:
         self._producer.add(packed, (persistent, mandatory), future, monotonic())
         self.send_soon()
         return future
+
+    def commit(self, commit: Commit) -> None:
+        self._producer.add_commit(commit, monotonic())
+        self.send_soon()
 
     def answer(self, outcomes: list[wire.Outcome]) -> None:
         now = monotonic()
@@ -93,7 +104,7 @@ class Outgoing:
         if self._may_send(connection):
             for frame in self._producer.take_frames(self._body_bytes_max, monotonic()):
                 connection.write(wire.encode(frame))
-                if not self._may_send(connection):
+                if not (self._may_send(connection) or isinstance(frame, _STAGING)):
                     break
         if frames:
             connection.write(b"".join([wire.encode(each) for each in frames]))

@@ -58,6 +58,8 @@ class OpenStream(Protocol):
     def _on_done(self, problem: Problem | None) -> None:
         """The node has opened the stream or, with a problem, has refused or ended it."""
 
+    def _on_rewound(self, frame: wire.Rewound) -> None: ...
+
     def _on_disconnect(self) -> None: ...
 
     def _end(self, problem: Problem | None) -> None:
@@ -181,6 +183,8 @@ class Session:
                 self.streams[frame.request]._on_done(frame.problem)
             case wire.Activity() if frame.stream in self.streams:
                 self.streams[frame.stream]._enter_epoch(frame.epoch)
+            case wire.Rewound() if frame.stream in self.streams:
+                self.streams[frame.stream]._on_rewound(frame)
 
     def _answer(self, request: int, answer: Problem | Document) -> None:
         future, _ = self._requests.pop(request)

@@ -146,6 +146,10 @@ class Stream(ABC):
         """Only a queue's consumer has epochs."""
         return
 
+    def _on_rewound(self, frame: wire.Rewound) -> None:
+        """Only a queue's consumer asks to rewind."""
+        return
+
     @abstractmethod
     def _opening_frame(self) -> wire.Frame: ...
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import msgspec
 
-from meshmq import envelope
+from meshmq import envelope, topics
 from meshmq.envelope import Stamp
 
 
@@ -37,3 +37,10 @@ class TopicTemplate:
         self._effort.renew()
         stamp = Stamp("", 0, 0, time.time_ns() // 1_000_000, *self._sender)
         return self._template.render(self._event(stamp, 0, envelope.pack(b"", header, body)))
+
+
+def encode_topic(topic: str | TopicTemplate, header: bytes, body: bytes) -> bytes:
+    """Return a message's topic as it is sent. Raises InvalidInput."""
+    if isinstance(topic, TopicTemplate):
+        return topic._render(header, body)
+    return topics.encode_topic(topic)

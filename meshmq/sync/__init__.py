@@ -12,6 +12,7 @@ To read the source, start with `client`. `runner` holds the thread that runs the
 from meshmq.sync.client import Client, connect
 from meshmq.sync.management import Queue, ReplayLog, TopicEndpoint
 from meshmq.sync.streams import Consumer, Message, Subscription
+from meshmq.sync.transaction import Transaction
 
 __all__ = [
     "Client",
@@ -21,5 +22,6 @@ __all__ = [
     "ReplayLog",
     "Subscription",
     "TopicEndpoint",
+    "Transaction",
     "connect",
 ]

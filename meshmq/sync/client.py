@@ -10,15 +10,16 @@ from concurrent.futures import Future
 from typing import Any, Concatenate, Self, Unpack
 
 from meshmq.client import client, consumer
+from meshmq.client.commit import Receipt
 from meshmq.client.credentials import OnRefused, Secret
 from meshmq.client.encoding import Body, PublishOptions, RequestOptions
-from meshmq.client.producer import Receipt
 from meshmq.client.settings import Settings
 from meshmq.client.topic_template import TopicTemplate
 from meshmq.errors import ClientClosed
 from meshmq.sync.management import Queue, ReplayLog, TopicEndpoint
 from meshmq.sync.runner import Arguments, Runner, Wrapper, blocking
 from meshmq.sync.streams import Consumer, Message, Subscription
+from meshmq.sync.transaction import Transaction
 
 
 def connect(
@@ -133,13 +134,17 @@ class Client(Wrapper[client.Client]):
             else:
                 receipt.set_result(answer.result())
 
-        async def send() -> None:
+        def send() -> None:
             self._inner.publish_nowait(
                 topic, body, persistent=persistent, mandatory=mandatory, **options
             ).add_done_callback(pass_on)
 
-        self._runner.run(send)
+        self._runner.call(send)
         return receipt
+
+    def transaction(self) -> Transaction:
+        """Start a transaction. Leaving its `with` block commits it, and an exception rolls back."""
+        return Transaction(self._runner, self._runner.call(self._inner.transaction))
 
     def request(
         self,

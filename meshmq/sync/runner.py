@@ -69,6 +69,14 @@ class Runner:
         finally:
             future.cancel()
 
+    def call(self, function: Callable[[], Result]) -> Result:
+        """Like `run`, for a plain function."""
+
+        async def call() -> Result:
+            return function()
+
+        return self.run(call)
+
     def post(self, call: Callable[[], object]) -> None:
         """Call on the loop, in order with other calls, and do not wait."""
         with self._lock:

@@ -24,3 +24,10 @@ class PublishCounts:
     persistent: int = 0
     direct: int = 0
     refused: Counter[str] = field(default_factory=Counter)  # By error code, of which there are few.
+
+
+@dataclass(slots=True)
+class TransactionCounts:
+    committed: int = 0
+    rolled_back: int = 0
+    refused: Counter[str] = field(default_factory=Counter)  # By error code.

@@ -10,13 +10,13 @@ from math import inf
 from typing import Final
 
 import msgspec
-from msgspec.structs import replace
 
 from meshmq.envelope_bytes import by_topic, size_of
 from meshmq.errors import outcome_unknown
 from meshmq_mesh.versions import OLDEST
 from meshmq_node.base.counters import Durations
 from meshmq_node.base.memory import Pool
+from meshmq_node.cluster import parts
 from meshmq_node.cluster.admission import SITE, Admission, ClientKey, Done, Waiting
 from meshmq_node.cluster.costs import ENTRY_BYTES, ENTRY_COST_NS
 from meshmq_node.cluster.log_view import PROMPT_S, LogView
@@ -126,7 +126,7 @@ class Batcher:
         Raises NotStorable, having changed nothing, if the site's version cannot hold the command.
         """
         state = self.view.state()
-        parts: list[bytes] = []
+        packed_parts: list[bytes] = []
         sets_value = isinstance(command, Publish) and _sets_value(state, command)
         items, byte_ns = 1, _DEFINITION_BYTE_NS
         if isinstance(command, Settle):
@@ -136,15 +136,12 @@ class Batcher:
             byte_ns = 0
         elif isinstance(command, WithMessages):
             items, byte_ns = max(len(command.envelopes), 1), 0
-            if command.envelopes and len(whole := command.envelopes[0]) > ENTRY_BYTES:
-                parts = [
-                    formats.encode(Part(whole[start : start + ENTRY_BYTES]), state.version)
-                    for start in range(ENTRY_BYTES, len(whole), ENTRY_BYTES)
-                ]
-                command = replace(command, envelopes=[whole[:ENTRY_BYTES]], large=True)
+            if size_of(command.envelopes) > ENTRY_BYTES:
+                command, pieces = parts.cut(command)
+                packed_parts = [formats.encode(Part(each), state.version) for each in pieces]
         packed = formats.encode(command, state.version)
         packed_guard = formats.encode(guard, state.version) if guard and state.version > 1 else b""
-        size = len(packed) + size_of(parts)
+        size = len(packed) + size_of(packed_parts)
         apply_ns = cost_ns + work.COMMAND_NS + size * byte_ns
         # The size counts twice, because `done` also holds the messages until subscribers have had
         # them.
@@ -152,7 +149,7 @@ class Batcher:
         self._serial += 1
         total_ns = apply_ns + size * work.BYTE_NS
         waiting = Waiting(self._serial, source[0], packed, apply_ns, total_ns)
-        waiting.parts, waiting.guard, waiting.items = parts, packed_guard, items
+        waiting.parts, waiting.guard, waiting.items = packed_parts, packed_guard, items
         waiting.done, waiting.memory, waiting.sets_value = done, memory, sets_value
         waiting.submitted_at, waiting.tenant_index = self.view.clock.now, state.newest_tenant_index
         self._memory.add(source[0], memory)

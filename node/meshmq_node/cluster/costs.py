@@ -6,7 +6,7 @@ Every node applies an entry without a break, so all of a site's clients wait for
 
 from typing import Final
 
-from meshmq.envelope_bytes import body_start, by_topic, split_by_size, topic_of
+from meshmq.envelope_bytes import body_start, by_topic, size_of, split_by_size, topic_of
 from meshmq.errors import Problem
 from meshmq_node.statemachine import work
 from meshmq_node.statemachine.problems import NOWHERE
@@ -14,10 +14,13 @@ from meshmq_node.statemachine.tenant import Route, Tenant
 
 ENTRY_BYTES: Final = 256 * 2**10
 ENTRY_COST_NS = 15_000_000
+# A transaction's bodies stay in its own entry up to this size, where they cost its queues less.
+TRANSACTION_ENTRY_BYTES: Final = 4 * ENTRY_BYTES
 
 # These limits are for a single message, whose work cannot be split between entries.
 QUEUES_REACHED_MAX = 25_000
 _SELECTING_NS_MAX = 250_000_000
+TRANSACTION_NS_MAX = 500_000_000  # Nor can the work of a transaction.
 
 TOO_WIDE = Problem(
     "limit-reached",
@@ -29,6 +32,11 @@ TOO_COSTLY = Problem(
     "limit-reached",
     f"The selectors of its topic's queues would take too long over this message. {NOWHERE}",
     "Move long properties to the body, or give the queues fewer or shorter selectors.",
+)
+TRANSACTION_TOO_COSTLY = Problem(
+    "transaction-too-large",
+    "Its messages lead to so many queues or selectors that storing them would hold up the site.",
+    "Commit more often.",
 )
 
 
@@ -68,6 +76,17 @@ def message_ns(route: Route, envelope: bytes) -> int:
     each_ns = work.RUN_NS if route.is_selective or route.tracks_keys else work.COPY_NS
     copies_ns = (len(route.queues) + len(route.sites)) * each_ns
     return work.MESSAGE_NS + route.match_cost.ns + copies_ns + route.selector_ns + searching_ns
+
+
+def transaction_ns(tenant: Tenant, envelopes: list[bytes]) -> int:
+    """Return the cost of storing all of these messages in one entry."""
+    has_parts = size_of(envelopes) > TRANSACTION_ENTRY_BYTES  # Each message is then a run.
+    total_ns = 0
+    for route, at, end in by_topic(envelopes, tenant.route):
+        longest = max(envelopes[at:end], key=body_start) if route.search_ns else b""
+        runs = (len(route.queues) + len(route.sites)) * (end - at if has_parts else 1)
+        total_ns += runs * work.RUN_NS + (end - at) * message_ns(route, longest)
+    return total_ns
 
 
 def split(

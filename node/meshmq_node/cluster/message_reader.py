@@ -5,7 +5,7 @@ from typing import Final
 
 from meshmq.envelope import Stamp, StampedRun, message_id
 from meshmq.envelope_bytes import size_of
-from meshmq_node.statemachine.commands import Batch, Part, Publish, WithMessages
+from meshmq_node.statemachine.commands import Batch, Part, Publish, Transaction, WithMessages
 from meshmq_node.statemachine.entries import open_entry
 from meshmq_node.statemachine.queues.backlog import ORDINAL_BITS, ORDINAL_MASK
 
@@ -20,6 +20,16 @@ NS_PER_WORK: Final = 2
 WORK_PER_STEP = 4 * 2**20  # About 10 ms.
 
 
+class _MovedBody:
+    """Where a body is among the joined parts of its transaction."""
+
+    def __init__(self, start: int, size: int, part_bytes: int) -> None:
+        self.start = start
+        self.end = start + size
+        self.part_start = start - start % part_bytes  # Where the first of its own parts starts.
+        self.is_large = size > part_bytes
+
+
 class _Opened:
     """The messages of one entry."""
 
@@ -30,7 +40,10 @@ class _Opened:
         self.envelopes: list[bytes] = []  # By ordinal.
         self.slots: list[int] = []  # For each message, the index of its command.
         self.ordinals = [0]  # The ordinal of each command's first message, and then the end.
+        self.moved: dict[int, _MovedBody] = {}  # By ordinal.
         for command in batch.commands:
+            if isinstance(command, Publish) and command.transaction is not None:
+                self._find_moved(command.transaction)
             if isinstance(command, WithMessages):
                 self.envelopes += command.envelopes
                 self.slots += [len(self.commands)] * (len(self.envelopes) - self.ordinals[-1])
@@ -38,9 +51,16 @@ class _Opened:
                 self.ordinals.append(len(self.envelopes))
         self.cost = (
             size
-            + len(self.envelopes) * _MESSAGE_OVERHEAD_BYTES
+            + (len(self.envelopes) + 2 * len(self.moved)) * _MESSAGE_OVERHEAD_BYTES
             + len(self.commands) * _COMMAND_OVERHEAD_BYTES
         )
+
+    def _find_moved(self, transaction: Transaction) -> None:
+        offset = 0
+        for ordinal, size in enumerate(transaction.moved, len(self.envelopes)):
+            if size:
+                self.moved[ordinal] = _MovedBody(offset, size, transaction.part_bytes)
+                offset += size
 
 
 class MessageReader:
@@ -59,6 +79,8 @@ class MessageReader:
         self._cache_bytes = 0
         # The large message that was last reassembled, with the indexes of its parts.
         self._large: tuple[tuple[int, ...], bytes] = (), b""
+        # The parts that a transaction's smaller bodies were last read from, and their data.
+        self._bodies: tuple[tuple[int, ...], bytes] = (), b""
         self._large_work = 0
 
     def remember(self, index: int, time_ms: int, batch: Batch, size: int) -> _Opened:
@@ -67,7 +89,8 @@ class MessageReader:
         if opened.commands:
             self._cache[index] = opened
             self._cache_bytes += opened.cost
-            while self._cache_bytes > _CACHE_BYTES_MAX:
+            # A transaction's entry may be larger than the cache, and is read many times.
+            while self._cache_bytes > _CACHE_BYTES_MAX and len(self._cache) > 1:
                 self._cache_bytes -= self._cache.pop(next(iter(self._cache))).cost
         return opened
 
@@ -77,7 +100,10 @@ class MessageReader:
     def run_at(
         self, positions: Sequence[int], start: int, parts: tuple[int, ...] | None
     ) -> StampedRun:
-        """Return the message at `start`, with as many after it as share its stamp."""
+        """Return the message at `start`, with as many after it as share its stamp.
+
+        The messages are whole if `parts` are those of the first. Otherwise bodies may be cut short.
+        """
         position = positions[start]
         index, ordinal = position >> ORDINAL_BITS, position & ORDINAL_MASK
         opened = self._cache.get(index)
@@ -88,8 +114,10 @@ class MessageReader:
         while count < limit and positions[start + count] == position + count:
             count += 1
         envelopes = opened.envelopes[ordinal : ordinal + count]
-        if parts:
-            envelopes = [self.whole(envelopes[0], parts)]
+        if parts and ordinal not in opened.moved:
+            envelopes = [self._whole(envelopes[0], parts, 0, None)]
+        elif parts or (opened.moved and ordinal not in opened.moved):
+            envelopes = self._with_bodies(envelopes, ordinal, opened.moved, parts or ())
         self.work += size_of(envelopes) + count * _MESSAGE_WORK + _RUN_WORK
         command = opened.commands[slot]
         if not isinstance(command, Publish):
@@ -103,14 +131,38 @@ class MessageReader:
         stamp, _ = self.run_at([position], 0, None)
         return message_id(stamp.incarnation, stamp.index, stamp.ordinal), stamp.time_ms
 
-    def whole(self, start: bytes, parts: tuple[int, ...] | None) -> bytes:
-        """Add the rest of a large message to the start of its envelope."""
-        if not parts:
-            return start
+    def _whole(self, start: bytes, parts: tuple[int, ...], skip: int, end: int | None) -> bytes:
+        """Add the rest of a large message, which is this span of its parts, to its start."""
         if parts != self._large[0]:  # All consumers of a large message share the cached copy.
             self._large = (), b""
-            self._large = parts, b"".join([start, *map(self._read_part, parts)])
+            pieces = [self._read_part(each) for each in parts]
+            if end is not None:
+                pieces[-1] = pieces[-1][: end - size_of(pieces[:-1])]
+            pieces[0] = pieces[0][skip:]
+            self._large = parts, b"".join([start, *pieces])
         return self._large[1]
+
+    def _with_bodies(
+        self, kept: list[bytes], ordinal: int, moved: dict[int, _MovedBody], parts: tuple[int, ...]
+    ) -> list[bytes]:
+        """Complete a transaction's messages, as far as the parts of the first one reach."""
+        data, base = b"", 0
+        if parts:
+            first = moved[ordinal]
+            base = first.part_start
+            if first.is_large:
+                return [self._whole(kept[0], parts, first.start - base, first.end - base)]
+            if parts != self._bodies[0]:
+                self._bodies = parts, b"".join([self._read_part(each) for each in parts])
+            data = self._bodies[1]
+        whole = []
+        for at, envelope in enumerate(kept, ordinal):
+            if (body := moved.get(at)) is not None:
+                if body.end > base + len(data):
+                    break
+                envelope += data[body.start - base : body.end - base]
+            whole.append(envelope)
+        return whole
 
     def forget_large(self) -> None:
         """Call periodically.

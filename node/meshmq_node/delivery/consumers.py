@@ -12,6 +12,7 @@ from typing import Final, Protocol
 
 from meshmq.envelope import StampedRun
 from meshmq.errors import Problem, stale_epoch
+from meshmq.spans import joined
 from meshmq.wire import MessageDisposition, QueueDeclaration
 from meshmq_node.base.selectors import compile_selector
 from meshmq_node.cluster.admission import ClientKey
@@ -36,7 +37,7 @@ from meshmq_node.statemachine.effects import (
 )
 from meshmq_node.statemachine.queues.kinds import QueueKind, kind_of
 from meshmq_node.statemachine.queues.lease import LeaseClaim
-from meshmq_node.statemachine.queues.ranges import Range, Ranges, joined
+from meshmq_node.statemachine.queues.ranges import NO_END, Range, Ranges
 from meshmq_node.statemachine.queues.replay import ReplayPlan
 from meshmq_node.statemachine.sites.remote_queues import IS_REMOTE
 from meshmq_node.statemachine.state import State
@@ -127,6 +128,7 @@ class Binding:
     unsent: deque[CheckedOut] = field(default_factory=deque)
     offset: int = 0  # How many messages of `unsent[0]` have been sent.
     unsettled: Ranges = field(default_factory=Ranges)
+    rewinds: int = 0  # Nothing is sent while any is on its way through the log.
 
     @property
     def source(self) -> ClientKey:
@@ -149,7 +151,7 @@ class Binding:
     @property
     def may_be_sent(self) -> bool:
         is_allowed = self.link_credit is None or self.link_credit.allowance > 0
-        return is_allowed and bool(self.unsent) and self.sink.has_room
+        return is_allowed and bool(self.unsent) and not self.rewinds and self.sink.has_room
 
 
 class Consumers:
@@ -280,6 +282,27 @@ class Consumers:
             source=binding.source,
             lingers=lingers,
         )
+
+    def rewind(self, binding: Binding, epoch: int, kept: list[Range]) -> bool:
+        """Release all that a consumer has been handed but `kept`, if its queue has one order.
+
+        Returns whether it did. The messages are then handed out again, oldest first.
+        """
+        queue = self._state().find_queue(binding.tenant, binding.queue)
+        if queue is None or not queue.has_total_order or not 0 < epoch == binding.epoch:
+            return False
+
+        def released(_: Result) -> None:
+            binding.rewinds -= 1
+            if binding.epoch == epoch:
+                self._withdraw(binding, Withdrawn(binding.number, 0, NO_END))
+
+        binding.unsettled = Ranges(binding.take_unsettled(kept))
+        binding.rewinds += 1
+        others = list(binding.unsettled.outside(0, NO_END))
+        command = Settle(binding.number, epoch, MessageDisposition.RELEASE, others)
+        self._batcher.submit(command, released, source=binding.source)
+        return True
 
     def _may_delay_acks(self, binding: Binding) -> bool:
         """Whether this consumer's acknowledgements can be delayed without holding anything up."""

@@ -1,11 +1,11 @@
 """Dead-letters the messages that an outbox may no longer send, a limited number in each entry."""
 
 from meshmq.envelope_bytes import by_topic
+from meshmq.spans import joined
 from meshmq_node.cluster.batching import Batcher
 from meshmq_node.cluster.message_reader import WORK_PER_STEP, MessageReader
 from meshmq_node.federation.outbox_reader import runs_of
 from meshmq_node.statemachine import commands, work
-from meshmq_node.statemachine.queues.ranges import joined
 from meshmq_node.statemachine.sites.remote_sites import Outbox, Review
 from meshmq_node.statemachine.state import State
 

@@ -1,8 +1,8 @@
 """The one interface through which every protocol's clients reach the node. It does no I/O.
 
 `Gateway` itself logs clients in, manages direct subscriptions, and reports the node's condition.
-Its attributes do the rest: `publishers`, `queues`, `queries`, `access` and `authenticator`.
-Answers come as callbacks, in the order of the requests that they answer.
+Its attributes do the rest: `publishers`, `queues`, `transactions`, `queries`, `access` and
+`authenticator`. Answers come as callbacks, in the order of the requests that they answer.
 """
 
 from collections import Counter
@@ -33,6 +33,7 @@ from meshmq_node.gateway.security.login import Credentials
 from meshmq_node.gateway.security.login import Login as Login
 from meshmq_node.gateway.security.passwords import Passwords
 from meshmq_node.gateway.security.read_rights import GuardedSink
+from meshmq_node.gateway.transactions import Transactions
 from meshmq_node.statemachine import problems
 from meshmq_node.statemachine.access.users import AuditEntry
 from meshmq_node.statemachine.commands import Barrier
@@ -98,6 +99,14 @@ class Gateway:
             wake=wake,
             flush=self.flush,
         )
+        self.transactions = Transactions(
+            status,
+            self.publishers,
+            self.access,
+            core.memory.transactions,
+            wake,
+            self.upgrade_unfinished,
+        )
         self._shared_subscribers = read_rights.SharedSubscribers(self.access, core.subscribers)
         self._passwords = Passwords(hasher or InlineWorker(), core.clock, key)
         self.authenticator = Authenticator(
@@ -110,6 +119,7 @@ class Gateway:
 
     def _step(self) -> None:
         self.publishers.step()
+        self.transactions.step()
         self._encoded, self._encodings = [], {}
         self._passwords.step()
         if self.access.step():

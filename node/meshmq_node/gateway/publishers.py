@@ -23,10 +23,10 @@ from meshmq_node.gateway.security.access import Access
 from meshmq_node.gateway.security.login import Login
 from meshmq_node.gateway.storage_usage import StorageUsage
 from meshmq_node.gateway.topic_statistics import TopicStatistics
-from meshmq_node.statemachine import problems
+from meshmq_node.statemachine import problems, work
 from meshmq_node.statemachine.access.restrictions import PUBLISH_UNMATCHED, SEND
 from meshmq_node.statemachine.access.rights import Rights
-from meshmq_node.statemachine.commands import IdempotencyKey, ProducerSequence, Publish
+from meshmq_node.statemachine.commands import IdempotencyKey, ProducerSequence, Publish, Transaction
 from meshmq_node.statemachine.effects import Published, Result
 from meshmq_node.statemachine.mqtt.commands import Sender
 from meshmq_node.statemachine.queues.ranges import equal_runs
@@ -87,7 +87,7 @@ class Publishers:
         An idempotency key can be given only for a single message that has no producer sequence.
         """
         self._wake()
-        rights, source = self._access.rights(login), login.client
+        rights = self._access.rights(login)
         is_retained = sender is not None and sender.retain
         mandatory = mandatory or rights.restrictions.refuse(PUBLISH_UNMATCHED) is not None
         start = 0
@@ -101,10 +101,54 @@ class Publishers:
                 login.tenant, login.user, login.client_id, run, numbers, mandatory, refusal
             )
             command.once, command.sender = idempotency_key, own
-            done = partial(self._answered, login, run, answer)
-            self._batcher.submit(command, done, cost_ns, source=source)
-            self._order.submitted(source)
+            self._submit(login, command, answer, cost_ns)
             start += len(run)
+
+    def commit(
+        self,
+        login: Login,
+        envelopes: list[bytes],
+        transaction: Transaction,
+        answer: Answer,
+        producer_sequence: ProducerSequence | None,
+    ) -> Problem | None:
+        """Send a transaction to the log, or return why one of its messages is refused here."""
+        rights, tenant = self._access.rights(login), self._status.state.tenants.get(login.tenant)
+        if faults := self._faults(login, rights, envelopes, is_whole=True):
+            return faults[min(faults)]
+        cost_ns = 0 if tenant is None else costs.transaction_ns(tenant, envelopes)
+        if cost_ns > costs.TRANSACTION_NS_MAX:
+            return costs.TRANSACTION_TOO_COSTLY
+        for each in transaction.settlements:
+            cost_ns += len(each.settle.ranges) * work.RUN_NS + work.DISPATCH_NS
+        if rights.restrictions.refuse(PUBLISH_UNMATCHED) is not None:
+            transaction.mandatory = [(0, len(envelopes))]
+        command = Publish(login.tenant, login.user, login.client_id, envelopes, producer_sequence)
+        command.transaction = transaction
+        self._submit(login, command, answer, cost_ns)
+        return None
+
+    def refuse(
+        self,
+        login: Login,
+        count: int,
+        problem: Problem,
+        answer: Answer,
+        producer_sequence: ProducerSequence | None,
+    ) -> None:
+        """Refuse messages. The log may know that numbered ones were accepted before."""
+        if producer_sequence is None:
+            self.counts.refused[problem.code] += count
+            answer([Outcome(0, count, problem)])
+            return
+        who = login.tenant, login.user, login.client_id
+        command = Publish(*who, [b""] * count, producer_sequence, refusal=problem)
+        self._submit(login, command, answer, 0)
+
+    def _submit(self, login: Login, command: Publish, answer: Answer, cost_ns: int) -> None:
+        done = partial(self._answered, login, command.envelopes, answer)
+        self._batcher.submit(command, done, cost_ns, source=login.client)
+        self._order.submitted(login.client)
 
     def _answered(self, login: Login, run: list[bytes], answer: Answer, result: Result) -> None:
         self._published(login, run, answer, result)
@@ -127,14 +171,8 @@ class Publishers:
         Returns each run's envelopes, refusal and cost. A refused message is replaced by an empty
         envelope, so that only its refusal goes through the log.
         """
-        if (node := self._status.full_disk) is not None:
-            return [([b""] * len(envelopes), problems.disk_full(node), 0)]
-        faults = envelope.faults(envelopes, self._body_bytes_max)
-        if (barred := rights.restrictions.refuse(SEND)) is not None:
-            faults |= dict.fromkeys(range(len(envelopes)), self._access.refuse(login, barred))
-        self._access.add_refusals(login, rights, envelopes, faults)
+        faults = self._faults(login, rights, envelopes)
         tenant = self._status.state.tenants.get(login.tenant)
-        costs.add_refusals(tenant, envelopes, faults)
         spans: list[tuple[Problem | None, int, int]] = [(None, 0, len(envelopes))]
         if faults:
             spans = list(equal_runs(map(faults.get, range(len(envelopes))), 0))
@@ -147,6 +185,19 @@ class Publishers:
                 runs.append((run, None, cost_ns))
         return runs
 
+    def _faults(
+        self, login: Login, rights: Rights, envelopes: list[bytes], *, is_whole: bool = False
+    ) -> dict[int, Problem]:
+        """Return why this node refuses any of these persistent messages, by their indexes."""
+        if (node := self._status.full_disk) is not None:
+            return dict.fromkeys(range(len(envelopes)), problems.disk_full(node))
+        faults = envelope.faults(envelopes, self._body_bytes_max)
+        if envelopes and (barred := rights.restrictions.refuse(SEND)) is not None:
+            faults |= dict.fromkeys(range(len(envelopes)), self._access.refuse(login, barred))
+        self._access.add_refusals(login, rights, envelopes, faults, is_whole=is_whole)
+        costs.add_refusals(self._status.state.tenants.get(login.tenant), envelopes, faults)
+        return faults
+
     def _published(self, login: Login, run: list[bytes], answer: Answer, result: Result) -> None:
         if not isinstance(result, Published):
             answer(result if isinstance(result, Problem) else problems.OUT_OF_SEQUENCE)
@@ -156,7 +207,7 @@ class Publishers:
             count, problem = outcome.count, outcome.problem
             # A resent message may have reached direct subscribers the first time, and they must not
             # get it twice.
-            if problem is None and start >= result.repeats:
+            if problem is None and result.repeats <= start < len(run):
                 stamp = Stamp(
                     outcome.incarnation,
                     outcome.index,

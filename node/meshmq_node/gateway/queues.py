@@ -170,6 +170,11 @@ class Queues:
         else:
             self._remote.settle(binding, epoch, disposition, ranges, done)
 
+    def rewind(self, binding: Binding, epoch: int, kept: list[Range]) -> bool:
+        """Take back what a consumer has fetched ahead, and say whether its queue needed that."""
+        self._wake()
+        return binding.at_home is None and self._consumers.rewind(binding, epoch, kept)
+
     def settle_pull(
         self,
         login: Login,

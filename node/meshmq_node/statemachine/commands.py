@@ -65,6 +65,22 @@ class IdempotencyKey(Struct, array_like=True, forbid_unknown_fields=True):
     fingerprint: bytes  # 8 bytes.
 
 
+class Settlement(Struct, array_like=True, forbid_unknown_fields=True):
+    queue: str  # For the refusal, since the consumer may be gone.
+    settle: "Settle"
+
+
+class Transaction(Struct, array_like=True, forbid_unknown_fields=True):
+    """Makes a Publish all or nothing, together with the settling of other messages."""
+
+    settlements: list[Settlement]
+    mandatory: list[tuple[int, int]]  # Spans of the messages that some queue must take.
+    # In a large transaction, how many bytes of each message were moved out of the command. They are
+    # joined, and cut into the Part commands just before it, each of which has `part_bytes`.
+    moved: list[int] = []
+    part_bytes: int = 0
+
+
 class Publish(Base, tag=1):
     tenant: str
     user: str
@@ -80,6 +96,12 @@ class Publish(Base, tag=1):
     source: RuleInput | None = None
     # The publisher gets no answer, so the message is stored wherever it fits.
     is_direct: bool = False
+    transaction: Transaction | None = None
+
+    @property
+    def sequence_count(self) -> int:
+        """A transaction that publishes nothing still takes one of its producer's sequences."""
+        return len(self.envelopes) or 1
 
     @property
     def is_retained(self) -> bool:
@@ -87,7 +109,7 @@ class Publish(Base, tag=1):
 
 
 class Part(Base, tag=2):
-    """A piece of a large message, which the next Publish or Import marked `large` completes."""
+    """A piece of a large message or transaction, which the next command with messages completes."""
 
     data: bytes
 

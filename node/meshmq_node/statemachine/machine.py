@@ -22,6 +22,7 @@ from meshmq_node.statemachine.apply import (
     site_commands,
     skipped_entries,
     tenant_deletion,
+    transaction_commands,
     unbinding,
     user_commands,
 )
@@ -167,6 +168,8 @@ class Machine:
             return salvage.salvage(self.state, command, run)
         if command.source is not None:
             return rules.republish(self.state, boot, command, command.source, run)
+        if command.transaction is not None:
+            return transaction_commands.commit(self.state, boot, command, command.transaction, run)
         if command.sender is not None:
             return apply_commands.publish(self.state, boot, command, command.sender, run)
         return publish_commands.publish(self.state, command, run)
@@ -324,11 +327,15 @@ class Machine:
 def _arrival(boot: Boot, command: commands.WithMessages, position: int) -> Run:
     """Return where in the log a command's messages are.
 
-    This uses up the parts of a large message, even if the message is then refused.
+    This uses up the parts of a large message or transaction, even if that is then refused.
     """
     sizes = [len(each) for each in command.envelopes]
-    parts: tuple[int, ...] = ()
+    transaction = command.transaction if isinstance(command, commands.Publish) else None
     if command.large:
         sizes[0] += boot.part_bytes
-        parts, boot.parts, boot.part_bytes = tuple(boot.parts), [], 0
+    elif transaction is not None and transaction.moved:
+        sizes = [kept + moved for kept, moved in zip(sizes, transaction.moved, strict=True)]
+    else:
+        return Run(position, sizes)
+    parts, boot.parts, boot.part_bytes = tuple(boot.parts), [], 0
     return Run(position, sizes, parts)

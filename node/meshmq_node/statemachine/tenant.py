@@ -317,39 +317,49 @@ class Tenant:
         for each in sizes:
             size, largest = size + each, max(largest, each)
         for queue in route.queues:
-            if problem := _queue_refusal(queue, count, size, largest, attributes, now_ms):
+            more, more_bytes = count, size
+            may_replace = count == 1 and queue.settings.last_value != "none"
+            if may_replace and (replaced := queue.replaced_by(attributes, now_ms)) is not None:
+                more, more_bytes = 0, size - queue.backlog.sizes(replaced, replaced + 1)[0]
+            if problem := queue_refusal(queue, more, more_bytes, largest):
                 return problem
             # Only an operator's move has a remote queue on its route.
             if (home := queue.settings.home) is not None:
                 return self.refusal(self._route_home(queue, home), sizes)
         for site in route.sites:
-            if self._remote_sites.sites[site].is_retiring:
-                return problems.site_retiring(site)
-            policy = self._remote_sites.policy
-            outbox = self._remote_sites.sites[site].outboxes.get(self.name)
-            depth, held = (outbox.backlog.count, outbox.backlog.bytes) if outbox else (0, 0)
-            if (
-                policy.outbox_max_messages is not None
-                and depth + count > policy.outbox_max_messages
-            ):
-                return problems.outbox_full(site, "outbox_max_messages", policy.outbox_max_messages)
-            if policy.outbox_max_bytes is not None and held + size > policy.outbox_max_bytes:
-                return problems.outbox_full(site, "outbox_max_bytes", policy.outbox_max_bytes)
+            if problem := self.outbox_refusal(site, count, size):
+                return problem
         needed = size * (len(route.queues) + len(route.sites))
-        limit = self.settings.max_bytes
-        if needed and limit is not None:
-            excess = self.queued_bytes + self.outbox_bytes + needed - limit
-            if excess > 0 and excess > self._abandoned_bytes(route, size) - limit // 2:
-                return problems.tenant_full(self.name, limit)
-        return route.problem
+        return self.storage_refusal(needed, route.queues, size) or route.problem
 
-    def _abandoned_bytes(self, route: Route, size: int) -> int:
-        """Return how many bytes the route's abandoned MQTT sessions would hold with the messages.
+    def outbox_refusal(self, site: str, count: int, size: int) -> Problem | None:
+        if self._remote_sites.sites[site].is_retiring:
+            return problems.site_retiring(site)
+        policy = self._remote_sites.policy
+        outbox = self._remote_sites.sites[site].outboxes.get(self.name)
+        depth, held = (outbox.backlog.count, outbox.backlog.bytes) if outbox else (0, 0)
+        if policy.outbox_max_messages is not None and depth + count > policy.outbox_max_messages:
+            return problems.outbox_full(site, "outbox_max_messages", policy.outbox_max_messages)
+        if policy.outbox_max_bytes is not None and held + size > policy.outbox_max_bytes:
+            return problems.outbox_full(site, "outbox_max_bytes", policy.outbox_max_bytes)
+        return None
+
+    def storage_refusal(self, needed: int, queues: tuple[Queue, ...], size: int) -> Problem | None:
+        """Say why the tenant cannot hold `needed` more bytes, of which each queue gets `size`."""
+        limit = self.settings.max_bytes
+        if needed > 0 and limit is not None:
+            excess = self.queued_bytes + self.outbox_bytes + needed - limit
+            if excess > 0 and excess > self._abandoned_bytes(queues, size) - limit // 2:
+                return problems.tenant_full(self.name, limit)
+        return None
+
+    def _abandoned_bytes(self, queues: tuple[Queue, ...], size: int) -> int:
+        """Return how many bytes the abandoned MQTT sessions among these would hold with `size`.
 
         Past half of the tenant's limit, those sessions end at once, which frees their room.
         """
         abandoned = self.mqtt.abandoned
-        return sum(each.backlog.bytes + size for each in route.queues if each.name in abandoned)
+        return sum(each.backlog.bytes + size for each in queues if each.name in abandoned)
 
     def has_import_room(self, size: int) -> bool:
         """Return whether messages from another site fit.
@@ -383,22 +393,14 @@ def _tracks_keys(queue: Queue) -> bool:
     return queue.settings.order_by_key or queue.settings.last_value != "none"
 
 
-def _queue_refusal(
-    queue: Queue,
-    more: int,
-    more_bytes: int,
-    largest: int,
-    attributes: DeliveryAttributes,
-    now_ms: int,
-) -> Problem | None:
+def queue_refusal(queue: Queue, more: int, more_bytes: int, largest: int) -> Problem | None:
+    """Say why a queue cannot grow by so much, for messages of which this is the largest."""
     settings, backlog = queue.settings, queue.backlog
     if settings.publishing_paused:
         return problems.queue_paused(queue.name)
     count, size = backlog.count + more, backlog.bytes + more_bytes
     if settings.overflow == "drop-oldest":
         count, size = 1, largest
-    elif more == 1 and (replaced := queue.replaced_by(attributes, now_ms)) is not None:
-        count, size = count - 1, size - backlog.sizes(replaced, replaced + 1)[0]
     if settings.max_messages is not None and count > settings.max_messages:
         return problems.queue_full(queue.name, "max_messages", settings.max_messages)
     if settings.max_bytes is not None and size > settings.max_bytes:

@@ -99,7 +99,9 @@ def _page(
                 return Page(messages, sequence) if messages else NO_MEMORY
             memory.add(size - memory.held)
             offset = sequence - found.sequence
-            envelope = reader.whole(found.envelopes[offset], backlog.parts.get(sequence))
+            envelope = found.envelopes[offset]
+            if parts := backlog.parts.get(sequence):
+                _, (envelope,) = reader.run_at([backlog.position(sequence)], 0, parts)
             facts = stage, history_of(backlog, sequence), backlog.arrival_ms(sequence)
             messages.append(Seen(sequence, found.stamp.skip(offset), envelope, *facts))
         examined += len(found.envelopes)

@@ -3,6 +3,7 @@
 from meshmq.envelope import topic_of
 from meshmq.envelope_bytes import by_topic
 from meshmq.errors import Problem, invalid
+from meshmq.spans import joined
 from meshmq.topics import QUEUE_PREFIX, TEMPORARY_PREFIX
 from meshmq.wire import ReplayRequest
 from meshmq_mesh.topic_list import TopicList
@@ -20,7 +21,7 @@ from meshmq_node.statemachine.queues import attribute_reading
 from meshmq_node.statemachine.queues.backlog import Backlog
 from meshmq_node.statemachine.queues.delivery_attributes import DeliveryAttributes
 from meshmq_node.statemachine.queues.queue import Queue
-from meshmq_node.statemachine.queues.ranges import NO_END, Range, equal_runs, joined
+from meshmq_node.statemachine.queues.ranges import NO_END, Range, equal_runs
 from meshmq_node.statemachine.queues.replay import Replay, ReplayLog, ReplayPlan
 from meshmq_node.statemachine.semp_notes import REPLAY_LOG_SHUT
 from meshmq_node.statemachine.state import State

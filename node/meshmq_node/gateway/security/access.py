@@ -209,9 +209,18 @@ class Access:
         return True
 
     def add_refusals(
-        self, login: Login, allowed: Rights, envelopes: list[bytes], faults: dict[int, Problem]
+        self,
+        login: Login,
+        allowed: Rights,
+        envelopes: list[bytes],
+        faults: dict[int, Problem],
+        *,
+        is_whole: bool = False,
     ) -> None:
-        """Add to `faults` each message that the user's rights or the tenant's rate limit forbid."""
+        """Add to `faults` each message that the user's rights or the tenant's rate limit forbid.
+
+        `is_whole` means that one fault refuses all of the messages.
+        """
         tenant = self._status.state.tenants.get(login.tenant)
         if tenant is not None and tenant.settings.clients_paused:
             faults |= dict.fromkeys(range(len(envelopes)), _PAUSED)
@@ -229,9 +238,12 @@ class Access:
                         refusals[head] = self.refuse(login, problem)
                 if problem is not None:
                     faults[at] = problem
-        if tenant is not None and tenant.settings.max_publish_rate is not None:
+        if tenant is None or (is_whole and faults):
+            return
+        if tenant.settings.max_publish_rate is not None:
             valid = [at for at in range(len(envelopes)) if at not in faults]
-            count = self.limits.allowance(tenant, len(valid), self._status.clock.now)
+            now = self._status.clock.now
+            count = self.limits.allowance(tenant, len(valid), now, is_whole=is_whole)
             faults |= dict.fromkeys(valid[count:], limits.too_fast(tenant))
 
     def refuse(self, login: Login, problem: Problem, action: str = "") -> Problem:

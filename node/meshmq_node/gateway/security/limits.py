@@ -38,13 +38,19 @@ class Limits:
         is_over = count + len(subscriber.subscriptions) > limit
         return over(tenant, "max_subscriptions", limit) if is_over else None
 
-    def allowance(self, tenant: Tenant, count: int, now: float) -> int:
-        """Return how many of `count` messages the rate allows now. A burst is a second's worth."""
+    def allowance(self, tenant: Tenant, count: int, now: float, *, is_whole: bool = False) -> int:
+        """Return how many of `count` messages the rate allows now. A burst is a second's worth.
+
+        With `is_whole`, that is all or none. More than a burst then passes once the bucket is full,
+        and the tenant waits for longer afterwards.
+        """
         if (rate := tenant.settings.max_publish_rate) is None:
             return count
         left, at = self._buckets.get(tenant.name, (rate, now))
         left = min(left + (now - at) * rate, rate)
-        allowed = min(count, int(left))
+        allowed = min(count, max(int(left), 0))
+        if is_whole:
+            allowed = count if left >= min(count, rate) else 0
         self._buckets[tenant.name] = left - allowed, now
         return allowed
 

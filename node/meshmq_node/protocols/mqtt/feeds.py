@@ -5,6 +5,7 @@ from typing import Final
 from meshmq.envelope import Stamp, StampedRun, topic_of
 from meshmq.envelope_bytes import by_topic, end_of_head
 from meshmq.errors import Problem
+from meshmq.spans import joined
 from meshmq_node.base.memory import Piece
 from meshmq_node.delivery.retained_delivery import RetainedDelivery
 from meshmq_node.delivery.subscribers import Subscriber
@@ -23,7 +24,6 @@ from meshmq_node.statemachine.mqtt import commands, filters
 from meshmq_node.statemachine.mqtt.filters import Filter
 from meshmq_node.statemachine.mqtt.session_lifecycle import CUT_OFF
 from meshmq_node.statemachine.mqtt.session_table import MqttSession
-from meshmq_node.statemachine.queues.ranges import joined
 
 # Direct messages are dropped when this much output is unwritten.
 _DIRECT_BYTES_MAX: Final = 8 * 2**20

@@ -12,6 +12,7 @@ from meshmq import envelope
 from meshmq.envelope import Stamp, StampedRun
 from meshmq.envelope_bytes import end_of_head, size_of
 from meshmq.errors import Problem
+from meshmq.spans import joined
 from meshmq.wire import MessageDisposition
 from meshmq_node.delivery.consumers import Binding, Finished
 from meshmq_node.protocols.mqtt import encoding
@@ -21,7 +22,6 @@ from meshmq_node.protocols.mqtt.message_mapping import LIFETIME_MS_MIN, MappedHe
 from meshmq_node.protocols.mqtt.packets import Acks, Kind, Reason, forbidden
 from meshmq_node.protocols.mqtt.writer import Writer
 from meshmq_node.statemachine.mqtt.commands import Exchanges
-from meshmq_node.statemachine.queues.ranges import joined
 from meshmq_node.transport.protocol_handler import TICK_S
 
 WINDOW_MAX = 2048

@@ -20,6 +20,7 @@ from meshmq_node.delivery.consumers import Binding
 from meshmq_node.delivery.subscribers import Subscriber
 from meshmq_node.gateway.gateway import Gateway, Login
 from meshmq_node.gateway.security.login import Credentials
+from meshmq_node.gateway.transactions import OpenTransaction
 from meshmq_node.protocols.native.deliveries import Stream
 from meshmq_node.statemachine import problems
 from meshmq_node.statemachine.commands import ProducerSequence
@@ -29,12 +30,18 @@ STREAMS_MAX: Final = 100_000
 _MANAGING_MAX: Final = 64
 _OUTPUT_BYTES_MAX: Final = 96 * 2**20  # With this much unwritten, the client has stopped reading.
 
-_PUBLISHING: Final = wire.Publish, wire.PublishDirect
+_PUBLISHING: Final = wire.Publish, wire.PublishDirect, wire.Commit
+_WITH_MESSAGES: Final = wire.Publish, wire.PublishDirect
 Manage = Callable[[Login, wire.Manage, Callable[[wire.Done], None]], None]
 
 
 def _message_bytes(frame: wire.ClientFrame) -> int:
-    return size_of(frame.envelopes) if isinstance(frame, _PUBLISHING) else 0
+    return size_of(frame.envelopes) if isinstance(frame, _WITH_MESSAGES) else 0
+
+
+def _not_a_consumer(stream: int) -> Problem:
+    message = f"Stream {stream} is not an open consumer, so nothing was settled."
+    return Problem("stale-consumer-epoch", message, "Stop working on its messages.")
 
 
 class NativeHandler:
@@ -54,6 +61,7 @@ class NativeHandler:
         self._login: Login | None = None
         self._held: wire.ClientFrame | None = None  # A frame that waits for room in the log.
         self._held_bytes = 0
+        self._transaction: OpenTransaction | None = None
         # Silence is counted in ticks, so that a node that was frozen does not blame its clients.
         self._silent_s = 0.0
         self._age_s = self._warn_at_s = 0.0
@@ -103,7 +111,8 @@ class NativeHandler:
     def _must_wait(self, frame: wire.ClientFrame) -> bool:
         if not isinstance(frame, _PUBLISHING) or not self._gateway.is_full(self.client):
             return False
-        return isinstance(frame, wire.Publish) or self._gateway.may_need_log(_message_bytes(frame))
+        is_direct = isinstance(frame, wire.PublishDirect)
+        return not is_direct or self._gateway.may_need_log(_message_bytes(frame))
 
     def _next_frame(self) -> wire.ClientFrame | None:
         held, self._held, self._held_bytes = self._held, None, 0
@@ -142,6 +151,9 @@ class NativeHandler:
         # Free the buffer, because callbacks may keep this handler alive.
         self._reader = wire.reader()
         self._gateway.access.leave(self)
+        if self._transaction is not None:
+            self._gateway.transactions.roll_back(self._transaction)
+            self._transaction = None
         for number in list(self.streams):
             self._cancel(number, None, None)
 
@@ -167,7 +179,7 @@ class NativeHandler:
             self._reader.frame_bytes_max = gateway.body_bytes_max + wire.FRAME_OVERHEAD_BYTES
             names, timeout_ms = (gateway.site_name, gateway.node_name), int(self._timeout_s * 1000)
             limits = gateway.body_bytes_max, timeout_ms
-            self.send(wire.Welcome(*names, *limits, gateway.inbox_prefix(login)))
+            self.send(wire.Welcome(*names, *limits, gateway.inbox_prefix(login), True))
 
         given = hello.user, hello.password, hello.tenant, hello.client_id
         peer = self.socket.source, self.socket.certificate_name
@@ -190,6 +202,21 @@ class NativeHandler:
                     self.send(wire.Done(0, next(iter(refusals.values()))))
             case wire.Heartbeat():
                 adds_to_log = False
+            case wire.StageMessages():
+                transaction, adds_to_log = self._open_transaction(login), False
+                gateway.transactions.publish(
+                    transaction, frame.envelopes, mandatory=frame.mandatory
+                )
+            case wire.StageAcks():
+                self._stage_acks(self._open_transaction(login), frame)
+                adds_to_log = False
+            case wire.Commit():
+                self._commit(login, frame)
+            case wire.Rollback():
+                gateway.transactions.roll_back(self._open_transaction(login))
+                self._transaction, adds_to_log = None, False
+            case wire.Rewind():
+                self._rewind(frame)
             case wire.Subscribe() | wire.Consume():
                 self._open_stream(login, frame)
                 adds_to_log = isinstance(frame, wire.Consume)
@@ -219,7 +246,45 @@ class NativeHandler:
             self.send(wire.Done(request, outcome_unknown("The node has no quorum")))
 
     def _publish(self, login: Login, frame: wire.Publish) -> None:
-        if not 0 <= frame.sequence - frame.floor <= wire.UNANSWERED_MAX - len(frame.envelopes):
+        if (sequence := self._admit(frame, len(frame.envelopes))) is not None:
+            self._gateway.publishers.publish(
+                login,
+                frame.envelopes,
+                self._answer,
+                producer_sequence=sequence,
+                mandatory=frame.mandatory,
+            )
+
+    def _open_transaction(self, login: Login) -> OpenTransaction:
+        if self._transaction is None:
+            self._transaction = self._gateway.transactions.begin(login)
+        return self._transaction
+
+    def _stage_acks(self, transaction: OpenTransaction, frame: wire.StageAcks) -> None:
+        transactions = self._gateway.transactions
+        if isinstance(binding := self.streams.get(frame.stream), Binding):
+            ack = wire.MessageDisposition.ACK
+            transactions.settle(transaction, binding, frame.epoch, ack, frame.ranges)
+        else:
+            transactions.fail(transaction, _not_a_consumer(frame.stream))
+
+    def _commit(self, login: Login, frame: wire.Commit) -> None:
+        transaction = self._open_transaction(login)
+        sequence = self._admit(frame, transaction.sequence_count)
+        self._transaction = None
+        if sequence is None:
+            self._gateway.transactions.roll_back(transaction)
+        else:
+            self._gateway.transactions.commit(transaction, self._answer, sequence)
+
+    def _rewind(self, frame: wire.Rewind) -> None:
+        binding, queues = self.streams.get(frame.stream), self._gateway.queues
+        is_done = isinstance(binding, Binding) and queues.rewind(binding, frame.epoch, frame.kept)
+        self.send(wire.Rewound(frame.stream, frame.epoch, is_done))
+
+    def _admit(self, frame: wire.Publish | wire.Commit, count: int) -> ProducerSequence | None:
+        """Return the numbers under which the log is to take these messages, or refuse them."""
+        if not 0 <= frame.sequence - frame.floor <= wire.UNANSWERED_MAX - count:
             raise invalid(
                 "frame",
                 f"A sequence must be from its floor to {wire.UNANSWERED_MAX:,} above it.",
@@ -229,23 +294,16 @@ class NativeHandler:
         # A resend may have been stored, and no answer may overtake one that the log still owes.
         is_new = not frame.age_ms and frame.sequence in (frame.floor, self._refused_end)
         if is_new and (problem := self._gateway.standby_problem) is not None:
-            self._refused_end = frame.sequence + len(frame.envelopes)
-            self._gateway.publishers.counts.refused[problem.code] += len(frame.envelopes)
-            self._answer([wire.Outcome(frame.sequence, len(frame.envelopes), problem)])
-            return
+            self._refused_end = frame.sequence + count
+            self._gateway.publishers.counts.refused[problem.code] += count
+            self._answer([wire.Outcome(frame.sequence, count, problem)])
+            return None
         # The log takes no message after a gap, so it is told that the refused ones were answered.
         floor = max(frame.floor, min(self._refused_end, frame.sequence))
         since_ms = max(self._gateway.wall_ms, self._gateway.log_time_ms) - frame.age_ms
         producer = self._hello.producer if self._hello else b""
         is_first = not frame.age_ms and self._gateway.site_version > 1
-        sequence = ProducerSequence(producer, frame.sequence, floor, since_ms, is_first)
-        self._gateway.publishers.publish(
-            login,
-            frame.envelopes,
-            self._answer,
-            producer_sequence=sequence,
-            mandatory=frame.mandatory,
-        )
+        return ProducerSequence(producer, frame.sequence, floor, since_ms, is_first)
 
     def _answer(self, outcomes: list[wire.Outcome] | Problem) -> None:
         if isinstance(outcomes, Problem):
@@ -258,8 +316,7 @@ class NativeHandler:
         if isinstance(binding := self.streams.get(frame.stream), Binding):
             self._gateway.queues.settle(binding, frame.epoch, frame.verdict, frame.ranges, done)
         elif done is not None:
-            message = f"Stream {frame.stream} is not an open consumer, so nothing was settled."
-            done(Problem("stale-consumer-epoch", message, "Stop working on its messages."))
+            done(_not_a_consumer(frame.stream))
 
     def _open_stream(self, login: Login, frame: wire.Subscribe | wire.Consume) -> None:
         if frame.request in self.streams:

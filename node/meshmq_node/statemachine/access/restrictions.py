@@ -23,6 +23,7 @@ CREATE_TEMPORARY = "make temporary queues"
 CREATE_DURABLE = "make topic endpoints"
 PUBLISH_UNMATCHED = "publish persistent messages that no queue takes"
 SHARE = "use shared subscriptions"
+TRANSACT = "use transactions"
 
 
 class Restrictions:

@@ -10,7 +10,7 @@ from meshmq.wire import Outcome
 from meshmq_node.base.selectors.fields import Candidate
 from meshmq_node.statemachine import idempotency, problems, work
 from meshmq_node.statemachine.apply import exclusions, late_commands, message_lifecycle, promotion
-from meshmq_node.statemachine.commands import IdempotencyKey, Publish
+from meshmq_node.statemachine.commands import IdempotencyKey, ProducerSequence, Publish
 from meshmq_node.statemachine.effects import Published
 from meshmq_node.statemachine.mqtt import retained_commands
 from meshmq_node.statemachine.queues import attribute_reading
@@ -25,18 +25,31 @@ from meshmq_node.statemachine.tenant import Route, Tenant
 
 
 def publish(state: State, command: Publish, arrival: Run) -> Published | Problem:
-    count, numbers = len(command.envelopes), command.numbering
     if command.once is not None and command.tenant in state.tenants:
         return _publish_idempotent(state, command, command.once, arrival)
-    if numbers is None:
+    if command.numbering is None:
         return Published(_store(state, command, arrival, 0, 0), 0, state.now_ms)
+    return store_once(state, command, command.numbering, partial(_store, state, command, arrival))
+
+
+def store_once(
+    state: State,
+    command: Publish,
+    numbers: ProducerSequence,
+    store: Callable[[int, int], list[Outcome]],
+) -> Published | Problem:
+    """Recall the outcomes of the messages that are repeats, and have the others stored.
+
+    `store` is given the command's first sequence, and how many of its messages are repeats.
+    """
+    count = command.sequence_count
     producer = state.producers.admit(command.tenant, numbers, count, state.now_ms)
     sequence = numbers.sequence
     if sequence > producer.next_sequence:
         return problems.OUT_OF_SEQUENCE
     repeats = min(producer.next_sequence - sequence, count)
     recalled = producer.recall(sequence, sequence + repeats)
-    outcomes = _store(state, command, arrival, sequence, repeats)
+    outcomes = store(sequence, repeats)
     if state.generations:
         outcomes = forks.note_publish(state, command.tenant, numbers, recalled, outcomes)
     producer.record(outcomes)
@@ -83,7 +96,7 @@ def _store(
         return [Outcome(sequence + start, count - start, refusal)]
     if state.retirement is not None and _has_waiting_client(command):
         return [Outcome(sequence + start, count - start, retirement.NOT_ACCEPTING)]
-    return _Publication(state, tenant, command, arrival, sequence).store(start)
+    return Publication(state, tenant, command, arrival, sequence).store(start)
 
 
 def _has_waiting_client(command: Publish) -> bool:
@@ -92,7 +105,7 @@ def _has_waiting_client(command: Publish) -> bool:
     return not (command.is_direct or command.source is not None or is_will)
 
 
-class _Publication:
+class Publication:
     """One command's messages, which are checked and stored a run at a time."""
 
     def __init__(
@@ -102,6 +115,7 @@ class _Publication:
         self._tenant = tenant
         self._command = command
         self._envelopes = command.envelopes
+        self._is_bare = not attribute_reading.any_in(command.envelopes)
         self._arrival = arrival
         self._sequence = sequence
         self._index = arrival.position >> ORDINAL_BITS
@@ -120,21 +134,24 @@ class _Publication:
         is_will = sender is not None and sender.will != 0
         self._is_best_effort = command.is_direct or (is_will and state.version > 1)
         self._stops_at_refusal = command.source is not None or (sender is not None and sender.halts)
-        self._outcomes: list[Outcome] = []
+        self.outcomes: list[Outcome] = []
         # What the last outcome says: its problem, and its counts of queues and of sites.
         self._last: tuple[Problem | None, int, int] = None, -1, -1
 
     def store(self, start: int) -> list[Outcome]:
-        state, envelopes, stamp = self._state, self._envelopes, self._stamp
-        runs = routed_runs(state, self._tenant, envelopes, stamp, start, self._is_retained)
-        is_bare = not attribute_reading.any_in(envelopes)
-        for route, first, end in runs:
-            attributes = (
-                NO_ATTRIBUTES if is_bare else attributes_for(route, envelopes[first:end], stamp)
-            )
-            if not self._store_run(route, first, end, attributes):
+        for route, first, end in self.runs(start):
+            if not self._store_run(route, first, end, self.attributes(route, first, end)):
                 break
-        return self._outcomes
+        return self.outcomes
+
+    def runs(self, start: int) -> list[tuple[Route, int, int]]:
+        envelopes, stamp = self._envelopes, self._stamp
+        return routed_runs(self._state, self._tenant, envelopes, stamp, start, self._is_retained)
+
+    def attributes(self, route: Route, first: int, end: int) -> DeliveryAttributes:
+        if self._is_bare:
+            return NO_ATTRIBUTES
+        return attributes_for(route, self._envelopes[first:end], self._stamp)
 
     def _store_run(self, route: Route, first: int, end: int, whole: DeliveryAttributes) -> bool:
         """Store what fits of messages that have one route. Returns whether to go on after them."""
@@ -154,14 +171,14 @@ class _Publication:
             if is_unroutable:
                 problem = problems.no_match(topic_of(self._envelopes[at]).decode())
             if problem is None:
-                self._accept(route, at, run, attributes)
+                self.accept(route, at, run, attributes)
             elif self._is_best_effort:
                 promotion.miss_all(self._tenant, route, stop - at)
             elif self._stops_at_refusal:
                 rest = len(self._envelopes) - at
-                self._outcomes.append(Outcome(self._sequence + at, rest, problem))
+                self.outcomes.append(Outcome(self._sequence + at, rest, problem))
                 return False
-            self._record(route, at, stop, problem)
+            self.record(route, at, stop, problem)
             at, count = stop, count * 2 if problem is None and is_halving else count
         return True
 
@@ -170,7 +187,7 @@ class _Publication:
     ) -> Problem | None:
         tenant, end = self._tenant, first + len(run.sizes)
         replaces_value = self._is_retained or (route.tracks_keys and route.has_last_values)
-        if replaces_value and self._is_overtaken(route, first, end, attributes):
+        if replaces_value and self.is_overtaken(route, first, end, attributes):
             return late_commands.VALUE_OVERTAKEN
         if self._is_best_effort:
             return route.problem
@@ -180,7 +197,7 @@ class _Publication:
             return tenant.mqtt.retained.refusal(tenant.settings, kept, run.sizes)
         return problem
 
-    def _is_overtaken(
+    def is_overtaken(
         self, route: Route, first: int, end: int, attributes: DeliveryAttributes
     ) -> bool:
         """Whether the messages came late, and one would replace a value that came meanwhile."""
@@ -199,7 +216,7 @@ class _Publication:
                 return True
         return False
 
-    def _accept(self, route: Route, first: int, run: Run, attributes: DeliveryAttributes) -> None:
+    def accept(self, route: Route, first: int, run: Run, attributes: DeliveryAttributes) -> None:
         state, tenant = self._state, self._tenant
         state.history.count(len(run.sizes) if route.queues or route.sites else 0)
         if route.barred or route.unselected:
@@ -215,12 +232,12 @@ class _Publication:
                 state, tenant, own, kept, run, None, is_checked=not self._is_best_effort
             )
 
-    def _record(self, route: Route, first: int, end: int, problem: Problem | None) -> None:
+    def record(self, route: Route, first: int, end: int, problem: Problem | None) -> None:
         queues, sites = (len(route.queues), len(route.sites)) if problem is None else (0, 0)
         last_problem, last_queues, last_sites = self._last
         is_same_problem = problem is last_problem or problem == last_problem
         if queues == last_queues and sites == last_sites and is_same_problem:
-            self._outcomes[-1].count += end - first
+            self.outcomes[-1].count += end - first
             return
         self._last, sequence, count = (problem, queues, sites), self._sequence + first, end - first
         if problem is None:
@@ -232,7 +249,7 @@ class _Publication:
             outcome = Outcome(sequence, count, None, incarnation, index, ordinal, queues, sites)
         else:
             outcome = Outcome(sequence, count, problem)
-        self._outcomes.append(outcome)
+        self.outcomes.append(outcome)
 
 
 def put(

@@ -125,7 +125,7 @@ def _refuse_publish(state: State, command: commands.Publish) -> None:
         if key in state.due_wills and state.due_wills[key].generation == command.sender.will:
             del state.due_wills[key]
     elif (numbers := command.numbering) is not None:
-        count = len(command.envelopes)
+        count = command.sequence_count
         producer = state.producers.admit(command.tenant, numbers, count, state.now_ms)
         start, end = producer.next_sequence, numbers.sequence + count
         if numbers.sequence <= start < end:

@@ -1,7 +1,8 @@
 """Tracks which messages of a queue share a key, in a doubly linked list for each key."""
 
+from meshmq.spans import joined
 from meshmq_node.statemachine.queues.backlog import Backlog, Column
-from meshmq_node.statemachine.queues.ranges import Range, joined
+from meshmq_node.statemachine.queues.ranges import Range
 
 
 class Keys:

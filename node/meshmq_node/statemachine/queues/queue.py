@@ -239,6 +239,10 @@ class Queue:
 
     def replaced_by(self, attributes: DeliveryAttributes, now_ms: int) -> int | None:
         """Return the last value that a new message would replace, and whose room it could use."""
+        return self.keys.newest.get(self.replacing_key(attributes, now_ms))
+
+    def replacing_key(self, attributes: DeliveryAttributes, now_ms: int) -> int:
+        """Return the key whose last value a new message would replace at once, or else 0."""
         mode = self.settings.last_value
         if (
             mode == "none"
@@ -246,9 +250,8 @@ class Queue:
             or self.parked
             or max(attributes.due_ms, default=0) > now_ms
         ):
-            return None
-        key = _SINGLE_VALUE_KEY if mode == "one" else attributes.keys[0] if attributes.keys else 0
-        return self.keys.newest.get(key)
+            return 0
+        return _SINGLE_VALUE_KEY if mode == "one" else attributes.keys[0] if attributes.keys else 0
 
     def admit(self, start: int, end: int) -> list[Range]:
         """Make messages ready, or queue them behind their keys. Returns the values they replace."""

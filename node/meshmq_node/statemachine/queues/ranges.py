@@ -127,19 +127,6 @@ class Ranges:
         return ranges
 
 
-def joined(numbers: Iterable[int]) -> list[Range]:
-    """Turn rising numbers into as few ranges as possible."""
-    found: list[Range] = []
-    start = end = -1
-    for number in numbers:
-        if number != end:
-            if start < end:
-                found.append((start, end))
-            start = number
-        end = number + 1
-    return [*found, (start, end)] if start < end else found
-
-
 def equal_runs(values: Iterable[Value], start: int) -> Iterator[tuple[Value, int, int]]:
     """Yield each run of equal values with its range, the first value having the number `start`."""
     for value, run in groupby(values):

@@ -78,6 +78,14 @@ def only_at_home(queue: Queue, action: str) -> Problem | None:
     )
 
 
+def not_in_transactions(name: str) -> Problem:
+    return Problem(
+        "unsupported-by-remote-queue",
+        f"Queue {quoted(name)} is remote, and a transaction covers only its own site.",
+        "Run the transaction at the queue's home, or settle the message by itself.",
+    )
+
+
 def home_forgotten(name: str, home: str) -> Problem:
     message = f"The home of queue {quoted(name)}, site {quoted(home)}, has been forgotten."
     return Problem("site-not-found", f"{message} {problems.NOWHERE}", "Link it again.")

@@ -1,0 +1,84 @@
+"""Adds up the room that a transaction takes and frees, so that each limit sees all of it."""
+
+from collections import defaultdict
+
+from meshmq.errors import Problem
+from meshmq_node.statemachine import work
+from meshmq_node.statemachine.queues.backlog import Run
+from meshmq_node.statemachine.queues.delivery_attributes import DeliveryAttributes
+from meshmq_node.statemachine.queues.queue import Queue
+from meshmq_node.statemachine.queues.ranges import Ranges
+from meshmq_node.statemachine.state import State
+from meshmq_node.statemachine.tenant import Route, Tenant, queue_refusal
+
+
+class _Growth:
+    """What one queue or outbox would gain. The count and the size may be negative."""
+
+    def __init__(self) -> None:
+        self.count = 0
+        self.size = 0
+        self.largest = 0  # It stays 0 unless a message is added.
+
+    def add(self, count: int, size: int, largest: int) -> None:
+        self.count += count
+        self.size += size
+        self.largest = max(self.largest, largest)
+
+
+class Demand:
+    def __init__(self, state: State, tenant: Tenant) -> None:
+        self._state = state
+        self._tenant = tenant
+        self._queues: defaultdict[Queue, _Growth] = defaultdict(_Growth)
+        self._outboxes: defaultdict[str, _Growth] = defaultdict(_Growth)
+        self._freed: defaultdict[Queue, Ranges] = defaultdict(Ranges)
+        self._value_sizes: dict[tuple[Queue, int], int] = {}  # The newest last values, by key.
+        self._tenant_bytes = 0
+
+    def free(self, queue: Queue, start: int, end: int) -> None:
+        """Count messages that will leave a queue."""
+        freed = self._freed[queue]
+        for span in list(freed.outside(start, end)):
+            freed.add(*span)
+            size = sum(queue.backlog.sizes(*span))
+            self._queues[queue].add(span[0] - span[1], -size, 0)
+            exempt = sum([sum(queue.backlog.sizes(*each)) for each in queue.exempt.within(*span)])
+            self._tenant_bytes -= size - exempt
+
+    def add(self, route: Route, run: Run, attributes: DeliveryAttributes) -> None:
+        """Count messages that will be stored in every place on their route."""
+        count, largest, places = (
+            len(run.sizes),
+            max(run.sizes),
+            len(route.queues) + len(route.sites),
+        )
+        self._state.work.add(places * work.COPY_NS)
+        self._tenant_bytes += run.size * places
+        for queue in route.queues:
+            self._queues[queue].add(count, run.size, largest)
+            if queue.settings.last_value != "none":
+                for at, size in enumerate(run.sizes):
+                    self._replace_value(queue, size, attributes.cut(at, at + 1))
+        for site in route.sites:
+            self._outboxes[site].add(count, run.size, largest)
+
+    def _replace_value(self, queue: Queue, size: int, attributes: DeliveryAttributes) -> None:
+        if not (key := queue.replacing_key(attributes, self._state.now_ms)):
+            return
+        if (earlier := self._value_sizes.get((queue, key))) is not None:
+            self._queues[queue].add(-1, -earlier, 0)
+            self._tenant_bytes -= earlier
+        elif (stored := queue.keys.newest.get(key)) is not None:
+            self.free(queue, stored, stored + 1)
+        self._value_sizes[queue, key] = size
+
+    def refusal(self) -> Problem | None:
+        growing = {queue: each for queue, each in self._queues.items() if each.largest}
+        for queue, each in growing.items():
+            if problem := queue_refusal(queue, each.count, each.size, each.largest):
+                return problem
+        for site, each in self._outboxes.items():
+            if problem := self._tenant.outbox_refusal(site, each.count, each.size):
+                return problem
+        return self._tenant.storage_refusal(self._tenant_bytes, tuple(growing), 0)
