@@ -67,3 +67,19 @@ class Generation(Struct, frozen=True, array_like=True, forbid_unknown_fields=Tru
         return other.incarnation in self.incarnations or (
             is_related and self.started_ms > other.started_ms
         )
+
+
+def news_in(heard: dict[str, Generation], known: dict[str, Generation]) -> dict[str, Generation]:
+    """Return the generations, by site, that began later than the known ones, as far as they fit.
+
+    The state machine applies entries with this too, so its answers must never change.
+    """
+    news: dict[str, Generation] = {}
+    for site, generation in heard.items():
+        if site in known:
+            is_news = generation.started_ms > known[site].started_ms
+        else:
+            is_news = len(known) + len(news) < SITES_MAX
+        if is_news:
+            news[site] = generation
+    return news

@@ -17,7 +17,7 @@ from meshmq_mesh.frames import (
     Subscription,
     Version,
 )
-from meshmq_mesh.generations import SITES_MAX, Generation
+from meshmq_mesh.generations import Generation, news_in
 from meshmq_mesh.interest import InterestTable
 from meshmq_mesh.network import Network, Plane
 from meshmq_mesh.topology import Routes
@@ -78,17 +78,8 @@ class LinkStateDatabase:
 
     def learn_generations(self, heard: dict[str, Generation]) -> None:
         """Keep and flood those that are news. Routes then avoid the nodes of earlier ones."""
-        known = self.generations
-        news: dict[str, Generation] = {}
-        for site, generation in heard.items():
-            if site in known:
-                is_news = generation.started_ms > known[site].started_ms
-            else:
-                is_news = len(known) + len(news) < SITES_MAX
-            if is_news:
-                news[site] = generation
-        if news:
-            self.generations, self._routes = known | news, None
+        if news := news_in(heard, self.generations):
+            self.generations, self._routes = self.generations | news, None
             self.revision += 1
             for peer in self.own.neighbours:
                 self._send_generations(peer, news)

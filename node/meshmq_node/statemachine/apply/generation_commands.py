@@ -1,6 +1,6 @@
 """Begins a new generation of this site, and remembers those of other sites."""
 
-from meshmq_mesh.generations import SITES_MAX, Generation
+from meshmq_mesh.generations import Generation, news_in
 from meshmq_node.statemachine.commands import RememberGeneration
 from meshmq_node.statemachine.salvage import forks
 from meshmq_node.statemachine.state import State
@@ -32,9 +32,5 @@ def begin(state: State, generation: Generation, first_index: int, *, is_in_doubt
 
 def remember(state: State, command: RememberGeneration) -> None:
     known = state.site_generations
-    if command.site in known:
-        is_news = command.generation.started_ms > known[command.site].started_ms
-    else:
-        is_news = len(known) < SITES_MAX
-    if is_news:
-        state.site_generations = known | {command.site: command.generation}
+    if news := news_in({command.site: command.generation}, known):
+        state.site_generations = known | news
