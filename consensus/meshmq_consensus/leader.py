@@ -8,6 +8,7 @@ from math import inf
 from meshmq_consensus import snapshot
 from meshmq_consensus.elections import Send, Timing
 from meshmq_consensus.engine import Engine
+from meshmq_consensus.membership import held_by_most
 from meshmq_consensus.messages import (
     Append,
     Appended,
@@ -215,8 +216,8 @@ class Leader:
 
     def _held_by_most(self, nodes: list[str]) -> int:
         own, followers = self._log.synced_index, self.followers
-        held = sorted([own if each == self._id else followers[each].match_index for each in nodes])
-        return held[(len(held) - 1) // 2]
+        held = [own if each == self._id else followers[each].match_index for each in nodes]
+        return held_by_most(held)
 
     def feed(self, connected: set[str], now: float) -> None:
         """Send each connected follower the entries, heartbeat and commit index that are due."""

@@ -87,3 +87,8 @@ class Membership(Struct, frozen=True, array_like=True, dict=True):
 
 def is_majority(nodes: Container[str], group: Sequence[str]) -> bool:
     return sum(each in nodes for each in group) * 2 > len(group)
+
+
+def held_by_most(last_indexes: list[int]) -> int:
+    """Given how far each node of a group has the log, return how far a majority of them have it."""
+    return sorted(last_indexes)[(len(last_indexes) - 1) // 2]

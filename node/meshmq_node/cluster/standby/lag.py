@@ -4,7 +4,7 @@ from bisect import bisect_right
 from operator import itemgetter
 
 from meshmq_consensus.leader import Leader
-from meshmq_consensus.membership import Membership, is_majority
+from meshmq_consensus.membership import Membership, held_by_most, is_majority
 from meshmq_node.cluster.site_frames import StandbyReport
 
 _SILENCE_S = 1.5
@@ -46,7 +46,7 @@ class LagMeter:
             if node in connected and now - progress.heard_at < _SILENCE_S:
                 heard.add(node)
         group = membership.standbys or list(held)
-        most = sorted(held[each] for each in group)[(len(group) - 1) // 2]
+        most = held_by_most([held[each] for each in group])
         since = next((at for index, at in self._samples if index > most), now)
         return StandbyReport(
             held, most, commit_index, now - since, is_in_reach=is_majority(heard, group)
