@@ -64,11 +64,16 @@ class Fencing:
         return generation_of(state) if state.incarnations else Generation((me.incarnation,))
 
     @property
+    def is_isolated(self) -> bool | None:
+        """None until this node has applied the beginning of its generation."""
+        state = self._state()
+        is_committed = state.incarnations and state.incarnation == self._me.incarnation
+        return state.is_isolated if is_committed else None
+
+    @property
     def is_established(self) -> bool:
         """Whether this node's generation is committed and live, and so may fence others."""
-        state = self._state()
-        is_committed = bool(state.incarnations) and state.incarnation == self._me.incarnation
-        return is_committed and not state.is_isolated
+        return self.is_isolated is False
 
     def step(self) -> None:
         """Call before links are opened, so that their greetings name every generation."""

@@ -114,9 +114,7 @@ class NodeStatus:
     @property
     def is_isolated(self) -> bool | None:
         """None until the node has its generation's state, as when it joins or repairs itself."""
-        state = self.state
-        is_known = state.incarnations and state.incarnation == self.me.incarnation
-        return state.is_isolated if is_known else None
+        return self._fencing.is_isolated
 
     @property
     def full_disk(self) -> str | None:
