@@ -77,6 +77,11 @@ class Transactions:
     def open_count(self) -> int:
         return len(self._open)
 
+    def ages_ms(self) -> list[tuple[OpenTransaction, int]]:
+        """Return the open transactions, oldest first, and how long each has been open."""
+        latest_end = self._status.clock.now + transaction_limits.OPEN_S_MAX
+        return [(each, round((latest_end - each.ends_at) * 1000)) for each in self._open]
+
     def step(self) -> None:
         while self._open and (oldest := next(iter(self._open))).ends_at <= self._status.clock.now:
             self.fail(oldest, transaction_limits.EXPIRED)
