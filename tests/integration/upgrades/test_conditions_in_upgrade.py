@@ -39,6 +39,14 @@ async def test_conditions_and_retries_send_the_old_node_nothing_that_it_cannot_r
         _, refusal = await new.request(request[0], f"/api/v1/{request[1]}", json=request[2])
         assert refusal["code"] == "upgrade-unfinished"
 
+    for node in old, new:
+        async with meshmq.connect(node.url) as client:
+            with pytest.raises(meshmq.Refused) as refused:
+                async with client.transaction() as transaction:
+                    transaction.publish("in")
+            assert refused.value.code == "upgrade-unfinished"
+            await client.publish("unmatched")
+
     purge = "/api/v1/queues/q/messages?discard="
     assert (await new.request("DELETE", f"{purge}0"))[1]["messages"] == 1
     assert (await new.request("DELETE", f"{purge}1"))[1]["deleted_messages"] == 1

@@ -1,0 +1,69 @@
+"""The bounds on open transactions, on a node that runs in memory."""
+
+import pytest
+
+from meshmq import envelope, transaction_limits
+from meshmq_node.gateway.security.login import Login
+from meshmq_node.statemachine.commands import PutTenant
+from meshmq_node.statemachine.settings import TenantSettings
+from tests.support.memory_node import MemoryNode
+
+LOGIN = Login("default", "", "client", "anonymous", True)
+
+
+@pytest.fixture
+def node():
+    return MemoryNode()
+
+
+def filled(node, count, size=0, **options):
+    transaction = node.gateway.transactions.begin(LOGIN, **options)
+    packed = envelope.pack(b"#P2P/QUE/a", b"", bytes(size))
+    node.gateway.transactions.publish(transaction, [packed] * count)
+    return transaction
+
+
+def commit(node, transaction):
+    answers = []
+    node.gateway.transactions.commit(transaction, answers.append)
+    node.settle()
+    ((outcome,),) = answers
+    return outcome.problem.code if outcome.problem else outcome.count
+
+
+@pytest.mark.parametrize(("count", "size"), [(10_001, 0), (300, 100_000)])
+def test_the_node_enforces_the_limits_itself_and_lets_go_at_once(node, count, size):
+    transaction = filled(node, count, size)
+    assert node.core.memory.transactions.used == 0
+    assert commit(node, transaction) == "transaction-too-large"
+
+
+def test_open_transactions_share_a_pool_which_one_alone_may_overdraw(node):
+    pool = node.core.memory.transactions
+    pool.limit = 100_000
+    large, refused = filled(node, 3, 50_000), filled(node, 1)
+    assert pool.used > 150_000
+    assert (commit(node, refused), commit(node, large)) == ("overloaded", 3)
+    first, second = filled(node, 1, 20_000), filled(node, 1, 20_000)
+    node.gateway.transactions.roll_back(first)
+    assert (commit(node, second), pool.used) == (1, 0)
+
+
+def test_a_transaction_expires_and_frees_its_memory(node):
+    told = []
+    transaction = filled(node, 1, expired=lambda: told.append(True))
+    node.step(transaction_limits.OPEN_S_MAX - 1)
+    assert not told
+    node.step(2)
+    assert (told, node.core.memory.transactions.used) == ([True], 0)
+    assert commit(node, transaction) == "transaction-expired"
+
+
+def test_the_rate_limit_takes_a_transaction_whole_and_charges_for_it_afterwards(node):
+    node.core.batcher.submit(PutTenant("default", TenantSettings(max_publish_rate=10)))
+    node.settle()
+    assert commit(node, filled(node, 30)) == 30
+    node.step(2.2)
+    assert commit(node, filled(node, 5)) == "rate-limited"
+    node.step(0.4)
+    assert commit(node, filled(node, 5)) == 5
