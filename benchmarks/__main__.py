@@ -35,6 +35,7 @@ from benchmarks import (
     stretched,
     subscriptions,
     table,
+    transactions,
 )
 from benchmarks.other_brokers import PeerPool
 from benchmarks.results import BenchmarkFailed, Figure, Options, progress
@@ -61,6 +62,7 @@ BENCHMARKS: dict[str, Callable[[Options], Awaitable[list[Figure]]]] = {
     "replay": replay.run,
     "features": features.run,
     "rules": rules.run,
+    "transactions": transactions.run,
     "security": security.run,
     **{name: load.run for name, load in overload.LOADS.items()},
 }
@@ -74,9 +76,9 @@ _GROUPS = {
     "overload": list(overload.LOADS),
 }
 _SIZES = {
-    "rounds": "table: rounds for each broker. Others: rounds or restarts, at most 3.",
+    "rounds": "table, transactions: rounds for each case. Others: rounds or restarts, at most 3.",
     "round_seconds": "The length of a round. best-case, conditions: a third less. "
-    "subscriptions: of ten rounds.",
+    "subscriptions: of ten rounds. transactions: 30,000 messages for each second.",
     "failovers": "failover: kills, and as many freezes. distance, standby, stretched: at most "
     "three.",
     "backlog": "memory, scale, replay, standby: messages. scale goes on to ten times as many. "

@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from statistics import median
+from functools import partial
 
 import meshmq
 from benchmarks import links, rerouting, site, traffic
@@ -25,38 +25,21 @@ async def run(options: Options) -> list[Figure]:
 
 
 async def _throughput(options: Options) -> list[Figure]:
-    rates: dict[float, list[float]] = {0.0: [], links.ROUND_TRIP_S: []}
     async with site.empty_mesh() as mesh:
         near = mesh.add_site("near", options.site_nodes)
         far = mesh.add_site("far", options.site_nodes, link_to=near)
         await mesh.start()
         await _put_queue_everywhere(far, site.QUEUE, site.TOPIC)
-        progress("warming up")
-        await _run_load(near, far, options.round_seconds / 5)
-        for number in range(1, min(options.rounds, _ROUNDS_MAX) + 1):
-            for round_trip_s, samples in rates.items():
-                links.set_round_trip(mesh, round_trip_s)
-                samples.append(await _run_load(near, far, options.round_seconds))
-                progress(f"round {number}, {round_trip_s * 1000:g} ms: {samples[-1]:,.0f} a second")
-    undelayed, delayed = rates.values()
-    return [
-        Figure("window", traffic.WIDE_WINDOW, "messages"),
-        median_of("no delay", undelayed, "msg/s"),
-        median_of(f"{links.ROUND_TRIP_S * 1000:g} ms round trip", delayed, "msg/s"),
-        Figure("ratio", median(delayed) / median(undelayed), "x", (">=", 0.5)),
-    ]
 
+        async def one_round(round_trip_s: float, seconds: int) -> float:
+            links.set_round_trip(mesh, round_trip_s)
+            return await links.rate_between(near, far, far, seconds)
 
-async def _run_load(near: LocalSite, far: LocalSite, seconds: float) -> float:
-    async with (
-        meshmq.connect((await near.leader()).url) as publisher,
-        meshmq.connect((await far.leader()).url) as client,
-        client.consume(site.QUEUE, credit=traffic.WIDE_WINDOW) as consumer,
-    ):
-        workload = traffic.Workload(publisher, consumer, window=traffic.WIDE_WINDOW)
-        rate = await workload.run(seconds=seconds)
-    await site.expect_depth(far, 0)
-    return rate
+        rounds = {
+            "no delay": partial(one_round, 0.0),
+            f"{links.ROUND_TRIP_S * 1000:g} ms round trip": partial(one_round, links.ROUND_TRIP_S),
+        }
+        return await links.compare_rates(rounds, options, "ratio")
 
 
 async def _propagation(options: Options) -> list[Figure]:

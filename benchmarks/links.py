@@ -1,12 +1,16 @@
-"""Links a benchmark's sites, sets the links' latency, and waits for the routes over them."""
+"""Links a benchmark's sites, sets the links' latency, and measures the rate over them."""
 
 import contextlib
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 
-from benchmarks import site
+import meshmq
+from benchmarks import site, traffic
+from benchmarks.results import Figure, Options, median_of, run_alternating, share_of
 from meshmq_node.tools.local import LocalMesh, LocalSite, wait_for
 
 ROUND_TRIP_S = 0.1
+
+_SHARE_MIN = 0.5
 
 
 @contextlib.asynccontextmanager
@@ -40,3 +44,28 @@ async def wait_for_hops(one: LocalSite, other: LocalSite, hops: int) -> None:
         return True
 
     await wait_for(all_agree, f"a route of {hops} hops between {one.name} and {other.name}")
+
+
+async def rate_between(
+    publishing: LocalSite, consuming: LocalSite, home: LocalSite, seconds: int
+) -> float:
+    """Return the messages a second through the queue at `home`, with a window for a long link."""
+    async with (
+        meshmq.connect((await publishing.leader()).url) as publisher,
+        meshmq.connect((await consuming.leader()).url) as client,
+        client.consume(site.QUEUE, credit=traffic.WIDE_WINDOW) as consumer,
+    ):
+        workload = traffic.Workload(publisher, consumer, window=traffic.WIDE_WINDOW)
+        rate = await workload.run(seconds=seconds)
+    await site.expect_depth(home, 0)
+    return rate
+
+
+async def compare_rates(
+    rounds: Mapping[str, Callable[[int], Awaitable[float]]], options: Options, name: str
+) -> list[Figure]:
+    """Alternate a near case and a distant one, which must keep half of the near one's rate."""
+    rates = await run_alternating(rounds, options.with_fewer_rounds())
+    near, far = (median_of(case, samples, "msg/s") for case, samples in rates.items())
+    window = Figure("window", traffic.WIDE_WINDOW, "messages")
+    return [window, near, far, share_of(name, far, near, _SHARE_MIN)]

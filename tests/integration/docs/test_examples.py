@@ -29,6 +29,14 @@ OUTPUTS = {
         "the first has a job and the second is active: False",
         "the second has a job and it is redelivered: True",
     ],
+    "transactions.py": [
+        "order 1: committed",
+        "order 2: rolled back, because the tax service is down",
+        "order 2, again: committed",
+        "invoice {'order': 1, 'due': 40}",
+        "invoice {'order': 2, 'due': 75}",
+        "orders left: 0",
+    ],
 }
 
 pytestmark = pytest.mark.asyncio(loop_scope="module")

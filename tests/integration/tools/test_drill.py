@@ -31,6 +31,22 @@ def enqueue(*arguments, **options):
         os._exit(0)
     sound(*arguments, **options)
 """
+# The worker publishes and then acknowledges, which is safe from loss, but not from duplicates.
+NO_TRANSACTIONS = """
+import asyncio, contextlib, types
+import meshmq
+
+@contextlib.asynccontextmanager
+async def transaction(client):
+    messages, receipts = [], []
+    publish = lambda *arguments: receipts.append(client.publish_nowait(*arguments))
+    yield types.SimpleNamespace(ack=messages.append, publish=publish, rollback=client.flush)
+    await asyncio.gather(*receipts)
+    for message in messages:
+        await message.ack()
+
+meshmq.Client.transaction = transaction
+"""
 # Each fault takes several seconds, and the drill without a mutant goes through every kind.
 ONE_FAULT = """
 if "drill" in sys.orig_argv:
@@ -130,6 +146,52 @@ async def test_a_node_that_ends_by_itself_fails_the_drill(tmp_path: Path) -> Non
     assert output.splitlines()[-1].startswith("FAILED")
 
 
+@pytest.mark.slow
+async def test_a_worker_with_transactions_moves_each_message_once_through_every_kind_of_kill(
+    tmp_path: Path,
+) -> None:
+    status, output, notes = await drill(tmp_path, "--transactions", "--messages=19999", "--json")
+    assert status == 0, output + notes
+    report = json.loads(output)
+    assert (report["passed"], report["arrived"], report["problems"]) == (True, 19_999, [])
+    assert (len(report["kills"]), sum(each["count"] for each in report["kills"])) == (8, 10)
+    assert report["transactions"]["committed"] >= 40
+    assert "of 19,999: kill -9 the whole site" in notes
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.slow
+async def test_the_same_worker_without_transactions_fails_the_drill(tmp_path: Path) -> None:
+    (tmp_path / "sitecustomize.py").write_text(NO_TRANSACTIONS)
+    arguments = "--transactions", "--messages=20000", "--json"
+    status, output, _ = await drill(tmp_path, *arguments, PYTHONPATH=str(tmp_path))
+    report = json.loads(output)
+    assert (status, report["passed"], report["lost"]) == (1, False, 0)
+    assert report["duplicated"] > 0
+    assert (Path(report["logs"]) / "worker.log").exists()
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(sys.platform != "linux", reason="The processes are found in /proc.")
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL])
+async def test_an_interrupted_transaction_drill_leaves_no_process(
+    tmp_path: Path, number: int
+) -> None:
+    async with drilling(tmp_path, "--transactions", "--seed=1") as process:
+        await note_with(process, "kill -9 a follower")
+        children = Path(f"/proc/{process.pid}/task/{process.pid}/children").read_text().split()
+        process.send_signal(number)
+        await process.communicate()
+
+    async def have_ended() -> bool:
+        return not any(Path(f"/proc/{child}/cwd").exists() for child in children)
+
+    assert len(children) >= 3
+    await wait_for(have_ended, "the worker and the nodes to end")
+    if number == signal.SIGINT:
+        assert (process.returncode, list(tmp_path.iterdir())) == (128 + number, [])
+
+
 async def test_on_an_existing_mesh_it_sees_a_takeover_and_cleans_up_on_ctrl_c(
     mesh: LocalMesh, tmp_path: Path
 ) -> None:
@@ -202,7 +264,11 @@ async def test_a_site_that_is_down_is_one_line(mesh: LocalMesh, tmp_path: Path) 
 
 
 @pytest.mark.parametrize(
-    "arguments", ["--seconds 0", "--seed x", "--http-port 1", "--url 127.0.0.1:1 --seed 1"]
+    "arguments",
+    [
+        *("--seconds 0", "--seed x", "--http-port 1", "--url 127.0.0.1:1 --seed 1"),
+        *("--messages 5", "--transactions --seconds 5", "--transactions --url 127.0.0.1:1"),
+    ],
 )
 async def test_bad_usage_is_one_line(tmp_path: Path, arguments: str) -> None:
     status, _, notes = await drill(tmp_path, *arguments.split())

@@ -2,5 +2,5 @@
 
 Start at `runner.py`. `local_mesh.py` drills a mesh that it starts and breaks itself, and
 `existing_mesh.py` drills one that the user runs. `region_loss.py` ends the former, and is part of
-the demo too. `ledger.py` checks the deliveries.
+the demo too. `ledger.py` checks the deliveries. `transactions.py` is a drill of its own.
 """

@@ -5,14 +5,18 @@ from collections.abc import Awaitable, Callable
 from functools import partial
 from pathlib import Path
 
-from meshmq_node.tools.api_client import path_of
 from meshmq_node.tools.drill import region_loss, schedule
 from meshmq_node.tools.drill.load import Load
-from meshmq_node.tools.drill.local_nodes import expect_running, site_of
+from meshmq_node.tools.drill.local_nodes import (
+    active_node,
+    expect_running,
+    nodes_with_role,
+    site_of,
+)
 from meshmq_node.tools.drill.report import Event, Report
 from meshmq_node.tools.drill.runner import DrillRunner, failure
 from meshmq_node.tools.drill.schedule import Action, Fault, Target
-from meshmq_node.tools.drill.sites import Site, create_queues
+from meshmq_node.tools.drill.sites import create_queues
 from meshmq_node.tools.local import LocalMesh, LocalNode, LocalSite, wait_for
 
 _QUIET_S = 0.7  # The pause between faults, so that a late effect of one is not blamed on the next.
@@ -38,7 +42,7 @@ async def run(folder: Path, seconds: float, seed: int, note: Callable[[str], Non
         clients_by_site = await create_queues(sites, "drill", with_refusals=True)
         async with Load(clients_by_site) as load:
             runner = DrillRunner(load, list(zip(sites, clients_by_site, strict=True)), note)
-            consumer_node = partial(_consumer_of, sites[0], clients_by_site[0].queue)
+            consumer_node = partial(active_node, sites[0], clients_by_site[0].queue)
             faults = _FaultInjector(runner, main, primary, far, consumer_node)
             await runner.supervise(faults.inject_all(seed, seconds), faults.check_nodes)
             await runner.supervise(faults.restore_all())
@@ -50,11 +54,6 @@ async def run(folder: Path, seconds: float, seed: int, note: Callable[[str], Non
         return report.followed_by(
             await region_loss.run(main, standby[0], far, note, runner.started_at)
         )
-
-
-async def _consumer_of(site: Site, queue: str) -> str | None:
-    consumers = (await site.request_with_retries("GET", path_of("queues", queue)))["consumers"]
-    return next((consumer["node"] for consumer in consumers if consumer["active"]), None)
 
 
 class _FaultInjector:
@@ -123,19 +122,11 @@ class _FaultInjector:
             self._down.pop()
 
     async def _victims(self, fault: Fault) -> list[LocalNode]:
-        nodes, leader = self._primary, await self._main.leader()
-        follower = [node for node in nodes if node is not leader][fault.choice]
-        if fault.target is Target.CONSUMER:
-            name = await wait_for(self._consumer_node, "an active consumer")
-            return [node for node in nodes if node.name == name]
-        return {
-            Target.LEADER: [leader],
-            Target.FOLLOWER: [follower],
-            Target.MAJORITY: [leader, follower],
-            Target.SITE: nodes,
-            Target.FAR_SITE: self._far.nodes,
-            Target.LINK: [],
-        }[fault.target]
+        if fault.target is Target.FAR_SITE:
+            return self._far.nodes
+        return await nodes_with_role(
+            self._main, self._primary, fault.target, fault.choice, self._consumer_node
+        )
 
     async def _inject(self, fault: Fault, victims: list[LocalNode]) -> None:
         if fault.action is Action.WIPE:

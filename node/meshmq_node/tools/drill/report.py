@@ -92,6 +92,12 @@ class Report:
             "logs": self.logs,
         }
 
+    def tables(self) -> list[list[list[str]]]:
+        timeline = (
+            self.timeline_table() if self.timeline else [["No pause and no takeover was seen."]]
+        )
+        return [timeline, *([self.regions_table()] if self.regions else []), self.counts_table()]
+
     def timeline_table(self) -> list[list[str]]:
         heading = ["TIME", "FAULT", "PUBLISH PAUSE", "DELIVERY PAUSE", "TAKEOVER"]
         return [heading, *(event.row() for event in self.timeline)]
@@ -103,7 +109,53 @@ class Report:
         return [["REGION LOST IN", *(name.upper() for name in names)], *rows]
 
     def counts_table(self) -> list[list[str]]:
-        return [[name, f"{count:,}"] for name, count in asdict(self.counts).items()]
+        return _rows(asdict(self.counts))
+
+
+@dataclass(slots=True)
+class TransactionReport:
+    seed: int
+    seconds: float
+    counts: dict[str, int]
+    transactions: dict[str, int]  # By their outcome, as the worker saw it.
+    kills: dict[str, int]  # By their victims.
+    kills_in_commits: dict[str, int]
+    problems: list[str]  # Any violation among the counts is here too.
+    logs: str | None = None
+
+    @property
+    def passed(self) -> bool:
+        return not self.problems
+
+    def document(self) -> dict[str, Any]:
+        return {
+            "passed": self.passed,
+            **self.counts,
+            "transactions": self.transactions,
+            "kills": [
+                {"victims": victims, "count": count, "in_commit": self.kills_in_commits[victims]}
+                for victims, count in sorted(self.kills.items())
+            ],
+            "seed": self.seed,
+            "seconds": round(self.seconds, 1),
+            "problems": self.problems,
+            "logs": self.logs,
+        }
+
+    def tables(self) -> list[list[list[str]]]:
+        kills = [
+            [victims, f"{count:,}", f"{self.kills_in_commits[victims]:,}"]
+            for victims, count in sorted(self.kills.items())
+        ]
+        return [
+            [["KILLED", "TIMES", "IN A COMMIT"], *kills],
+            [["OUTCOME", "TRANSACTIONS"], *_rows(self.transactions)],
+            _rows(self.counts),
+        ]
+
+
+def _rows(counts: dict[str, int]) -> list[list[str]]:
+    return [[name.replace("_", " "), f"{count:,}"] for name, count in counts.items()]
 
 
 def _longest_ms(by_site: dict[str, float]) -> int | None:

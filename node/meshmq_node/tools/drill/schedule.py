@@ -35,6 +35,23 @@ class Fault(NamedTuple):
     choice: int  # Which of the two followers to use.
 
 
+class Kill(NamedTuple):
+    """The transaction drill's fault for one stretch of its messages."""
+
+    hits_worker: bool
+    target: Target | None
+    number: int  # The kill is timed from the start of the commit that has this message.
+    delay_s: float
+    hold_s: float
+    choice: int
+    stretch_end: int
+
+    @property
+    def victims(self) -> str:
+        nodes = [self.target.value] if self.target else []
+        return " and ".join(["the worker", *nodes] if self.hits_worker else nodes)
+
+
 _ONE_NODE = Target.LEADER, Target.FOLLOWER, Target.CONSUMER
 # The far site has one node, so wiping it would destroy the only copy of its messages.
 _FAULT_KINDS = [
@@ -58,6 +75,14 @@ _OPENING_FREEZE_S = 4.0, 5.0
 _OUTAGE_S = 0.2, 2.0
 _LINK_CUT_SHARE = 0.25
 
+STRETCH = 2000  # The transaction drill has a kill for this many messages.
+_KILL_KINDS: list[tuple[bool, Target | None]] = [
+    *[(True, None)] * 3,
+    *((True, target) for target in (Target.LEADER, Target.CONSUMER)),
+    *((False, target) for target in (*_ONE_NODE, Target.MAJORITY, Target.SITE)),
+]
+_KILL_DELAY_S_MAX = 0.01  # This is a few commits, so a kill may fall at any point of one.
+
 
 def faults(seed: int) -> Iterator[Fault]:
     """Yield faults without end.
@@ -73,3 +98,20 @@ def faults(seed: int) -> Iterator[Fault]:
             hold_s = generator.uniform(*(_FREEZE_S if action is Action.FREEZE else _OUTAGE_S))
             link_is_cut = generator.random() < _LINK_CUT_SHARE and action is not Action.CUT
             yield Fault(action, target, hold_s, link_is_cut, generator.randrange(2))
+
+
+def kills(seed: int, messages: int) -> Iterator[Kill]:
+    """Yield a kill for each stretch. It falls in the first half, so that work is left after it."""
+    generator = random.Random(seed)
+    kinds: list[tuple[bool, Target | None]] = []
+    for start in range(0, messages, STRETCH):
+        kinds = kinds or generator.sample(_KILL_KINDS, len(_KILL_KINDS))
+        end = min(start + STRETCH, messages)
+        yield Kill(
+            *kinds.pop(),
+            number=generator.randint(start, (start + end - 1) // 2),
+            delay_s=generator.uniform(0, _KILL_DELAY_S_MAX),
+            hold_s=generator.uniform(*_OUTAGE_S),
+            choice=generator.randrange(2),
+            stretch_end=end,
+        )
