@@ -169,14 +169,23 @@ async def test_the_version_and_a_mistyped_command():
     assert "No such command 'publsh'" in (await run("publsh")).error
 
 
+async def modules_loaded_by(name):
+    code = "import sys; from meshmq_node.cli import program\n"
+    code += f"program.program.get_command(None, {name!r})"
+    loaded = (await run("-c", f"{code}; print(*sys.modules)", program=[sys.executable])).text
+    return set(loaded.split())
+
+
 @pytest.mark.parametrize(
     "name",
     ["publish", "consume", "request", "queue", "replay-log", "status", "mesh", "link", "trace"],
 )
 async def test_a_client_command_loads_no_server(name):
-    code = "import sys; from meshmq_node.cli import program\n"
-    code += f"program.program.get_command(None, {name!r})"
-    loaded = (await run("-c", f"{code}; print(*sys.modules)", program=[sys.executable])).text
-    assert not {"aiohttp", "meshmq_consensus", "structlog", "meshmq_node.server.server"} & set(
-        loaded.split()
-    )
+    server = {"aiohttp", "meshmq_consensus", "structlog", "meshmq_node.server.server"}
+    assert not server & await modules_loaded_by(name)
+
+
+async def test_a_promotion_does_not_wait_for_salvage_to_load():
+    loaded = await modules_loaded_by("standby")
+    assert "meshmq_node.cli.maintenance.standby" in loaded
+    assert not {"meshmq_node.cluster.recovery.salvage", "meshmq_node.statemachine.state"} & loaded

@@ -1,4 +1,4 @@
-"""`meshmq standby salvage`, which gives the live site what only an old node's folder has."""
+"""The work of `meshmq standby salvage`: giving the live site what only an old folder has."""
 
 import shlex
 import time
@@ -6,7 +6,6 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
-import click
 import msgspec
 
 from meshmq import envelope
@@ -17,7 +16,7 @@ from meshmq_node.cli.common.retrying import through_failover
 from meshmq_node.cli.maintenance import offline
 from meshmq_node.cluster.recovery import salvage as salvaging
 from meshmq_node.statemachine.salvage.commands import LogSalvaged, Salvage
-from meshmq_node.tools import output, target
+from meshmq_node.tools import output
 from meshmq_node.tools.api_client import Api, Document
 from meshmq_node.tools.progress import Progress
 
@@ -32,48 +31,16 @@ _ROWS_MAX = 50
 Commands = list[Salvage | LogSalvaged]
 
 
-@click.command(
-    epilog=output.examples(
-        "meshmq standby salvage --data /var/lib/meshmq --url http://eu-s1:8080 --dry-run",
-        "meshmq standby salvage --data /var/lib/meshmq --url http://eu-s1:8080",
-    )
-)
-@offline.data_option
-@target.http_url_option
-@click.option("--dry-run", is_flag=True, help="Only say what would be published.")
-@click.option(
-    "--wait",
-    "wait_s",
-    type=click.IntRange(min=0),
-    metavar="SECONDS",
-    default=30,
-    show_default=True,
-    help="How long to wait for room in a full queue, outbox or tenant.",
-)
-@click.option(
-    "--new-tenant",
-    "new_tenants",
-    metavar="NAME",
-    multiple=True,
-    help="Give this tenant's messages to a tenant of the same name that was made separately.",
-)
-@offline.skip_entry_option
-@output.json_option
-def salvage(
+def run(
     data: Path,
     url: str,
-    dry_run: bool,
-    wait_s: int,
     new_tenants: tuple[str, ...],
     skip_entries: tuple[int, ...],
+    *,
+    wait_s: int,
+    dry_run: bool,
     as_json: bool,
 ) -> None:
-    """Publish to the live site what only a stopped node of an earlier generation has.
-
-    Each message goes to the queues and sites that it was still owed to, with the property
-    meshmq_salvaged. None is salvaged twice, so it is safe to run this again, and on the folder of
-    each old node. The node can then join the live site.
-    """
     api, progress = Api(url), Progress()
     damaged = "The folder is not salvaged. Use another old node's folder."
     with offline.file_errors_as_problems(damaged), offline.stopped_node(data) as disk:

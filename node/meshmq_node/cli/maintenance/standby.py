@@ -1,9 +1,11 @@
-"""`meshmq standby`, which shows the site's standby in another region, and promotes it."""
+"""`meshmq standby`, which shows and promotes the site's standby, and salvages an old node."""
+
+from pathlib import Path
 
 import click
 
 from meshmq_node.cli.common import prompts
-from meshmq_node.cli.maintenance.salvage import salvage
+from meshmq_node.cli.maintenance import offline
 from meshmq_node.cli.nodes.standby_summary import summary
 from meshmq_node.tools import output, target
 from meshmq_node.tools.api_client import Api, Document
@@ -14,9 +16,6 @@ _PATH = "/api/v1/standby"
 @click.group(epilog=output.examples("meshmq standby status", "meshmq standby promote --force"))
 def standby() -> None:
     """Watch and promote the site's standby. To make one, run `meshmq serve --standby`."""
-
-
-standby.add_command(salvage)
 
 
 @standby.command(epilog=output.examples("meshmq standby status --url http://eu1:8080"))
@@ -85,6 +84,54 @@ def promote(force: bool, yes: bool, url: str, as_json: bool) -> None:
     else:
         news += f". Its standby is {', '.join(node['name'] for node in view['nodes'])}."
     output.say_change(view, news, as_json)
+
+
+@standby.command(
+    epilog=output.examples(
+        "meshmq standby salvage --data /var/lib/meshmq --url http://eu-s1:8080 --dry-run",
+        "meshmq standby salvage --data /var/lib/meshmq --url http://eu-s1:8080",
+    )
+)
+@offline.data_option
+@target.http_url_option
+@click.option("--dry-run", is_flag=True, help="Only say what would be published.")
+@click.option(
+    "--wait",
+    "wait_s",
+    type=click.IntRange(min=0),
+    metavar="SECONDS",
+    default=30,
+    show_default=True,
+    help="How long to wait for room in a full queue, outbox or tenant.",
+)
+@click.option(
+    "--new-tenant",
+    "new_tenants",
+    metavar="NAME",
+    multiple=True,
+    help="Give this tenant's messages to a tenant of the same name that was made separately.",
+)
+@offline.skip_entry_option
+@output.json_option
+def salvage(
+    data: Path,
+    url: str,
+    dry_run: bool,
+    wait_s: int,
+    new_tenants: tuple[str, ...],
+    skip_entries: tuple[int, ...],
+    as_json: bool,
+) -> None:
+    """Publish to the live site what only a stopped node of an earlier generation has.
+
+    Each message goes to the queues and sites that it was still owed to, with the property
+    meshmq_salvaged. None is salvaged twice, so it is safe to run this again, and on the folder of
+    each old node. The node can then join the live site.
+    """
+    # This loads the whole state machine, which a promotion should not wait for.
+    from meshmq_node.cli.maintenance.salvage import run
+
+    run(data, url, new_tenants, skip_entries, wait_s=wait_s, dry_run=dry_run, as_json=as_json)
 
 
 def _state(node: Document) -> str:
