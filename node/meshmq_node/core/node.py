@@ -43,7 +43,7 @@ from meshmq_mesh.router import Router
 from meshmq_mesh.versions import NEWEST
 from meshmq_node.base.context import Clock
 from meshmq_node.base.memory import MemoryBudget
-from meshmq_node.cluster import identity, site_frames, upgrades
+from meshmq_node.cluster import site_frames, upgrades
 from meshmq_node.cluster.admission import HEAVY_NS, ClientKey
 from meshmq_node.cluster.batching import Batcher
 from meshmq_node.cluster.fencing import Fencing
@@ -60,6 +60,7 @@ from meshmq_node.cluster.standby.standby import Standby
 from meshmq_node.cluster.standby.takeover import Takeover
 from meshmq_node.core.leader_tasks import LeaderTasks
 from meshmq_node.core.peer_frames import PeerFrames
+from meshmq_node.core.snapshots import Snapshots
 from meshmq_node.delivery.consumers import Consumers
 from meshmq_node.delivery.fan_out import FanOut
 from meshmq_node.delivery.mqtt_sessions import Sessions
@@ -71,7 +72,6 @@ from meshmq_node.statemachine import effects, work
 from meshmq_node.statemachine.apply import skipped_entries
 from meshmq_node.statemachine.entries import open_entry
 from meshmq_node.statemachine.machine import Machine
-from meshmq_node.statemachine.snapshot import state_snapshot
 from meshmq_node.statemachine.state import State
 
 log = structlog.get_logger()
@@ -83,15 +83,6 @@ _STALL_S: Final = 0.2  # A longer gap between two steps means that the node was 
 _APPLY_NS: Final = 10_000_000  # The budget for applying entries in one step.
 # A node that is behind multiplies that budget by this, and so reads less from clients.
 _BEHIND_FACTOR: Final = 5
-# A snapshot is due after this much work, so that a restart has little of the log to apply again.
-_REAPPLY_NS_MAX = 400_000_000
-# A costly snapshot is taken only after this many times its cost in other work, so that the
-# snapshots which shorten a restart take at most a fifth of the node's work.
-_WORK_PER_SNAPSHOT_COST: Final = 4
-# The estimated cost of each byte of a snapshot, added to that of its queues.
-_SNAPSHOT_BYTE_NS: Final = 4
-# A snapshot of more queues than this stalls the node noticeably, so it waits for `Pacing`.
-_MANY_QUEUES: Final = 2000
 # Boot numbers must rise across restarts, but only the count of starts is stored. Each start
 # therefore gets a range of this many, and uses one more of them for each snapshot that it installs.
 _BOOTS_PER_START: Final = 2**24
@@ -190,6 +181,9 @@ class Core:
             self.fan_out,
             self.router,
         )
+        self._snapshots = Snapshots(
+            me, self.machine, self.replica, self.fencing, self.pacing, self.work
+        )
         self._network = network
         self._ingress = Ingress(self.link_state, self.router, network)
         self._has_export_policy = False
@@ -225,13 +219,12 @@ class Core:
         self.is_site_backed_up: Callable[[], bool] = lambda: False
         # The publishers that sent direct messages to other nodes while the site was backed up.
         self.throttled_publishers: set[ClientKey] = set()
-        self._snapshot_due_ns = _REAPPLY_NS_MAX
         self._last_leader: str | None = None
         self._clock_at = clock.now
         # The leader, the term, and whether the node was catching up, as of the last full step.
         self._leadership: tuple[str | None, int, bool] = None, 0, False
         if loaded is not None:
-            self._load(loaded)
+            self._snapshots.load(loaded, self.batcher.boot)
 
     @property
     def state(self) -> State:
@@ -349,28 +342,13 @@ class Core:
             if self.work.done_ns >= limit_ns:
                 return
 
-    def _take_snapshot_if_due(self) -> None:
-        replica, before_ns = self.replica, self.work.done_ns
-        replica.is_snapshot_due = before_ns >= self._snapshot_due_ns
-        if not replica.wants_snapshot:
-            return
-        is_long = sum([len(each.queues) for each in self.state.tenants.values()]) > _MANY_QUEUES
-        if not is_long or self.pacing.may_start_long_work():
-            replica.take_snapshot(state_snapshot.capture(self.state))
-            cost_ns = (
-                self.work.done_ns - before_ns + replica.store.snapshot_bytes * _SNAPSHOT_BYTE_NS
-            )
-            self._snapshot_due_ns = self.work.done_ns + max(
-                _REAPPLY_NS_MAX, _WORK_PER_SNAPSHOT_COST * cost_ns
-            )
-
     def _step_all(self, now: float) -> None:
         replica = self.replica
         self._apply_slice()
         self.view.learn_time()
         if self.state.version > self.me.version:
             self.upgrade.mark_folder()
-        self._take_snapshot_if_due()
+        self._snapshots.take_if_due()
         self.standby.step()
         self._watch_leader()
         for hook in self.step_hooks:
@@ -429,18 +407,6 @@ class Core:
         self.batcher.rewind()
         site_frames.send(self._network, peer, WallClock(self.clock.wall_ms))
 
-    def _load(self, snapshot: Snapshot) -> None:
-        state = state_snapshot.restore(snapshot.state)
-        if not state.incarnations:
-            state.begin(self.me.first_incarnation, snapshot.header.index + 1)
-        elif state.incarnation not in self.fencing.generation.incarnations:
-            # `site recover` was stopped before it had written the identity.
-            self.me.incarnation, self.me.founders = state.incarnation, ()
-            self.me.generation = state.generations[-1] if state.generations else None
-            identity.save(self.replica.store.disk, self.me)
-        state.work = self.work
-        self.machine.state, self.machine.boot = state, self.batcher.boot
-
     def _install(self, snapshot: Snapshot) -> None:
         """Replace the state with the leader's snapshot.
 
@@ -448,7 +414,7 @@ class Core:
         """
         self.batcher.start_next_boot()
         self.state.clear_backlogs()
-        self._load(snapshot)
+        self._snapshots.load(snapshot, self.batcher.boot)
         self.sessions.abandon()
         self.consumers.rebind(everyone=True)
         self.jobs.abandon()

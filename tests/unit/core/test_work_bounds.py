@@ -88,7 +88,7 @@ def test_a_message_for_too_many_queues_is_refused_by_name_and_stored_nowhere(mon
 
 @pytest.mark.parametrize("messages", [30, 300])
 def test_what_a_restart_must_apply_again_does_not_grow_with_the_traffic(monkeypatch, messages):
-    monkeypatch.setattr("meshmq_node.core.node._REAPPLY_NS_MAX", limit_ns := 20_000_000)
+    monkeypatch.setattr("meshmq_node.core.snapshots._REAPPLY_NS_MAX", limit_ns := 20_000_000)
     node = node_with_queues(100, overflow="drop-oldest", max_messages=3)
     work_at, store = {}, node.core.replica.store
     node.core.on_applied = lambda index, entry: work_at.update({index: node.core.work.done_ns})
