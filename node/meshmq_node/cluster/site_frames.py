@@ -144,6 +144,15 @@ class AskClients(Base, tag=30):
     disconnect: bool = False
 
 
+class OpenTransactions(Base):
+    """The sum of one connection's open transactions."""
+
+    count: int
+    operations: int
+    bytes: int
+    oldest_age_ms: int
+
+
 class ClientRow(Base):
     id: str
     node: str
@@ -152,6 +161,7 @@ class ClientRow(Base):
     protocol: str
     address: str
     since_ms: int
+    transactions: OpenTransactions | None = None
 
 
 class Clients(Base, tag=31):

@@ -9,9 +9,11 @@ import pytest_asyncio
 from cryptography.hazmat.primitives.asymmetric import ec
 
 import meshmq
+from meshmq import envelope, wire
 from meshmq_node.tools.local import LocalMesh
 from tests.support.admin import call, depth, put_queue
 from tests.support.browser import Tab, expect
+from tests.support.raw import PREAMBLE, dialled
 from tests.support.waiting import eventually
 
 pytestmark = [
@@ -496,6 +498,16 @@ async def test_a_viewer_is_offered_no_changes_and_its_session_ends_with_it(open_
     tab.expected_failures = {401}
     await call(eu, "PATCH", f"users/vi?tenant={name}", {"enabled": False})
     await expect(tab.role("heading", "Log in")).to_be_visible()
+
+
+async def test_a_client_is_shown_with_its_open_transaction(tab, eu, name):
+    node = eu.nodes[1]
+    hello = wire.Hello("stuck", bytes(16), name, "admin", PASSWORD, heartbeat_timeout_ms=600_000)
+    async with dialled(node, node.port, PREAMBLE + wire.encode(hello)) as raw:
+        await raw.expect(wire.Welcome)
+        raw.send(wire.StageMessages(False, [envelope.pack(b"a", b"", bytes(996))] * 3))
+        await tab.follow("Clients")
+        await tab.row("stuck").shows("1 open, oldest", "3 operations, 3 kB")
 
 
 async def test_users_clients_and_tenants_are_managed(tab, eu, name):

@@ -40,6 +40,13 @@ async def test_a_restriction_that_would_not_hold_is_refused(semp, path, attribut
 
 
 @shared
+@pytest.mark.parametrize("attribute", ["maxTransactedSessionCount", "maxTransactionCount"])
+async def test_a_vpn_cannot_be_given_a_quota_of_no_transactions(semp, attribute):
+    assert attribute in (await semp.refused("PATCH", "", {attribute: 0}))[1]
+    assert (await semp("GET", ""))[attribute] > 0
+
+
+@shared
 async def test_logins_read_back_as_they_are_checked(semp):
     await semp("PATCH", "", {"authenticationBasicType": "none", "serviceSmfTlsEnabled": True})
     plain = {"authenticationBasicType": "internal", "serviceSmfTlsEnabled": False}
@@ -73,7 +80,7 @@ async def make_user(semp, name, **attributes):
 
 
 async def refusal(opening):
-    """The code that a consumer or a subscription is refused with, or None if it opens."""
+    """The code that a consumer, a subscription or a transaction is refused with, or None."""
     try:
         async with opening:
             return None
@@ -86,13 +93,17 @@ async def refusal(opening):
     ("profile", "denied"),
     [
         ({}, set()),
-        ({"allowGuaranteedMsgSendEnabled": False}, {"send"}),
-        ({"maxIngressFlowCount": 0}, {"send"}),
+        ({"allowGuaranteedMsgSendEnabled": False}, {"send", "transaction"}),
+        ({"maxIngressFlowCount": 0}, {"send", "transaction"}),
         ({"allowGuaranteedMsgReceiveEnabled": False}, {"queue", "temporary", "endpoint", "browse"}),
         ({"allowGuaranteedEndpointCreateEnabled": False}, {"temporary", "endpoint"}),
         ({"allowGuaranteedEndpointCreateDurability": "durable"}, {"temporary"}),
         ({"allowGuaranteedEndpointCreateDurability": "non-durable"}, {"endpoint"}),
         ({"allowSharedSubscriptionsEnabled": False}, {"share"}),
+        ({"allowTransactedSessionsEnabled": False}, {"transaction"}),
+        ({"maxTransactedSessionCount": 0}, {"transaction"}),
+        ({"maxTransactionCount": 0}, {"transaction"}),
+        ({"maxTransactedSessionCount": 1, "maxMsgsPerTransaction": 1}, set()),
     ],
 )
 async def test_a_client_profile_takes_away_just_what_it_switches_off(semp, profile, denied):
@@ -105,6 +116,9 @@ async def test_a_client_profile_takes_away_just_what_it_switches_off(semp, profi
     sent, _ = await semp.node.request("POST", f"/TOPIC/t?{tenant}", data="m", headers=login)
     read, _ = await semp.node.request("GET", f"/api/v1/queues/q/messages?{tenant}", headers=login)
     async with semp.connect("ann", "secret") as client:
+        transaction = client.transaction()
+        transaction.publish("t", b"1")
+        transaction.publish("t", b"2")
         outcomes = {
             "send": {200: None, 403: "not-authorized"}[sent],
             "browse": {200: None, 403: "not-authorized"}[read],
@@ -113,6 +127,7 @@ async def test_a_client_profile_takes_away_just_what_it_switches_off(semp, profi
             "endpoint": await refusal(client.consume_endpoint("e", "t")),
             "share": await refusal(client.subscribe("#share/g/t")),
             "direct": await refusal(client.subscribe("t")),
+            "transaction": await refusal(transaction),
         }
     assert outcomes == dict.fromkeys(outcomes) | dict.fromkeys(denied, "not-authorized")
 
@@ -291,13 +306,16 @@ async def test_a_restriction_waits_until_every_node_can_enforce_it(mesh, tmp_pat
     semp = Semp(node := site.nodes[0], "default")
     # The old release stored this attribute, but did not enforce it.
     await semp("PUT", "aclProfiles/p", {"clientConnectDefaultAction": "disallow"})
+    await semp("PUT", "clientProfiles/old", {"allowTransactedSessionsEnabled": False})
     await node.stop()
     old.uninstall(node)
     await node.start()
     await semp.shows("aclProfiles/p", clientConnectDefaultAction="allow")
+    await semp.shows("clientProfiles/old", allowTransactedSessionsEnabled=True)
     for path, body in [
         ("aclProfiles/p", {"clientConnectDefaultAction": "disallow"}),
         ("clientProfiles/c", {"allowGuaranteedMsgSendEnabled": False}),
+        ("clientProfiles/c", {"allowTransactedSessionsEnabled": False}),
         ("queues/q", {"maxBindCount": 1}),
         ("topicEndpoints/e", {"permission": "consume"}),
     ]:

@@ -9,6 +9,7 @@ from msgspec import UNSET, Meta, Struct, UnsetType
 from meshmq_mesh.policy import Policy
 from meshmq_node.admin.definitions import layout, restrictions
 from meshmq_node.admin.definitions.kinds import Kind
+from meshmq_node.cluster.site_frames import OpenTransactions
 from meshmq_node.cluster.standby.standby import StandbyView
 from meshmq_node.federation.remote_queues.frames import HomeStatus
 from meshmq_node.statemachine import settings
@@ -235,6 +236,7 @@ Client = shape(
     user=str | None,
     protocol=Literal["native", "mqtt", "amqp", "rest"],
     connected_at=Time,
+    transactions=shape("OpenTransactions", OpenTransactions) | None,
 )
 Trace = shape(
     "Trace",

@@ -15,6 +15,7 @@ from meshmq_node.cluster.upgrades import Upgrade
 from meshmq_node.delivery.fan_out import FanOut
 from meshmq_node.delivery.subscribers import Subscribers
 from meshmq_node.gateway.gateway import Gateway
+from meshmq_node.gateway.transactions import Transactions
 from meshmq_node.transport import ports
 from meshmq_node.transport.sockets import CONNECTIONS_MAX
 from meshmq_node.transport.throttles import Throttles
@@ -25,6 +26,10 @@ _REFUSALS = (
     *("queue-full", "queue-paused", "outbox-full", "tenant-full", "disk-full", "no-match"),
     *("not-authorized", "rate-limited", "no-quorum", "overloaded", "body-too-large"),
     *("limit-reached", "site-retiring", "standby-unreachable"),
+)
+_TRANSACTION_REFUSALS = (
+    *_REFUSALS,
+    *("stale-consumer-epoch", "already-settled", "transaction-too-large", "transaction-expired"),
 )
 _THROTTLE_REASONS = "turn", "log", "fan-out", "memory"
 _SHED_REASONS = "not-reading", "not-sending", "open-files", "connections"
@@ -54,6 +59,16 @@ def add_traffic(
     connections = dict.fromkeys(_PROTOCOLS, 0) | gateway.access.count_by_protocol()
     collector.gauge("connections", "Clients that are logged in.", _by("protocol", connections))
     collector.gauge("subscriptions", "Direct subscriptions on this node.", subscribers.count)
+    _add_transactions(collector, gateway.transactions)
+
+
+def _add_transactions(collector: MetricsCollector, transactions: Transactions) -> None:
+    counts = transactions.counts
+    collector.counter("transactions_committed", "Through this node.", counts.committed)
+    collector.counter("transactions_rolled_back", "Ended with no commit.", counts.rolled_back)
+    refused = dict.fromkeys(_TRANSACTION_REFUSALS, 0) | counts.refused
+    collector.counter("transactions_refused", "Commits that did nothing.", _by("reason", refused))
+    collector.gauge("transactions_open", "That this node holds.", transactions.open_count)
 
 
 def add_load(collector: MetricsCollector, gateway: Gateway, throttles: Throttles) -> None:

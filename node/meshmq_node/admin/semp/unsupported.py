@@ -67,13 +67,16 @@ VPN = {
     ),
     **_ignored_each(
         0,
-        """maxKafkaBrokerConnectionCount maxTransactedSessionCount maxTransactionCount
+        """maxKafkaBrokerConnectionCount
         serviceAmqpPlainTextListenPort serviceAmqpTlsListenPort serviceMqttPlainTextListenPort
         serviceMqttTlsListenPort serviceMqttTlsWebSocketListenPort
         serviceMqttWebSocketListenPort serviceRestIncomingPlainTextListenPort
         serviceRestIncomingTlsListenPort""",
     ),
-    **_quotas(1000, "maxEgressFlowCount maxEndpointCount maxIngressFlowCount"),
+    **_quotas(
+        1000, "maxEgressFlowCount maxEndpointCount maxIngressFlowCount maxTransactedSessionCount"
+    ),
+    **_quotas(5000, "maxTransactionCount"),
     **_quotas(
         200_000,
         """serviceAmqpMaxConnectionCount serviceMqttMaxConnectionCount
@@ -126,8 +129,7 @@ VPN = {
 CLIENT_PROFILE = {
     **_ignored_each(
         False,
-        """allowBridgeConnectionsEnabled allowCutThroughForwardingEnabled
-        allowTransactedSessionsEnabled elidingEnabled
+        """allowBridgeConnectionsEnabled allowCutThroughForwardingEnabled elidingEnabled
         replicationAllowClientConnectWhenStandbyEnabled serviceSmfMinKeepaliveEnabled""",
     ),
     **_ignored_each(
@@ -136,7 +138,7 @@ CLIENT_PROFILE = {
         apiTopicEndpointManagementCopyFromOnCreateName
         apiTopicEndpointManagementCopyFromOnCreateTemplateName""",
     ),
-    **_ignored_each(256, "elidingMaxTopicCount maxMsgsPerTransaction tcpMaxWindowSize"),
+    **_ignored_each(256, "elidingMaxTopicCount tcpMaxWindowSize"),
     **_ignored_each(
         THRESHOLD,
         """eventConnectionCountPerClientUsernameThreshold eventEgressFlowCountThreshold
@@ -161,13 +163,12 @@ CLIENT_PROFILE = {
         serviceWebMaxConnectionCountPerClientUsername""",
     ),
     **_quotas(146_625, "maxAmqpLinkCount"),
+    **_quotas(256, "maxMsgsPerTransaction"),
     **_quotas(500_000, "maxSubscriptionCount"),
     **ignored(
         compressionEnabled=True,
         elidingDelay=0,
         eventClientProvisionedEndpointSpoolUsageThreshold=SPOOL_THRESHOLD,
-        maxTransactedSessionCount=10,
-        maxTransactionCount=0,
         queueGuaranteed1MinMsgBurst=255,
         serviceMinKeepaliveTimeout=30,
         serviceWebInactiveTimeout=30,

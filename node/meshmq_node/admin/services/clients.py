@@ -3,6 +3,8 @@
 import heapq
 from itertools import count
 
+from msgspec.structs import asdict
+
 from meshmq.errors import MeshMQError, Problem, outcome_unknown, quoted
 from meshmq.units import format_time
 from meshmq_mesh.network import Network
@@ -10,7 +12,7 @@ from meshmq_node.admin.services.management import Document, Management
 from meshmq_node.admin.services.paging import PAGE_SIZE_MAX, Page
 from meshmq_node.cluster import site_frames
 from meshmq_node.cluster.membership import MembershipManager
-from meshmq_node.cluster.site_frames import AskClients, ClientRow, Clients
+from meshmq_node.cluster.site_frames import AskClients, ClientRow, Clients, OpenTransactions
 from meshmq_node.gateway.gateway import Gateway
 from meshmq_node.gateway.security.access import AdmittedClient
 from meshmq_node.transport import waiting
@@ -105,8 +107,9 @@ class ClientManagement:
         wanted = (
             each for each in connections if each > question.after and question.only in ("", each)
         )
+        transactions = self._transactions_by_login()
         rows = [
-            _row(each, me.name, connections[each][1])
+            _row(each, me.name, connections[each][1], transactions)
             for each in heapq.nsmallest(question.count, wanted)
         ]
         if question.disconnect and question.only in connections:
@@ -115,15 +118,28 @@ class ClientManagement:
             connection.end(_DISCONNECTED)
         return rows
 
+    def _transactions_by_login(self) -> dict[int, OpenTransactions]:
+        """The key is the login's `id`, because two connections may have equal logins."""
+        sums: dict[int, OpenTransactions] = {}
+        for transaction, age_ms in self._gateway.transactions.ages_ms():
+            total = sums.setdefault(id(transaction.login), OpenTransactions(0, 0, 0, age_ms))
+            total.count += 1
+            total.operations += transaction.operations
+            total.bytes += transaction.size
+        return sums
+
     def _names_of(self, nodes: set[str]) -> list[str]:
         return sorted(
             each.name for each in self._membership_manager.membership.members if each.id in nodes
         )
 
 
-def _row(name: str, node: str, connection: AdmittedClient) -> ClientRow:
-    who = connection.login.client_id, connection.login.user
-    return ClientRow(name, node, *who, connection.protocol, connection.address, connection.since_ms)
+def _row(
+    name: str, node: str, connection: AdmittedClient, transactions: dict[int, OpenTransactions]
+) -> ClientRow:
+    login = connection.login
+    facts = connection.protocol, connection.address, connection.since_ms
+    return ClientRow(name, node, login.client_id, login.user, *facts, transactions.get(id(login)))
 
 
 def _describe(row: ClientRow, tenant: str) -> Document:
@@ -136,4 +152,5 @@ def _describe(row: ClientRow, tenant: str) -> Document:
         "node": row.node,
         "address": row.address,
         "connected_at": format_time(row.since_ms),
+        "transactions": None if row.transactions is None else asdict(row.transactions),
     }

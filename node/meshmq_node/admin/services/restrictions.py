@@ -53,17 +53,20 @@ class Restrictions(
 
 
 class OfClientProfile(Restrictions, frozen=True):
-    # SEMP turns these four off by default. Here they are on, because a user that was not made
+    # SEMP turns these five off by default. Here they are on, because a user that was not made
     # through SEMP has no such restriction.
     allow_guaranteed_endpoint_create_enabled: bool = True
     allow_guaranteed_msg_receive_enabled: bool = True
     allow_guaranteed_msg_send_enabled: bool = True
     allow_shared_subscriptions_enabled: bool = True
+    allow_transacted_sessions_enabled: bool = True
     allow_guaranteed_endpoint_create_durability: Literal["all", "durable", "non-durable"] = "all"
     # Only a count of 0 has an effect, which is the same as turning the matching switch off.
     max_egress_flow_count: _Count = 1000
     max_endpoint_count_per_client_username: _Count = 1000
     max_ingress_flow_count: _Count = 1000
+    max_transacted_session_count: _Count = 10
+    max_transaction_count: _Count = 5000
     reject_msg_to_sender_on_no_subscription_match_enabled: bool = False
 
     def denied(self) -> list[str]:
@@ -80,6 +83,9 @@ class OfClientProfile(Restrictions, frozen=True):
             restrictions.CREATE_DURABLE: creates and durability != "non-durable",
             restrictions.CREATE_TEMPORARY: creates and durability != "durable",
             restrictions.SHARE: self.allow_shared_subscriptions_enabled,
+            restrictions.TRANSACT: self.allow_transacted_sessions_enabled
+            and self.max_transacted_session_count
+            and self.max_transaction_count,
             restrictions.PUBLISH_UNMATCHED: (
                 not self.reject_msg_to_sender_on_no_subscription_match_enabled
             ),

@@ -22,6 +22,8 @@ class Resource(NamedTuple):
     noun: str
     example: str  # A name for the examples in `--help`.
     columns: Sequence[str]  # The keys that `list` prints.
+    # Rewords the values of an object that would be hard to read in a table.
+    readable: Callable[[Document], Document] = dict
 
     def path(self, name: str) -> str:
         if not name:
@@ -53,7 +55,7 @@ class Resource(NamedTuple):
         def list_all(url: str, as_json: bool) -> None:
             key = f"{self.noun}s"
             document = Api(url).get(f"/api/v1/{key}")
-            print_list(document, key.replace("-", "_"), self.columns, as_json)
+            print_list(document, key.replace("-", "_"), self.columns, as_json, self.readable)
             if silent := document.get("unanswered_nodes"):
                 output.note(f"Warning: no answer from {', '.join(silent)}, so some may be missing.")
 
@@ -62,7 +64,8 @@ class Resource(NamedTuple):
             if as_json:
                 output.say_json(document)
             else:
-                output.say_table([(key, _cell(value)) for key, value in document.items()])
+                shown = self.readable(document)
+                output.say_table([(key, _cell(value)) for key, value in shown.items()])
 
         return [
             self._command("list", f"List the {self.noun}s.", list_all, ""),
@@ -102,10 +105,17 @@ def paged(api: Api, key: str) -> Iterator[Document]:
         query["cursor"] = page["next_cursor"]
 
 
-def print_list(document: Document, key: str, columns: Sequence[str], as_json: bool) -> None:
+def print_list(
+    document: Document,
+    key: str,
+    columns: Sequence[str],
+    as_json: bool,
+    readable: Callable[[Document], Document] = dict,
+) -> None:
     if as_json:
         output.say_json(document)
-    elif rows := [[_cell(each[column]) for column in columns] for each in document[key]]:
+    elif listed := [readable(each) for each in document[key]]:
+        rows = [[_cell(each[column]) for column in columns] for each in listed]
         output.say_table([[column.upper().replace("_", " ") for column in columns], *rows])
     else:
         output.say("There are none.")

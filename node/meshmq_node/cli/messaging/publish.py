@@ -3,16 +3,16 @@
 import asyncio
 import os
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any, BinaryIO
 
 import click
 
 import meshmq
-from meshmq import topics, units
+from meshmq import topics, transaction_limits, units
 from meshmq.envelope import PRIORITY_MAX
-from meshmq.errors import MeshMQError, Problem, error_for
+from meshmq.errors import MeshMQError, Problem, error_for, invalid
 from meshmq_node.cli.common import event_loop, message_input, quantities
 from meshmq_node.cli.common.shared_options import content_type_option, property_option
 from meshmq_node.tools import output, target
@@ -26,6 +26,7 @@ _IN_FLIGHT_BYTES_MAX = 32 * 2**20
         "meshmq publish orders/uk/1 '{\"total\": 12}' --property country=uk",
         "meshmq publish --queue orders --file order.json",
         "meshmq publish reminders/42 call --delay 2h --ttl 30m --priority 7",
+        "meshmq publish orders/import --file orders.jsonl --lines --transaction",
         "date | meshmq publish clock/tick --direct",
         "meshmq publish orders/uk/1 test --count 1000 --mandatory --url meshmq://eu1,eu2,eu3",
     )
@@ -34,6 +35,8 @@ _IN_FLIGHT_BYTES_MAX = 32 * 2**20
 @click.option("--queue", metavar="NAME", help="Send straight to this queue, and give no TOPIC.")
 @click.option("--template", metavar="NAME", help="Build the topic with this, and give no TOPIC.")
 @click.option("--file", type=click.File("rb"), help="Read the body from this file.")
+@click.option("--lines", is_flag=True, help="Send each line that is not empty as a message.")
+@click.option("--transaction", is_flag=True, help="Have all the messages accepted, or none.")
 @click.option("--direct", is_flag=True, help="Deliver at most once, and wait for no receipt.")
 @click.option("--mandatory", is_flag=True, help="Fail if the message matches no queue.")
 @property_option
@@ -74,6 +77,8 @@ def publish(
     queue: str | None,
     template: str | None,
     file: BinaryIO | None,
+    lines: bool,
+    transaction: bool,
     direct: bool,
     mandatory: bool,
     pairs: tuple[str, ...],
@@ -98,11 +103,13 @@ def publish(
         raise click.UsageError("Give one body: as one argument in quotes, or with --file.")
     if direct and mandatory:
         raise click.UsageError("A --direct message gets no answer, so it cannot be --mandatory.")
+    if direct and transaction:
+        raise click.UsageError("A --transaction holds only persistent messages, not --direct ones.")
     if due_ms is not None and header["delay_ms"] is not None:
         raise click.UsageError("Choose one of --delay and --deliver-at.")
     topics.encode_topic(topic)
     options = {
-        "persistent": not direct,
+        **({"persistent": False} if direct else {}),
         "mandatory": mandatory,
         "properties": [message_input.property_of(pair) for pair in pairs],
         "deliver_at": None if due_ms is None else units.format_time(due_ms),
@@ -110,43 +117,71 @@ def publish(
     }
     client = target.connect(url, timeout=timeout)
     body = os.fsencode(texts[0]) if texts and texts != ["-"] else message_input.read_body(file)
-    receipt = event_loop.run(_publish(client, topic, template, body, options, count))
+    bodies = [line for line in body.splitlines() if line] if lines else [body]
+    if not bodies:
+        raise invalid("body", "The input has no line to publish, so nothing was sent.")
+    total = len(bodies) * count
+    receipt = event_loop.run(
+        _publish(client, topic, template, bodies, options, total, as_one=transaction)
+    )
     if as_json:
-        output.say_json({"published": count, **receipt._asdict()})
+        output.say_json({"published": total, **receipt._asdict()})
     else:
-        output.say(_summary(receipt, count))
+        output.say(_summary(receipt, total))
 
 
 async def _publish(
     client: meshmq.Client,
     topic: str,
     template: str | None,
-    body: bytes,
+    bodies: list[bytes],
     options: dict[str, Any],
     count: int,
+    *,
+    as_one: bool,
 ) -> meshmq.Receipt:
+    """Send `count` messages, going round the bodies, and return the last receipt."""
+    to_send = (bodies[number % len(bodies)] for number in range(count))
     async with client:
         where = topic if template is None else await client.topic_template(template)
-        send = partial(client.publish_nowait, where, body, **options)
-        window = max(1, min(_IN_FLIGHT_MAX, _IN_FLIGHT_BYTES_MAX // (len(body) + 1)))
-        receipt = await _send_all(send, count, window)
+        if as_one:
+            async with client.transaction() as transaction:
+                _add_all(partial(transaction.publish, where, **options), to_send)
+            return transaction.receipts[-1]
+        window = max(1, min(_IN_FLIGHT_MAX, _IN_FLIGHT_BYTES_MAX // (max(map(len, bodies)) + 1)))
+        receipt = await _send_all(
+            lambda: client.publish_nowait(where, next(to_send), **options), count, window
+        )
         await client.flush()  # Direct messages have no receipt, so this proves their arrival.
         return receipt
+
+
+def _add_all(add: Callable[[bytes], None], bodies: Iterator[bytes]) -> None:
+    try:
+        for body in bodies:
+            add(body)
+    except MeshMQError as error:
+        problem = transaction_limits.refused(error.problem)
+        if problem.code == "transaction-too-large":
+            remedy = "Send fewer messages at a time, or leave out --transaction."
+            problem = Problem(problem.code, problem.message, remedy)
+        raise error_for(problem) from None
 
 
 async def _send_all(
     send: Callable[[], "asyncio.Future[meshmq.Receipt]"], count: int, window: int
 ) -> meshmq.Receipt:
     """Return the last receipt. After a failure, what is in flight is still counted."""
-    in_flight = deque(send() for _ in range(min(count, window)))
+    in_flight: deque[asyncio.Future[meshmq.Receipt]] = deque()
     accepted, failure = 0, None
     try:
-        while in_flight:
+        while in_flight or (failure is None and accepted < count):
             try:
-                receipt = await in_flight.popleft()
-                accepted += 1
-                if failure is None and accepted + len(in_flight) < count:
+                if failure is None and len(in_flight) < min(window, count - accepted):
                     in_flight.append(send())
+                else:
+                    receipt = await in_flight.popleft()
+                    accepted += 1
             except MeshMQError as error:
                 failure = failure or error.problem
     finally:

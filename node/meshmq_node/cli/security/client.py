@@ -3,12 +3,25 @@
 import click
 
 from meshmq.errors import quoted
+from meshmq_node.cli.common import quantities
 from meshmq_node.cli.common.resources import Resource
 from meshmq_node.tools import output, target
-from meshmq_node.tools.api_client import Api
+from meshmq_node.tools.api_client import Api, Document
 
-_COLUMNS = "id", "client_id", "user", "protocol", "address", "connected_at"
-_CLIENT = Resource("client", "eu1-1-00000042", _COLUMNS)
+
+def _readable(connection: Document) -> Document:
+    text = None
+    if held := connection.get("transactions"):  # A node of release 0.1.0 leaves it out.
+        text = (
+            f"{held['count']:,} open, oldest {quantities.shown_age(held['oldest_age_ms'])}: "
+            f"{output.counted(held['operations'], 'operation')}, "
+            f"{output.counted(held['bytes'], 'byte')}"
+        )
+    return connection | {"transactions": text}
+
+
+_COLUMNS = "id", "client_id", "user", "protocol", "address", "connected_at", "transactions"
+_CLIENT = Resource("client", "eu1-1-00000042", _COLUMNS, _readable)
 
 
 @click.group(commands=_CLIENT.commands(), epilog=output.examples("meshmq client list"))

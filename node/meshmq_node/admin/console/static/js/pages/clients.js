@@ -19,6 +19,12 @@ function disconnect({ id, client_id: name }) {
   });
 }
 
+function openTransactions({ transactions: open }) {
+  if (!open) return format.NONE;
+  const held = `${format.plural(open.operations, "operation")}, ${format.size(open.bytes)}`;
+  return `${format.count(open.count)} open, oldest ${format.span(open.oldest_age_ms)}: ${held}`;
+}
+
 export function Clients() {
   const pages = usePages("clients");
   const columns = [
@@ -31,6 +37,7 @@ export function Clients() {
     ["Node", (each) => each.node, "unbroken"],
     ["Address", (each) => html`<code>${each.address}</code>`, "unbroken"],
     ["Since", (each) => format.time(each.connected_at), "unbroken"],
+    ["Transactions", openTransactions],
     mayChange() && [
       "",
       (each) =>
