@@ -10,6 +10,7 @@ from typing import Final
 
 import structlog
 
+from meshmq.version import __version__
 from meshmq_consensus.disk import Disk
 from meshmq_consensus.membership import Member, Membership
 from meshmq_mesh.network import Peer
@@ -27,8 +28,8 @@ _LISTEN_S: Final = 0.75
 _NO_SITE_FOR_STANDBY: Final = "A standby joins a running site, and none has answered at {seeds}."
 # A leader at version 1 would take a standby for a voter.
 _TOO_OLD_FOR_STANDBY: Final = (
-    "The site is at version 1 (release {release}), which has no standby. "
-    "Finish its upgrade: start all of its nodes on this node's release."
+    "The site is at version 1, which has no standby. Finish its upgrade: start all of its nodes "
+    f"on release {__version__}. This node then joins by itself."
 )
 
 
@@ -79,7 +80,7 @@ class Founding:
         if founded := next((each for each in presences + claimants if each.incarnation), None):
             is_founder = any(member.id == self._me.id for member in founded.founders)
             if self._addresses.is_standby and founded.site_version < 2:
-                return _TOO_OLD_FOR_STANDBY.format(release=founded.release)
+                return _TOO_OLD_FOR_STANDBY
             self._me.generation = founded.generation
             self._save(founded.incarnation, founded.founders if is_founder else ())
             return ""
