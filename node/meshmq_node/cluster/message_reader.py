@@ -10,6 +10,10 @@ from meshmq_node.statemachine.entries import open_entry
 from meshmq_node.statemachine.queues.backlog import ORDINAL_BITS, ORDINAL_MASK
 
 _CACHE_BYTES_MAX = 4 * 2**20
+# A large transaction's entry has a cache of its own. It is slow to read again, and live traffic
+# would push it out of the other between any two of its deliveries.
+_LARGE_ENTRY_BYTES: Final = 2 * 2**20
+_LARGE_CACHE_BYTES_MAX: Final = 16 * 2**20
 _MESSAGE_OVERHEAD_BYTES: Final = 64
 _COMMAND_OVERHEAD_BYTES: Final = 600
 
@@ -63,6 +67,21 @@ class _Opened:
                 offset += size
 
 
+class _Cache:
+    """It always has room for the newest entry."""
+
+    def __init__(self, bytes_max: int) -> None:
+        self.entries: dict[int, _Opened] = {}  # The oldest comes first.
+        self._bytes = 0
+        self._bytes_max = bytes_max
+
+    def add(self, index: int, opened: _Opened) -> None:
+        self._bytes += opened.cost
+        while self._bytes > self._bytes_max and self.entries:
+            self._bytes -= self.entries.pop(next(iter(self.entries))).cost
+        self.entries[index] = opened
+
+
 class MessageReader:
     """Queues hold only log positions. This turns positions into messages, through a small cache."""
 
@@ -75,8 +94,9 @@ class MessageReader:
         self.work = 0
         self._read = read
         self._incarnation_at = incarnation_at
-        self._cache: dict[int, _Opened] = {}  # The oldest comes first.
-        self._cache_bytes = 0
+        self._cache = _Cache(_CACHE_BYTES_MAX)
+        self._large_cache = _Cache(_LARGE_CACHE_BYTES_MAX)
+        self._is_large_cache_used = False
         # The large message that was last reassembled, with the indexes of its parts.
         self._large: tuple[tuple[int, ...], bytes] = (), b""
         # The parts that a transaction's smaller bodies were last read from, and their data.
@@ -86,16 +106,16 @@ class MessageReader:
     def remember(self, index: int, time_ms: int, batch: Batch, size: int) -> _Opened:
         """Cache an entry that has been decoded anyway, so that live traffic needs no disk read."""
         opened = _Opened(time_ms, batch, size)
-        if opened.commands:
-            self._cache[index] = opened
-            self._cache_bytes += opened.cost
-            # A transaction's entry may be larger than the cache, and is read many times.
-            while self._cache_bytes > _CACHE_BYTES_MAX and len(self._cache) > 1:
-                self._cache_bytes -= self._cache.pop(next(iter(self._cache))).cost
+        if opened.cost > _LARGE_ENTRY_BYTES:
+            self._large_cache.add(index, opened)
+            self._is_large_cache_used = True
+        elif opened.commands:
+            self._cache.add(index, opened)
         return opened
 
     def is_cached(self, position: int) -> bool:
-        return position >> ORDINAL_BITS in self._cache
+        index = position >> ORDINAL_BITS
+        return index in self._cache.entries or index in self._large_cache.entries
 
     def run_at(
         self, positions: Sequence[int], start: int, parts: tuple[int, ...] | None
@@ -106,9 +126,9 @@ class MessageReader:
         """
         position = positions[start]
         index, ordinal = position >> ORDINAL_BITS, position & ORDINAL_MASK
-        opened = self._cache.get(index)
+        opened = self._cache.entries.get(index)
         if opened is None:
-            opened = self.remember(index, *self._open(index))
+            opened = self._large_or_read(index)
         slot = opened.slots[ordinal]
         count, limit = 1, min(opened.ordinals[slot + 1] - ordinal, len(positions) - start)
         while count < limit and positions[start + count] == position + count:
@@ -167,11 +187,20 @@ class MessageReader:
     def forget_large(self) -> None:
         """Call periodically.
 
-        Drops the cached large message if nothing was read since the last call.
+        Drops the cached large message and entries, if they were not needed since the last call.
         """
+        if self._large_cache.entries and not self._is_large_cache_used:
+            self._large_cache = _Cache(_LARGE_CACHE_BYTES_MAX)
+        self._is_large_cache_used = False
         if self.work == self._large_work:
             self._large = (), b""
         self._large_work = self.work
+
+    def _large_or_read(self, index: int) -> _Opened:
+        if (opened := self._large_cache.entries.get(index)) is None:
+            return self.remember(index, *self._open(index))
+        self._is_large_cache_used = True
+        return opened
 
     def _open(self, index: int) -> tuple[int, Batch, int]:
         if (entry := self._read(index)) is None:

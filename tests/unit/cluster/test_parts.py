@@ -64,3 +64,23 @@ def test_salvage_brings_a_transaction_whose_parts_came_before_the_fork(site):
     commands = list(live.salvager(site).commands())[:-1]
     bodies = [each[envelope.body_start(each) :] for some in commands for each in some.envelopes]
     assert bodies == [each[envelope.body_start(each) :] for each in packed]
+
+
+def test_a_large_entry_is_read_once_however_much_else_passes_through_the_cache(site):
+    header = envelope.encode_header(envelope.Header((("a", "x" * 60_000),)))
+    packed = [envelope.pack(b"t", header, b"")] * 80
+    site.run(Publish(TENANT, "", "", packed, transaction=Transaction([], [])))
+    large, reads = site.index, []
+    for _ in range(20):
+        site.put_out("x" * 250_000)
+    reader = MessageReader(
+        lambda at: reads.append(at) or site.store.read(at)[2][1:], site.state.incarnation_at
+    )
+    positions = site.state.find_queue(TENANT, "q").backlog.positions(0, 100)
+    for at in range(20):
+        reader.run_at([positions[at]], 0, None)
+        reader.run_at([positions[80 + at]], 0, None)
+        reader.forget_large()
+    assert reads.count(large) == 1
+    reader.forget_large()
+    assert not reader.is_cached(positions[0])
