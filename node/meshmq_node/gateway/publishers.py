@@ -11,10 +11,10 @@ from meshmq.errors import InvalidInput, Problem
 from meshmq.topics import INBOX_PREFIX
 from meshmq.wire import Outcome
 from meshmq_mesh.router import Router
-from meshmq_node.base.counters import PublishCounts
+from meshmq_node.base.counters import PublishCounts, TransactionCounts
 from meshmq_node.base.memory import Pool
 from meshmq_node.cluster import costs
-from meshmq_node.cluster.admission import ClientKey
+from meshmq_node.cluster.admission import ClientKey, Done
 from meshmq_node.cluster.batching import Batcher
 from meshmq_node.cluster.node_status import NodeStatus
 from meshmq_node.delivery.fan_out import FanOut
@@ -54,6 +54,7 @@ class Publishers:
     ) -> None:
         """`sent_to_peers` is called when a client's direct messages have gone to other nodes."""
         self.counts = PublishCounts()
+        self.transaction_counts = TransactionCounts()
         self.promotions_shed = 0  # Direct messages that queues missed, as the log had no room.
         self.topic_statistics = TopicStatistics()
         self._storage_usage = StorageUsage()
@@ -101,7 +102,7 @@ class Publishers:
                 login.tenant, login.user, login.client_id, run, numbers, mandatory, refusal
             )
             command.once, command.sender = idempotency_key, own
-            self._submit(login, command, answer, cost_ns)
+            self._submit(login, command, partial(self._answered, login, run, answer), cost_ns)
             start += len(run)
 
     def commit(
@@ -125,10 +126,10 @@ class Publishers:
             transaction.mandatory = [(0, len(envelopes))]
         command = Publish(login.tenant, login.user, login.client_id, envelopes, producer_sequence)
         command.transaction = transaction
-        self._submit(login, command, answer, cost_ns)
+        self._submit(login, command, partial(self._committed, login, envelopes, answer), cost_ns)
         return None
 
-    def refuse(
+    def refuse_commit(
         self,
         login: Login,
         count: int,
@@ -136,17 +137,25 @@ class Publishers:
         answer: Answer,
         producer_sequence: ProducerSequence | None,
     ) -> None:
-        """Refuse messages. The log may know that numbered ones were accepted before."""
+        """Refuse a transaction. If it is numbered, the log may know that it applied before."""
         if producer_sequence is None:
             self.counts.refused[problem.code] += count
+            self.transaction_counts.refused[problem.code] += 1
             answer([Outcome(0, count, problem)])
             return
         who = login.tenant, login.user, login.client_id
         command = Publish(*who, [b""] * count, producer_sequence, refusal=problem)
-        self._submit(login, command, answer, 0)
+        self._submit(login, command, partial(self._committed, login, [], answer), 0)
 
-    def _submit(self, login: Login, command: Publish, answer: Answer, cost_ns: int) -> None:
-        done = partial(self._answered, login, command.envelopes, answer)
+    def _committed(self, login: Login, run: list[bytes], answer: Answer, result: Result) -> None:
+        if isinstance(result, Published) and not result.repeats:
+            if (problem := result.outcomes[0].problem) is None:
+                self.transaction_counts.committed += 1
+            else:
+                self.transaction_counts.refused[problem.code] += 1
+        self._answered(login, run, answer, result)
+
+    def _submit(self, login: Login, command: Publish, done: Done, cost_ns: int) -> None:
         self._batcher.submit(command, done, cost_ns, source=login.client)
         self._order.submitted(login.client)
 

@@ -7,7 +7,6 @@ from meshmq import transaction_limits
 from meshmq.envelope_bytes import size_of
 from meshmq.errors import Problem, stale_epoch
 from meshmq.wire import MessageDisposition, Outcome
-from meshmq_node.base.counters import TransactionCounts
 from meshmq_node.base.memory import NO_MEMORY, Account, Pool
 from meshmq_node.cluster.node_status import NodeStatus
 from meshmq_node.delivery.consumers import Binding
@@ -64,7 +63,7 @@ class Transactions:
         wake: Callable[[], None],
         upgrade_unfinished: Callable[[str], Problem],
     ) -> None:
-        self.counts = TransactionCounts()
+        self.counts = publishers.transaction_counts
         self._status = status
         self._publishers = publishers
         self._access = access
@@ -135,7 +134,10 @@ class Transactions:
         self._release(transaction)
 
     def roll_back(self, transaction: OpenTransaction) -> None:
-        self.counts.rolled_back += 1
+        if transaction.problem is None:
+            self.counts.rolled_back += 1
+        else:
+            self.counts.refused[transaction.problem.code] += 1
         self._release(transaction)
 
     def commit(
@@ -167,7 +169,7 @@ class Transactions:
             login, envelopes, stored, answered, producer_sequence
         ):
             refusal, count = transaction_limits.refused(problem), transaction.sequence_count
-            publishers.refuse(login, count, refusal, answered, producer_sequence)
+            publishers.refuse_commit(login, count, refusal, answered, producer_sequence)
 
     def _refusal(self, transaction: OpenTransaction) -> Problem | None:
         if transaction.problem is not None:
@@ -190,13 +192,9 @@ class Transactions:
         answer: Answer,
         outcomes: list[Outcome] | Problem,
     ) -> None:
-        if isinstance(outcomes, list):
-            if problem := next((each.problem for each in outcomes if each.problem), None):
-                self.counts.refused[problem.code] += 1
-            else:
-                self.counts.committed += 1
-                for (binding, epoch), settled in named.items():
-                    binding.take_unsettled(list(settled) if epoch == binding.epoch else [])
+        if isinstance(outcomes, list) and outcomes[0].problem is None:
+            for (binding, epoch), settled in named.items():
+                binding.take_unsettled(list(settled) if epoch == binding.epoch else [])
         answer(outcomes)
 
     def _grow(

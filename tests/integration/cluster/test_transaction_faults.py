@@ -7,6 +7,7 @@ import pytest
 
 import meshmq
 from meshmq import envelope, wire
+from tests.support import metrics
 from tests.support.admin import depth, followers, put_queue, start_site
 from tests.support.load import drain
 from tests.support.raw import logged_in
@@ -48,6 +49,8 @@ async def test_a_commit_applies_once_through_any_node_and_outlasts_them_all(mesh
         late.send(staged[1], wire.Commit(2, 2, 0))
         assert await late.expect(wire.Receipts) == refused
     assert answers[0] == answers[1]
+    scraped = [await metrics.scrape(each) for each in site.nodes]
+    assert [metrics.value(each, "transactions_committed_total") for each in scraped] == [1, 0, 0]
     assert [(each.count, each.problem) for each in answers[0].outcomes] == [(2, None)]
     assert refused.outcomes[0].problem.code == "stale-consumer-epoch"
     assert (await depth(site, "orders"), await depth(site, "invoices")) == (0, 2)

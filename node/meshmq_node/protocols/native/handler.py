@@ -246,7 +246,7 @@ class NativeHandler:
             self.send(wire.Done(request, outcome_unknown("The node has no quorum")))
 
     def _publish(self, login: Login, frame: wire.Publish) -> None:
-        if (sequence := self._admit(frame, len(frame.envelopes))) is not None:
+        if not isinstance(sequence := self._admit(frame, len(frame.envelopes)), Problem):
             self._gateway.publishers.publish(
                 login,
                 frame.envelopes,
@@ -272,7 +272,8 @@ class NativeHandler:
         transaction = self._open_transaction(login)
         sequence = self._admit(frame, transaction.sequence_count)
         self._transaction = None
-        if sequence is None:
+        if isinstance(sequence, Problem):
+            self._gateway.transactions.fail(transaction, sequence)
             self._gateway.transactions.roll_back(transaction)
         else:
             self._gateway.transactions.commit(transaction, self._answer, sequence)
@@ -282,8 +283,8 @@ class NativeHandler:
         is_done = isinstance(binding, Binding) and queues.rewind(binding, frame.epoch, frame.kept)
         self.send(wire.Rewound(frame.stream, frame.epoch, is_done))
 
-    def _admit(self, frame: wire.Publish | wire.Commit, count: int) -> ProducerSequence | None:
-        """Return the numbers under which the log is to take these messages, or refuse them."""
+    def _admit(self, frame: wire.Publish | wire.Commit, count: int) -> ProducerSequence | Problem:
+        """Return the numbers under which the log is to take these messages, or answer why not."""
         if not 0 <= frame.sequence - frame.floor <= wire.UNANSWERED_MAX - count:
             raise invalid(
                 "frame",
@@ -297,7 +298,7 @@ class NativeHandler:
             self._refused_end = frame.sequence + count
             self._gateway.publishers.counts.refused[problem.code] += count
             self._answer([wire.Outcome(frame.sequence, count, problem)])
-            return None
+            return problem
         # The log takes no message after a gap, so it is told that the refused ones were answered.
         floor = max(frame.floor, min(self._refused_end, frame.sequence))
         since_ms = max(self._gateway.wall_ms, self._gateway.log_time_ms) - frame.age_ms
