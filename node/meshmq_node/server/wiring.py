@@ -45,12 +45,11 @@ from meshmq_node.base.settings import Settings
 from meshmq_node.core.node import Core
 from meshmq_node.gateway.gateway import Gateway
 from meshmq_node.protocols import rest
-from meshmq_node.protocols.amqp import handler as amqp
-from meshmq_node.protocols.mqtt import handler as mqtt
 from meshmq_node.protocols.native import handler as native
 from meshmq_node.transport import websockets
 from meshmq_node.transport.http import auth, web
 from meshmq_node.transport.http.cookies import Cookies
+from meshmq_node.transport.protocol_handler import ClientSocket, ProtocolHandler
 from meshmq_node.transport.sockets import HandlerFactory, Sockets
 from meshmq_node.transport.throttles import Throttles
 
@@ -85,7 +84,7 @@ class Wiring:
                 "/mqtt", ("mqtt", "mqttv3.1"), self.handler_factories["--mqtt-port"]
             ),
             websockets.WebSocketRoute(
-                "/amqp", amqp.SUBPROTOCOLS, self.handler_factories["--amqp-port"]
+                "/amqp", ("amqp", "AMQPWSB10"), self.handler_factories["--amqp-port"]
             ),
         ]
         self.app.middlewares.insert(0, websockets.upgrades(sockets, offers))
@@ -163,11 +162,25 @@ def _site_routes(
 def _handler_factories(
     gateway: Gateway, tunnel: Tunnel, timeout_s: float
 ) -> dict[str, HandlerFactory]:
-    """Return each protocol's handler factory, by the option that names its port."""
+    """Return each protocol's handler factory, by the option that names its port.
+
+    MQTT and AMQP take about 1 MB each, so each is loaded when its first client connects.
+    """
+
+    def mqtt(socket: ClientSocket) -> ProtocolHandler:
+        from meshmq_node.protocols.mqtt.handler import MqttHandler
+
+        return MqttHandler(gateway, socket)
+
+    def amqp(socket: ClientSocket) -> ProtocolHandler:
+        from meshmq_node.protocols.amqp.handler import AmqpHandler
+
+        return AmqpHandler(gateway, socket, timeout_s)
+
     return {
         "--port": partial(
             native.NativeHandler, gateway, heartbeat_timeout_s=timeout_s, manage=tunnel
         ),
-        "--mqtt-port": partial(mqtt.MqttHandler, gateway),
-        "--amqp-port": partial(amqp.AmqpHandler, gateway, heartbeat_timeout_s=timeout_s),
+        "--mqtt-port": mqtt,
+        "--amqp-port": amqp,
     }

@@ -98,7 +98,7 @@ async def test_a_wheel_runs_the_demo_in_a_folder_with_its_own_node_py(source, el
     programs = install(wheel, tmp_path / "environment")
     await check_both_ways_to_start(programs, elsewhere)
 
-    code = "import sys, meshmq; print(meshmq.__file__, *sys.modules)"
+    code = "import sys, meshmq; from meshmq import *; print(meshmq.__file__, *sys.modules)"
     imported = await run("-c", code, program=[programs / "python"], cwd=elsewhere)
     location, *modules = imported.text.split()
     assert Path(location).is_relative_to(programs.parent)
