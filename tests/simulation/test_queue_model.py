@@ -141,24 +141,42 @@ class Queues(RuleBasedStateMachine):
     def _consumer(self, number):
         return self.site.state.boots["node"].consumers[number]
 
-    @rule(sent=st.lists(st.tuples(topics, headers), min_size=1, max_size=5))
-    def publish(self, sent):
-        now_ms, accepted = self.model.now_ms, []
+    def _prepare(self, sent):
+        """Return the model's messages, and the command that publishes them."""
+        now_ms, messages = self.model.now_ms, []
         for ordinal, (topic, header) in enumerate(sent):
             due_ms = now_ms + (header.delay_ms or 0)
             position = self.site.index + 1 << ORDINAL_BITS | ordinal
             priority = 4 if header.priority is None else header.priority
             expiry_ms = due_ms + (header.ttl_ms or inf)
-            accepted.append(
-                self.model.publish(
-                    Message(position, topic, header.key, priority, due_ms, expiry_ms)
-                )
-            )
+            messages.append(Message(position, topic, header.key, priority, due_ms, expiry_ms))
         packed = [
             envelope.pack(topic.encode(), envelope.encode_header(each), b"") for topic, each in sent
         ]
-        outcomes = self._run(commands.Publish(TENANT, "", "", packed)).outcomes
-        assert [each.problem is None for each in outcomes for _ in range(each.count)] == accepted
+        return messages, commands.Publish(TENANT, "", "", packed)
+
+    def _accepted(self, command):
+        outcomes = self._run(command).outcomes
+        return [each.problem is None for each in outcomes for _ in range(each.count)]
+
+    @rule(sent=st.lists(st.tuples(topics, headers), min_size=1, max_size=5))
+    def publish(self, sent):
+        messages, command = self._prepare(sent)
+        accepted = list(map(self.model.publish, messages))
+        assert self._accepted(command) == accepted
+
+    @rule(sent=st.lists(st.tuples(topics, headers), max_size=4), held_count=st.integers(0, 3))
+    def commit(self, sent, held_count):
+        held = [each for each in self.model.messages if each.holder][:held_count]
+        messages, command = self._prepare(sent)
+        command.transaction = commands.Transaction(list(map(self._acknowledgement, held)), [])
+        is_accepted = self.model.commit(held, messages)
+        assert self._accepted(command) == [is_accepted] * command.sequence_count
+
+    def _acknowledgement(self, message):
+        at, epoch = self._sequence(message), self._consumer(message.holder).epoch
+        settle = commands.Settle(message.holder, epoch, MessageDisposition.ACK, [(at, at + 1)])
+        return commands.Settlement("q", settle)
 
     @precondition(lambda self: len(self.model.consumers) < 3)
     @rule(credit=st.sampled_from([1, 2, 10]), is_selective=st.sampled_from([False, False, True]))
@@ -206,11 +224,9 @@ class Queues(RuleBasedStateMachine):
             each for each in model.held_by(number) if 0 <= self._sequence(each) - start < length
         ]:
             if disposition is MessageDisposition.ACK:
-                model.last_acknowledged = max(model.last_acknowledged, message.place)
-            if disposition in (MessageDisposition.ACK, MessageDisposition.REJECT):
-                model.remove(
-                    message, "rejected" if disposition is MessageDisposition.REJECT else None
-                )
+                model.acknowledge(message)
+            elif disposition is MessageDisposition.REJECT:
+                model.remove(message, "rejected")
             else:
                 model.requeue(
                     message, is_failure=disposition is MessageDisposition.NACK, how="nack"

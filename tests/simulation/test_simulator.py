@@ -36,6 +36,10 @@ SYMPTOMS = {
     "committing_without_the_standby": "loss: in sync, the old region committed",
     "promoting_a_shorter_log": "loss: in sync, the old region committed",
     "letting_an_old_generation_go_on": "goes on in an old generation",
+    "committing_without_the_acknowledgements": "after its acknowledgement",
+    "acknowledging_before_the_queues_are_checked": "half commit:",
+    "applying_a_resent_commit_again": "duplicate: eu/orders stored",
+    "rewinding_nothing": "was worked on before",
 }
 
 
@@ -48,6 +52,7 @@ def test_seeds_keep_every_invariant(first):
     assert counts["snapshots installed"] and counts["torn tails cut off"]
     assert counts["remote deliveries"]
     assert counts["generations begun"] and counts["nodes fenced"]
+    assert counts["transactions rolled back"] and counts["resent commits' answers compared"]
 
 
 @pytest.mark.pure

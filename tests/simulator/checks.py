@@ -63,6 +63,9 @@ def check_refusal(name, code, origin, *, may_be_full):
 
 
 class Checks:
+    may_fork = False  # Whether a standby has been, or is about to be, promoted by force in async.
+    has_new_generation = False
+
     def __init__(self, events):
         self.topics = {}
         self.fates = {}

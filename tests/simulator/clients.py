@@ -57,6 +57,8 @@ class Socket(UnlimitedSocket):
 
 
 class Client:
+    tenant = ""
+
     def __init__(self, world, site, name):
         self.name = name
         self.socket = None
@@ -86,7 +88,7 @@ class Client:
                 self.leave()
         if self.socket is None and (hosts := [host for host in self._site.hosts if host.is_up]):
             self.socket = Socket(self, self._random.choice(hosts))
-            self.socket.send(wire.Hello(self.name, self._producer_id))
+            self.socket.send(wire.Hello(self.name, self._producer_id, self.tenant))
             self._patience = 5
 
 

@@ -8,6 +8,7 @@ import sys
 import pytest
 from msgspec.structs import replace
 
+from meshmq.wire import MessageDisposition
 from meshmq_consensus import hard_state
 from meshmq_consensus.elections import Elections, era_of
 from meshmq_consensus.leader import Leader
@@ -20,6 +21,7 @@ from meshmq_node.cluster import identity
 from meshmq_node.cluster.fencing import Fencing
 from meshmq_node.cluster.standby.takeover import Takeover
 from meshmq_node.core.node import Core
+from meshmq_node.delivery.consumers import Consumers
 from meshmq_node.delivery.fan_out import FanOut
 from meshmq_node.federation.forwarder import Forwarder
 from meshmq_node.federation.forwarding_frames import Export
@@ -36,6 +38,7 @@ from meshmq_node.statemachine.apply import (
     late_commands,
     message_lifecycle,
     replay_commands,
+    transaction_commands,
 )
 from meshmq_node.statemachine.history.message_history import Event
 from meshmq_node.statemachine.mqtt import apply_commands
@@ -54,6 +57,7 @@ from tests.simulator.host import Host
 from tests.simulator.runner import has_remote_queues, run_seed, world_for
 from tests.simulator.standby import operator
 from tests.simulator.standby.world import StandbyWorld
+from tests.simulator.transactions import clients as transactors
 from tests.simulator.world import World
 
 
@@ -305,6 +309,50 @@ def letting_an_old_generation_go_on(patch):
     patch.setattr(Fencing, "hear", hear_only_as_an_heir)
 
 
+def committing_without_the_acknowledgements(patch):
+    """A commit stores its messages, and gives back those that it should acknowledge."""
+    commit = transaction_commands.commit
+
+    def commit_and_release(state, boot, command, transaction, arrival):
+        released = [
+            replace(each, settle=replace(each.settle, verdict=MessageDisposition.RELEASE))
+            for each in transaction.settlements
+        ]
+        return commit(state, boot, command, replace(transaction, settlements=released), arrival)
+
+    patch.setattr(transaction_commands, "commit", commit_and_release)
+
+
+def acknowledging_before_the_queues_are_checked(patch):
+    """A transaction that a full queue refuses has acknowledged its messages all the same."""
+    refusal = transaction_commands._settling_refusal
+
+    def check_and_settle(boot, transaction, demand):
+        if (problem := refusal(boot, transaction, demand)) is None:
+            for each in transaction.settlements:
+                consumer_commands.settle(demand._state, boot, each.settle)
+        return problem
+
+    patch.setattr(transaction_commands, "_settling_refusal", check_and_settle)
+
+
+def applying_a_resent_commit_again(patch):
+    """The client still gets the first answer, so only the queues can show it."""
+    commit = transaction_commands._commit
+
+    def commit_twice(*arguments):
+        *others, repeats = arguments
+        if repeats:
+            commit(*others, 0)
+        return commit(*arguments)
+
+    patch.setattr(transaction_commands, "_commit", commit_twice)
+
+
+def rewinding_nothing(patch):
+    patch.setattr(Consumers, "rewind", lambda *_: False)
+
+
 # What a world must have to show each bug, and the faults that show it best. Plain worlds run
 # fastest, so no world has more than it needs.
 _CONDITIONS = {
@@ -341,6 +389,10 @@ _CONDITIONS = {
     committing_without_the_standby: ("standby",),
     promoting_a_shorter_log: ("standby",),
     letting_an_old_generation_go_on: ("standby",),
+    committing_without_the_acknowledgements: ("transactions",),
+    acknowledging_before_the_queues_are_checked: ("transactions",),
+    applying_a_resent_commit_again: ("transactions",),
+    rewinding_nothing: ("transactions",),
 }
 MUTANTS = list(_CONDITIONS)
 
@@ -376,6 +428,8 @@ def bias_towards(mutant, patch):
         patch.setattr(operator, "STANDBY_SIZES", [3 if mutant is promoting_a_shorter_log else 1])
     else:
         patch.setattr(runner, "has_standby", lambda seed: False)
+    if _CONDITIONS[mutant][0] != "transactions":
+        patch.setattr(runner, "has_transactions", lambda seed: False)
     if mutant is republishing_in_two_steps:
         patch.setattr(rule_workload, "DEPTHS_MAX", [None])  # So that only a fault can show it.
     if mutant is emptying_a_temporary_queue_when_its_client_returns:
@@ -383,6 +437,13 @@ def bias_towards(mutant, patch):
     if mutant is freeing_the_key_of_a_message_that_will_expire:
         patch.setattr(queue_workload, "TTLS_MS", [None, 35])
         patch.setattr(queue_workload, "DISPOSITION_WEIGHTS", [45, 45, 5, 5])
+    if mutant is acknowledging_before_the_queues_are_checked:
+        # Otherwise a later commit shows it first, by being refused.
+        patch.setattr(transactors, "KEEPING_CHANCE", 0)
+    if mutant is applying_a_resent_commit_again:
+        patch.setattr(transactors, "LOST_ANSWER_CHANCE", 0.2)
+    if mutant is rewinding_nothing:
+        patch.setattr(transactors, "ROLLBACK_CHANCE", 0.3)
     if mutant is obeying_a_deposed_leader:
         # A node that catches up from a snapshot drops the batches that it had sent.
         patch.setattr("tests.simulator.world.SNAPSHOTS_AFTER_BYTES", [2**20])
@@ -399,6 +460,7 @@ def seeds_for(mutant, first=None):
             "rules": world.rules,
             "remote": has_remote_queues(seed),
             "standby": isinstance(world, StandbyWorld),
+            "transactions": world.transactions,
         }
         has = [name for name, part in parts.items() if part]
         if (has or [None]) == [_CONDITIONS[mutant][0]] and len(world.sites) <= 6:

@@ -12,6 +12,7 @@ from tests.simulator.faults import KINDS
 from tests.simulator.operations.world import WorldWithOperators
 from tests.simulator.remote_world import RemoteWorld
 from tests.simulator.standby.world import RemoteStandbyWorld, StandbyWorld
+from tests.simulator.transactions.workload import TransactionWorkload
 from tests.simulator.world import ACCEPTED_MIN, World
 
 
@@ -53,12 +54,24 @@ def has_standby(seed):
     return seed % 40 in (0, 5, 10, 15, 18, 20, 21, 25, 35, 39)
 
 
+def has_transactions(seed):
+    """Of these five in forty, two have a standby."""
+    return seed % 40 in (1, 5, 11, 21, 31)
+
+
 def world_for(seed):
+    world = _kind_of_world(seed)(seed)
+    if has_transactions(seed):
+        world.transactions = TransactionWorkload(world)
+    return world
+
+
+def _kind_of_world(seed):
     if has_standby(seed):
-        return RemoteStandbyWorld(seed) if has_remote_queues(seed) else StandbyWorld(seed)
+        return RemoteStandbyWorld if has_remote_queues(seed) else StandbyWorld
     if has_remote_queues(seed):
-        return RemoteWorld(seed)
-    return WorldWithOperators(seed) if has_operators(seed) else World(seed)
+        return RemoteWorld
+    return WorldWithOperators if has_operators(seed) else World
 
 
 def run_seed(seed):

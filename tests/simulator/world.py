@@ -118,6 +118,7 @@ class World:
         self.mqtt_workload = None
         self.has_mqtt_workload = seed % 5 == 4
         self.rules = RuleWorkload(self) if seed % 5 == 3 else None
+        self.transactions = None  # The runner may add this workload.
 
     def add_host(self, site):
         host = Host(self, site, f"{site.name}{len(site.hosts) + 1}")
@@ -154,6 +155,8 @@ class World:
             events.run_until(
                 lambda: self.queue_workload.until_drained() or self._until_settled(), DEADLINE_S
             )
+        if self.transactions is not None:
+            self._finish_transactions()
         events.run_until(self._until_settled, DEADLINE_S)
         events.run_until(lambda: mesh_checks.stale_table(self.sites), DEADLINE_S)
         fault_free_delivery.check_delivery(self)
@@ -178,6 +181,15 @@ class World:
         if random.random() < 0.02:
             self._check_disk_is_freed()
         return events.digest(self.checks.fates)
+
+    def _finish_transactions(self):
+        def unmet():
+            return self._until_settled() or self.transactions.until_drained()
+
+        self.events.run_until(unmet, DEADLINE_S)
+        self.transactions.replay()
+        self.events.run_until(unmet, DEADLINE_S)
+        self.transactions.finish()
 
     def _inject_faults(self):
         for _ in range(self._random.randint(3, 7)):
@@ -257,6 +269,9 @@ class World:
             leader = self.queue_workload.site.leader
             leader.feed(leader.core.batcher.submit, command)
 
+        if self.transactions is not None:
+            self.transactions.define()
+
         self.events.run_until(self._until_subscriptions_spread, DEADLINE_S)
         self.events.run_for(0.02)  # Every node has then applied the policy.
         if self.sites[0].barred_relay or self.sites[0].keeps_rare_from:
@@ -278,6 +293,8 @@ class World:
         if self.queue_workload is not None:
             self.clients += (clients := self.queue_workload.open())
             self.publishers.append(clients[0])
+        if self.transactions is not None:
+            self.transactions.open()
 
     def _until_subscriptions_spread(self):
         for site in self.sites:

@@ -1,5 +1,6 @@
 """A reference model of a queue as the manual describes it: one list, searched on every call."""
 
+from copy import deepcopy
 from dataclasses import dataclass, replace
 from itertools import count
 from math import inf
@@ -65,6 +66,20 @@ class Model:
             self.add(replace(message))
         if message.topic != "unlogged":
             self.log.append(message)
+        return True
+
+    def acknowledge(self, message):
+        self.last_acknowledged = max(self.last_acknowledged, message.place)
+        self.remove(message)
+
+    def commit(self, acknowledged, published):
+        """Returns whether the transaction is accepted, which a copy finds out by trying."""
+        shared = {id(each): each for each in (self.settings, self._counter)}
+        for model, messages in (deepcopy((self, acknowledged), shared), (self, acknowledged)):
+            for message in messages:
+                model.acknowledge(message)
+            if not all(map(model.publish, published)):
+                return False
         return True
 
     def add(self, message):

@@ -39,7 +39,7 @@ class StandbyChecks(Checks):
         self._salvaged_names = set()
 
     def allow_fork(self, incarnation):
-        self._forked = incarnation
+        self._forked, self.may_fork = incarnation, True
 
     def watch(self, host):
         super().watch(host)
@@ -56,6 +56,7 @@ class StandbyChecks(Checks):
         state, term = core.state, core.replica.log.term_at(index)
         if state.generations and state.generations[-1] not in self.generations:
             self.generations.append(state.generations[-1])
+            self.has_new_generation = True
             self._events.note("generations begun", "in async" if self._forked else "in sync")
             if self._forked and self._first_new_epoch is None:
                 self._first_new_epoch = state.retired_epoch

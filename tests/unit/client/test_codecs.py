@@ -145,7 +145,12 @@ def test_another_protocol_or_version_is_refused_at_once(start, code):
         (wire.Settle(2, 1, 7, wire.MessageDisposition.REJECT, [(0, 4)]), [7, 2, 1, 7, 2, [[0, 4]]]),
         (wire.Flush(1), [8, 1]),
         (wire.Manage(1, "PUT", "queues/q", b"{}"), [9, 1, "PUT", "queues/q", b"{}"]),
-        (wire.Welcome("s", "n", 10, 20, "p"), [16, "s", "n", 10, 20, "p"]),
+        (wire.StageMessages(True, [b"e"]), [10, True, [b"e"]]),
+        (wire.StageAcks(1, 7, [(0, 4)]), [11, 1, 7, [[0, 4]]]),
+        (wire.Commit(3, 2, 1), [12, 3, 2, 1]),
+        (wire.Rollback(), [13]),
+        (wire.Rewind(1, 7, [(0, 4)]), [14, 1, 7, [[0, 4]]]),
+        (wire.Welcome("s", "n", 10, 20, "p", True), [16, "s", "n", 10, 20, "p", True]),
         (
             wire.Receipts([wire.Outcome(1, 2, None, "i", 3, 4, 5, 6)]),
             [17, [[1, 2, None, "i", 3, 4, 5, 6]]],
@@ -160,6 +165,7 @@ def test_another_protocol_or_version_is_refused_at_once(start, code):
         ),
         (wire.Activity(1, 2), [20, 1, 2]),
         (wire.Goodbye(Problem("c", "m"), True), [21, ["c", "m", ""], True]),
+        (wire.Rewound(1, 7, True), [22, 1, 7, True]),
     ],
     ids=lambda value: type(value).__name__,
 )
@@ -169,7 +175,12 @@ def test_frames_keep_their_documented_layout_and_ignore_later_fields(message, ar
     assert wire.decode(decoder, msgspec.msgpack.encode([*array, "later"])) == message
 
 
-@given(st.sampled_from([b"", b"\x92\x03", b"\x93\x04", b"\x96\x07"]), st.binary(max_size=20))
+# Each gives a frame's number of fields and its tag. The last four are for transactions.
+FRAME_STARTS = b"\x92\x03", b"\x93\x04", b"\x96\x07"
+FRAME_STARTS += b"\x93\x0a", b"\x94\x0b", b"\x94\x0c", b"\x94\x0e"
+
+
+@given(st.sampled_from([b"", *FRAME_STARTS]), st.binary(max_size=20))
 def test_any_bytes_make_a_frame_or_a_clear_error(start, rest):
     try:
         assert isinstance(wire.decode(wire.client_frames, start + rest), wire.Frame)
