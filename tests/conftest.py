@@ -1,5 +1,6 @@
 """Fixtures for tests with real node processes, and the settings of property tests."""
 
+import gc
 import itertools
 import os
 
@@ -11,7 +12,7 @@ pytest.register_assert_rewrite("tests.support")
 
 from meshmq import version  # noqa: E402
 from meshmq_node.tools.local import LocalMesh  # noqa: E402
-from tests.support.forking import forked_nodes  # noqa: E402
+from tests.support.forking import forked_processes  # noqa: E402
 from tests.support.logs import checked_logs  # noqa: E402
 from tests.support.meshes import heal_mesh, start_mesh  # noqa: E402
 
@@ -42,9 +43,20 @@ def pytest_configure(config):
     os.environ["PYTHONSAFEPATH"] = "1"
 
 
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """Modules and tests never become garbage, so no collection need walk through them."""
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.freeze()
+        gc.enable()
+
+
 @pytest.fixture(scope="session", autouse=True)
-def _forked_nodes():
-    with forked_nodes():
+def _forked_processes():
+    with forked_processes():
         yield
 
 

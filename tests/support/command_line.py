@@ -4,11 +4,16 @@ import asyncio
 import contextlib
 import json
 import os
-import sys
+import signal
 from asyncio.subprocess import DEVNULL, PIPE
+from functools import partial
 from typing import Any, NamedTuple
 
-PROGRAM = (sys.executable, "-P", "-m", "meshmq_node.cli")
+from meshmq_node.tools.local.process import own_environment
+from tests.support import forking
+from tests.support.forking import PROGRAM
+from tests.support.waiting import eventually
+
 DEADLINE_S = 120.0
 
 
@@ -42,11 +47,10 @@ class Ended(NamedTuple):
 @contextlib.asynccontextmanager
 async def started(*words, program=PROGRAM, environment=None, **options):
     """Yield the running process, which does not outlive the block."""
-    inherited = {name: text for name, text in os.environ.items() if not name.startswith("MESHMQ_")}
     process = await asyncio.create_subprocess_exec(
         *program,
         *map(os.fspath, words),
-        env=inherited | (environment or {}),
+        env=own_environment() | (environment or {}),
         **{"stdin": DEVNULL, "stdout": PIPE, "stderr": PIPE} | options,
     )
     try:
@@ -63,9 +67,36 @@ async def ended(process, given: bytes | None = None) -> Ended:
 
 
 async def run(*words, given: bytes | None = None, **options) -> Ended:
+    environment = own_environment() | (options.get("environment") or {})
+    is_usual = given is None and options.keys() <= {"environment", "cwd"}
+    if is_usual and forking.commands.suits(environment):
+        return await _run_forked(words, environment, options.get("cwd") or ".")
     options = options if given is None else options | {"stdin": PIPE}
     async with started(*words, **options) as process:
         return await ended(process, given)
+
+
+async def _run_forked(words, environment, folder) -> Ended:
+    loop, readers = asyncio.get_running_loop(), (asyncio.StreamReader(), asyncio.StreamReader())
+    with contextlib.ExitStack() as our_ends:
+        with contextlib.ExitStack() as its_ends:
+            streams = [its_ends.enter_context(open(os.devnull))]
+            for reader in readers:
+                reading, writing = os.pipe()
+                streams.append(its_ends.enter_context(os.fdopen(writing, "wb")))
+                protocol = partial(asyncio.StreamReaderProtocol, reader)
+                pipe, _ = await loop.connect_read_pipe(protocol, os.fdopen(reading, "rb"))
+                our_ends.callback(pipe.close)
+            process = forking.commands.fork(words, environment, streams, folder=folder)
+        try:
+            async with asyncio.timeout(DEADLINE_S):
+                stdout, stderr = await asyncio.gather(*(each.read() for each in readers))
+                await eventually(lambda: process.poll() is not None)
+        finally:
+            if process.poll() is None:
+                os.kill(process.pid, signal.SIGKILL)
+                await eventually(lambda: process.poll() is not None)
+    return Ended(process.returncode, stdout, stderr.decode())
 
 
 async def line_with(stream: asyncio.StreamReader, text: str) -> str:

@@ -1,16 +1,16 @@
 """Nodes whose disks are small or faulty."""
 
 import contextlib
-import sys
 from pathlib import Path
+
+from tests.support.forking import FAULTY_DISK
 
 
 def with_faulty_disk(node):
     """Start the node so that writing a word into the returned file changes what its disk does."""
     control = node.data.with_suffix(".fault")
     control.write_text("")
-    script = Path(__file__).parent / "faulty_disk.py"
-    node.command = [sys.executable, "-P", str(script), str(control)]
+    node.command = [*FAULTY_DISK, str(control)]
     return control
 
 

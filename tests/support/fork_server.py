@@ -1,48 +1,66 @@
-"""Imports the broker once, and forks a node for each request. See forking.py."""
+"""Imports the program once, and forks a run of it for each request. See forking.py."""
 
 import gc
 import json
 import os
+import runpy
+import socket
 import sys
 from importlib import import_module
 
 from meshmq_node.cli import main
-from meshmq_node.cli.nodes import serve
 
 
-def answer_until_forked():
-    """Serve requests from standard input. This returns only in a newly forked node."""
-    from meshmq_node.tools.local.process import _dying_with_parent
+def import_the_broker():
+    from meshmq_node.cli.nodes import serve
 
+    with serve._without_packages(*serve._UNUSED_PACKAGES):
+        for name in ("meshmq_node.base.logs", "meshmq_node.server.server"):
+            import_module(name)
+
+
+def answer_until_forked(carrier, is_for_nodes):
+    """Serve requests from standard input. This returns only in a newly forked process."""
+    if is_for_nodes:
+        import_the_broker()
+        from meshmq_node.tools.local.process import _dying_with_parent
+    else:
+        for name in ("hashlib", "http.client", "pathlib"):  # Most commands use these.
+            import_module(name)
+    gc.freeze()  # A collection would make each process copy every page.
     for line in sys.stdin:
         verb, *details = json.loads(line)
         if verb == "poll":
             pid, status = os.waitpid(*details, os.WNOHANG)
             answer = os.waitstatus_to_exitcode(status) if pid else None
         else:
-            arrange = _dying_with_parent()
+            _, streams, _, _ = socket.recv_fds(carrier, 1, 3)
+            arrange = _dying_with_parent() if is_for_nodes else None
             if not (answer := os.fork()):
                 if arrange is not None:
                     arrange()
-                return become_node(*details)
+                return become(streams, *details)
             os.setpgid(answer, answer)  # Before anyone knows its id, and signals its group.
+            for each in streams:
+                os.close(each)
         print(json.dumps(answer), flush=True)
     sys.exit()
 
 
-def become_node(arguments, environment, log_path, folder):
-    with open(os.devnull) as nothing, open(log_path, "ab") as log:
-        for descriptor, file in enumerate((nothing, log, log)):
-            os.dup2(file.fileno(), descriptor)
+def become(streams, script, arguments, environment, folder):
+    for standard, given in enumerate(streams):
+        os.dup2(given, standard)
+        os.close(given)
     os.chdir(folder)
     os.environ.clear()
     os.environ.update(environment)
     sys.argv[1:] = arguments
+    return script
 
 
-with serve._without_packages(*serve._UNUSED_PACKAGES):
-    for name in ("meshmq_node.base.logs", "meshmq_node.server.server"):
-        import_module(name)
-gc.freeze()  # A collection would make each node copy every page.
-answer_until_forked()
-main()
+with socket.socket(fileno=int(sys.argv[1])) as carrier:
+    script = answer_until_forked(carrier, is_for_nodes=sys.argv[2] == "nodes")
+if script:
+    runpy.run_path(script, run_name="__main__")
+else:
+    main()

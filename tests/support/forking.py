@@ -1,12 +1,15 @@
-"""Starts nodes by forking a process that has imported the broker, which is most of a start's cost.
+"""Starts nodes and commands by forking a process that has done their imports, which cost the most.
 
-Each node is still a process of its own, which runs `meshmq serve` from `main` on. The tests of that
-command, the demo, the drill and the benchmarks start their nodes without forking.
+Each is still a process of its own, which runs the program from `main` on. Nodes are forked with the
+whole broker imported. Commands are forked with only those of our modules that every run imports
+before `main`, so one that lacks an import still fails. `command_line.started`, the pages of the
+manual, the demo, the drill and the benchmarks start their processes without forking.
 """
 
 import contextlib
 import json
 import os
+import socket
 import subprocess
 import sys
 import threading
@@ -15,40 +18,70 @@ from unittest import mock
 
 from meshmq_node.tools.local import process
 
-_USUAL = [sys.executable, "-P", "-m", "meshmq_node.cli"]
+PROGRAM = (sys.executable, "-P", "-m", "meshmq_node.cli")
+# Its patches take effect even after the broker has been imported.
+FAULTY_DISK = (sys.executable, "-P", str(Path(__file__).with_name("faulty_disk.py")))
 
 
 class ForkServer:
     """The process that is forked. It starts when it is first needed."""
 
-    def __init__(self):
+    def __init__(self, kind):
+        self._kind = kind
+        self._variables = None  # Those of the process, while forking is in use.
         self._process = None
+        self._carrier = None  # A socket, which takes it the standard streams for each fork.
         self._asking = threading.Lock()
 
-    def ask(self, *request):
+    def __enter__(self):
+        self._variables = _variables_for_python(os.environ)
+
+    def __exit__(self, *_):
+        if self._process is not None:
+            self._process.communicate()
+            self._carrier.close()
+        self._variables = self._process = None
+
+    def suits(self, environment):
+        """A fork is too late for the variables that Python or a library reads as it starts."""
+        return _variables_for_python(environment) == self._variables
+
+    def fork(self, arguments, environment, streams, *, folder=".", script=None):
+        arguments, folder = list(map(os.fsdecode, arguments)), os.path.abspath(folder)
+        pid = self.ask("start", script, arguments, environment, folder, streams=streams)
+        return Forked(self, pid)
+
+    def ask(self, *request, streams=()):
         with self._asking:
-            self._process = self._process or subprocess.Popen(
-                [sys.executable, "-P", Path(__file__).with_name("fork_server.py")],
-                stdin=subprocess.PIPE,
-                stdout=subprocess.PIPE,
-                start_new_session=True,
-            )
+            if self._process is None:
+                self._start()
+            if streams:
+                socket.send_fds(self._carrier, [b"."], [each.fileno() for each in streams])
             self._process.stdin.write(json.dumps(request).encode() + b"\n")
             self._process.stdin.flush()
             answer = self._process.stdout.readline()
-        assert answer, "the process from which nodes are forked has ended"
+        assert answer, f"the process from which {self._kind} are forked has ended"
         return json.loads(answer)
 
-    def close(self):
-        if self._process is not None:
-            self._process.communicate()
+    def _start(self):
+        self._carrier, other_end = socket.socketpair()
+        script = Path(__file__).with_name("fork_server.py")
+        with other_end:
+            self._process = subprocess.Popen(
+                [sys.executable, "-P", script, str(other_end.fileno()), self._kind],
+                env=self._variables,
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                pass_fds=[other_end.fileno()],
+                start_new_session=True,
+            )
 
 
 class Forked:
-    """A forked node, with as much of Popen's interface as a LocalNode uses."""
+    """A forked process, with as much of Popen's interface as a LocalNode uses."""
 
-    def __init__(self, server, *request):
-        self.pid, self.returncode = server.ask("start", *request), None
+    def __init__(self, server, pid):
+        self.pid, self.returncode = pid, None
         self._server = server
 
     def poll(self):
@@ -57,17 +90,28 @@ class Forked:
         return self.returncode
 
 
+def _variables_for_python(environment):
+    others = "MESHMQ_", "PYTEST_"
+    return {name: text for name, text in environment.items() if not name.startswith(others)}
+
+
+commands = ForkServer("commands")
+
+
 @contextlib.contextmanager
-def forked_nodes():
+def forked_processes():
     """A node with a command of its own, or with variables for Python itself, starts as usual."""
-    server, usual_spawn = ForkServer(), process.spawn
+    nodes, usual_spawn = ForkServer("nodes"), process.spawn
 
     def spawn(arguments, environment, log_path):
-        changed = {name for name, text in environment.items() if os.environ.get(name) != text}
-        if arguments[: len(_USUAL)] != _USUAL or any(not n.startswith("MESHMQ_") for n in changed):
-            return usual_spawn(arguments, environment, log_path)
-        log_path.touch()
-        return Forked(server, arguments[len(_USUAL) :], environment, str(log_path), os.getcwd())
+        for program, script in (PROGRAM, None), (FAULTY_DISK, FAULTY_DISK[-1]):
+            if tuple(arguments[: len(program)]) == program and nodes.suits(environment):
+                with open(os.devnull) as nothing, log_path.open("ab") as log:
+                    streams = nothing, log, log
+                    return nodes.fork(
+                        arguments[len(program) :], environment, streams, script=script
+                    )
+        return usual_spawn(arguments, environment, log_path)
 
-    with contextlib.closing(server), mock.patch.object(process, "spawn", spawn):
+    with nodes, commands, mock.patch.object(process, "spawn", spawn):
         yield
