@@ -78,7 +78,7 @@ _GROUPS = {
 _SIZES = {
     "rounds": "table, transactions: rounds for each case. Others: rounds or restarts, at most 3.",
     "round_seconds": "The length of a round. best-case, conditions: a third less. "
-    "subscriptions: of ten rounds. transactions: 30,000 messages for each second.",
+    "subscriptions: of ten rounds. transactions: 20,000 messages for each second.",
     "failovers": "failover: kills, and as many freezes. distance, standby, stretched: at most "
     "three.",
     "backlog": "memory, scale, replay, standby: messages. scale goes on to ten times as many. "
