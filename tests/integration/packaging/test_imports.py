@@ -11,7 +11,7 @@ from tests.support.paths import ROOT
 PACKAGES = {"meshmq", "meshmq_consensus", "meshmq_mesh", "meshmq_node"}
 # What a node loads only when a client first needs it, if ever, so that an idle one is under 60 MB.
 NOT_IN_AN_IDLE_NODE = (
-    *("meshmq_node.protocols.amqp", "meshmq_node.protocols.mqtt"),
+    *("meshmq.client", "meshmq_node.protocols.amqp", "meshmq_node.protocols.mqtt"),
     *("meshmq_node.admin.semp.resolver", "meshmq_node.cluster.recovery.salvage"),
     *("meshmq_node.rules.worker", "meshmq_node.tools.api_client"),
     *("argon2", "chardet", "jmespath", "jwt", "prometheus_client", "tomli_w", "yaml"),
