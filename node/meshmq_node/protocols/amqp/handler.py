@@ -27,8 +27,6 @@ from meshmq_node.transport.protocol_handler import (
 
 log = structlog.get_logger()
 
-SUBPROTOCOLS = "amqp", "AMQPWSB10"
-
 CHANNEL_MAX = 1023
 _IDLE_MS_MIN = 500  # Heartbeats are sent on ticks, and two ticks must fit in this.
 _SILENCE_S_MAX = 120.0  # The limit when no other consumer waits to replace the client.
