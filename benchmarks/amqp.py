@@ -14,7 +14,7 @@ from collections import deque
 from collections.abc import AsyncIterator, Callable, Iterator
 from functools import partial
 from itertools import cycle, islice
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from benchmarks import site
 from benchmarks.results import BenchmarkFailed
@@ -284,7 +284,8 @@ async def _receiving(node: LocalNode, run: str, queue: int) -> AsyncIterator[_Li
         windows = {"incoming_window": _WINDOW_MAX, "outgoing_window": _WINDOW_MAX}
         ids = {"next_incoming_id": 0, "next_outgoing_id": 0}
         grant = {"handle": 0, "delivery_count": 0, "link_credit": _WINDOW_MAX}
-        link.write(frames.encode(amqp.Flow(drain=False, echo=False, **windows, **ids, **grant)))
+        fields: dict[str, Any] = windows | ids | grant
+        link.write(frames.encode(amqp.Flow(**fields)))
         yield link
     if depth := (await site.ask(node, "GET", f"queues/{name}"))["depth"]:
         raise BenchmarkFailed(f"Queue {queue} still has {depth:,} messages.")

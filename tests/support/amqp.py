@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import aiohttp
 
-from meshmq_node.protocols.amqp import composites, frames, sections
+from meshmq_node.protocols.amqp import composites, frames, sections, values
 from meshmq_node.protocols.amqp import performatives as amqp
 from meshmq_node.protocols.amqp.value_types import Described, Map, Symbol
 from meshmq_node.tools.local import LocalNode
@@ -37,6 +37,11 @@ def message(body=b"", *, properties=None, durable=False, **fields):
     if properties:
         pieces.append(sections.encode(sections.APPLICATION_PROPERTIES, Map(properties.items())))
     return b"".join([*pieces, sections.encode(sections.DATA, body)])
+
+
+def request(body):
+    """The message that asks a coordinator to declare or to discharge."""
+    return values.encode_descriptor(sections.VALUE) + composites.encode(body)
 
 
 class Delivery(NamedTuple):
@@ -169,11 +174,11 @@ class Client:
         self.send(amqp.Detach(handle, closed))
         return await self.expect(amqp.Detach, handle=handle)
 
-    def transfer(self, handle, payload, *, settled=False, piece_bytes=60_000) -> int:
+    def transfer(self, handle, payload, *, settled=False, piece_bytes=60_000, state=None) -> int:
         number = next(self._ids)
         for at in range(0, len(payload), piece_bytes):
             more = at + piece_bytes < len(payload)
-            first = amqp.Transfer(handle, number, b"tag", 0, settled, more)
+            first = amqp.Transfer(handle, number, b"tag", 0, settled, more, state=state)
             body = amqp.Transfer(handle, more=more) if at else first
             self.send(body, payload[at : at + piece_bytes])
         return number
@@ -192,6 +197,16 @@ class Client:
     async def store(self, address, *contents):
         outcomes = await self.publish(await self.sender(address), *map(message, contents))
         assert outcomes == [amqp.Accepted()] * len(contents)
+
+    async def coordinator(self) -> int:
+        answer = await self.attach(amqp.SENDER, target=amqp.Coordinator(), initial_delivery_count=0)
+        await self.expect(amqp.Flow, handle=answer.handle)
+        return answer.handle
+
+    async def ask(self, coordinator, body) -> Any:
+        """Return the outcome of a declare or a discharge."""
+        number = self.transfer(coordinator, request(body))
+        return (await self.expect(amqp.Disposition, role=amqp.RECEIVER, first=number)).state
 
     def credit(self, handle, count, **options):
         self.send(flow(self.transfers, self.window, handle, self._counts[handle], count, **options))

@@ -6,14 +6,14 @@ is broken.
 
 import contextlib
 
-from meshmq import envelope
+from meshmq import envelope, transaction_limits
 from meshmq.errors import InvalidInput
 from meshmq_node.protocols.amqp import frames, message_mapping, sections, value_types, values
 from meshmq_node.protocols.amqp import performatives as amqp
 from meshmq_node.protocols.amqp.handler import AmqpHandler
 from meshmq_node.statemachine.effects import DeliveryHistory
 from meshmq_node.transport import websocket_frames
-from tests.support.amqp import begin, flow, message, selector
+from tests.support.amqp import begin, flow, message, request, selector
 from tests.support.memory_node import STAMP, MemoryNode
 from tests.support.sockets import UnlimitedSocket
 
@@ -132,8 +132,9 @@ SOURCES = [
 TARGETS = [
     *(amqp.Target(each) for each in (None, "a", "b", "b", "missing", "topic://t")),
     amqp.Target(dynamic=True),
-    amqp.Coordinator(),
 ]
+COORDINATOR_SOURCES = [None, None, amqp.Source(outcomes=("amqp:accepted:list",))]
+COORDINATOR = 4  # Its handle. The other links have those below.
 STATES = [None, amqp.Accepted(), amqp.Rejected(), amqp.Released(), amqp.Modified(True)]
 
 
@@ -152,14 +153,19 @@ class RandomClient:
             socket.send(amqp.Detach(handle, bool(y % 2)))
         elif kind in (2, 3) and self.links.get(handle) == "sender":
             body = message(bytes(y * 4), properties={"n": y}, to="b", durable=bool(y % 2))
-            socket.send(amqp.Transfer(handle, self.sent, b"", 0, x > 200, x % 7 == 0), body)
-            socket.send(amqp.Transfer(handle, aborted=y > 200)) if x % 7 == 0 else None
+            first = amqp.Transfer(handle, self.sent, b"", 0, x > 200, x % 7 == 0)
+            first.state = self._enlisted(y // 8, None)
+            socket.send(first, body[: -1 if y == 7 else None])
+            if x % 7 == 0:
+                self._control(y, x) if y % 4 == 0 else None
+                socket.send(amqp.Transfer(handle, aborted=y > 200))
             self.sent += 1
         elif kind in (4, 5) and self.links.get(handle) == "receiver":
             frames_seen = len(socket.bodies(amqp.Transfer))
             socket.send(flow(frames_seen, x // 32, handle, self._count(handle), y % 8, y > 160))
         elif kind == 6:
-            socket.send(amqp.Disposition(True, x % 16, x % 16 + y % 4, y < 200, STATES[y % 5]))
+            state = self._enlisted(x // 16, STATES[y % 5])
+            socket.send(amqp.Disposition(True, x % 16, x % 16 + y % 4, y < 200, state))
         elif kind == 7:
             self.node.step()
         elif kind == 8:
@@ -171,13 +177,45 @@ class RandomClient:
             socket.send(amqp.End())
             socket.send(begin(4))
             self.links.clear()
+        elif kind == 9 and x < 24 and self.node.gateway.transactions.open_count:
+            self.node.step(transaction_limits.OPEN_S_MAX)
+        elif kind == 9:
+            self._control(x, y)
+
+    def _control(self, x, y):
+        """Declare or discharge a transaction, or else attach or detach the coordinator's link."""
+        socket = self.socket
+        if COORDINATOR not in self.links:
+            self.links[COORDINATOR], source = "coordinator", COORDINATOR_SOURCES[y % 3]
+            socket.send(amqp.Attach("c", COORDINATOR, False, 2, 0, source, amqp.Coordinator()))
+        elif y < 16:
+            del self.links[COORDINATOR]
+            socket.send(amqp.Detach(COORDINATOR, True))
+            return
+        bodies = [amqp.Declare(b"global" if y == 16 else None)]
+        if ids := self._transaction_ids():
+            bodies.insert(0, amqp.Discharge(ids[-1 if y % 8 else x % len(ids)], y % 3 == 0))
+        for body in bodies[x % 4 == 0 :]:
+            socket.send(amqp.Transfer(COORDINATOR, self.sent, b"", 0, y == 17), request(body))
+            self.sent += 1
+
+    def _transaction_ids(self):
+        states = (each.state for each in self.socket.bodies(amqp.Disposition))
+        return [each.txn_id for each in states if isinstance(each, amqp.Declared)][-3:]
+
+    def _enlisted(self, choice, outcome):
+        """Return the outcome as it is, or in a transaction that is most often the latest."""
+        if choice % 2 or not (ids := self._transaction_ids()):
+            return outcome
+        return amqp.TransactionalState(ids[-1 if choice % 8 else 0], outcome)
 
     def _attach(self, handle, choice, y):
         self.links[handle] = "sender" if y % 2 else "receiver"
         if y % 2:
             asked = amqp.Attach(f"{handle}", handle, False, target=TARGETS[choice % len(TARGETS)])
         else:
-            made = [each.target for each in self.socket.bodies(amqp.Attach) if each.target]
+            made = [each.target for each in self.socket.bodies(amqp.Attach)]
+            made = [each for each in made if isinstance(each, amqp.Target)]
             sources = SOURCES + [amqp.Source(each.address) for each in made if each.dynamic][-1:]
             asked = amqp.Attach(f"{handle}", handle, True, y % 3, 0, sources[choice % len(sources)])
         self.socket.send(asked)
@@ -218,6 +256,8 @@ def check_connection(data):
         kept = socket.handler._connection
         counts = kept.links, kept.consumers, kept.partial_bytes, kept.blocked_bytes
         assert (*counts, kept.direct_bytes, socket.held_bytes) == (0, 0, 0, 0, 0, 0)
+        assert not kept.pending_answers and not socket.handler._publisher.transactions
+    assert not node.gateway.transactions.open_count
     assert not any(pool.used for pool in node.core.memory.pools.values())
 
 

@@ -7,6 +7,7 @@ import uuid
 import proton
 import pytest
 from proton import Delivery, Link, Message, Terminus, Timeout
+from proton.handlers import TransactionHandler
 from proton.reactor import AtMostOnce, Copy, DurableSubscription, ReceiverOption, Selector
 from proton.reactor import Container as ProtonContainer
 from proton.utils import BlockingConnection, LinkDetached, SendException
@@ -98,17 +99,87 @@ def subscriptions():
     connection.close()
 
 
+class Told(TransactionHandler):
+    """Runs one step of a transaction at a time, and returns the event that ended it."""
+
+    def __init__(self, connection):
+        self._connection, self._events = connection, []
+
+    def on_transaction_declared(self, event):
+        self._events.append(event.transaction)
+
+    def on_transaction_committed(self, event):
+        self._events.append("committed")
+
+    def on_transaction_aborted(self, event):
+        self._events.append("aborted")
+
+    def on_transaction_commit_failed(self, event):
+        self._events.append(event.delivery.remote.condition)
+
+    def declare(self, **options):
+        self._connection.container.declare_transaction(self._connection.conn, self, **options)
+        return self.next()
+
+    def next(self):
+        self._connection.wait(lambda: self._events)
+        return self._events.pop()
+
+
+def transactions():
+    connection = connect()
+    told, sender = Told(connection), connection.create_sender(None)
+    receiver = connection.create_receiver(queue)
+    connection.wait(lambda: sender.link.credit)
+
+    def forward(address, **options):
+        transaction, messages = told.declare(**options), drain(connection, receiver)
+        for each in messages:
+            transaction.accept(receiver.fetcher.unsettled.popleft())
+            transaction.send(sender.link, Message(each.body + 10, address=address))
+        return transaction, [(each.body, each.delivery_count) for each in messages]
+
+    transaction = told.declare()
+    for number in range(2):
+        transaction.send(sender.link, Message(number, address=queue))
+    assert drain(connection, receiver) == []
+    transaction.commit()
+    assert told.next() == "committed"
+    # Proton itself releases what it has left unsettled, which counts as no failure.
+    for is_settled, count in ((False, 0), (True, 0), (True, 1)):
+        transaction, seen = forward(queue, settle_before_discharge=is_settled)
+        assert seen == [(0, count), (1, count)]
+        transaction.abort()
+        assert told.next() == "aborted"
+    for is_settled in (False, True):
+        transaction, seen = forward("missing", settle_before_discharge=is_settled)
+        assert seen == [(0, 2), (1, 2)]
+        transaction.commit()
+        refusal = told.next()
+        assert (refusal.name, refusal.info["code"]) == (
+            "amqp:transaction:rollback",
+            "queue-not-found",
+        )
+    for address, is_settled, first in ((queue, False, 0), ("topic://nobody", True, 10)):
+        transaction, seen = forward(address, settle_before_discharge=is_settled)
+        assert [body for body, _ in seen] == [first, first + 1]
+        transaction.commit()
+        assert told.next() == "committed"
+    connection.close()
+
+
 class AsCoordinator(ReceiverOption):
     def test(self, link: Link):
         return True
 
     def apply(self, link: Link):
         link.target.type = Terminus.COORDINATOR
+        link.target.capabilities.put_object(proton.symbol("amqp:distributed-transactions"))
 
 
 def refusals():
     connection = connect()
-    with pytest.raises(LinkDetached, match=r"amqp:not-implemented.*Transactions"):
+    with pytest.raises(LinkDetached, match=r"amqp:not-implemented.*Distributed"):
         connection.create_sender(queue, options=AsCoordinator())
     with pytest.raises(LinkDetached, match=r"amqp:not-found.*missing"):
         connection.create_receiver("missing")

@@ -125,7 +125,7 @@ def filtered(descriptor):
 
 LASTING = Map([(Symbol("lifetime-policy"), Described(ULong(0x2D), []))])
 REFUSALS = [
-    (amqp.Coordinator(), "not-implemented", "Transactions"),
+    (amqp.Coordinator(("amqp:distributed-transactions",)), "not-implemented", "Distributed"),
     (amqp.Target("missing"), "not-found", "'missing'"),
     (amqp.Target("topic://"), "invalid-field", "is empty"),
     (amqp.Target(dynamic=True, dynamic_node_properties=LASTING), "not-implemented", "lifetime"),

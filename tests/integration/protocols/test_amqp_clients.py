@@ -15,7 +15,16 @@ TOURS = ROOT / "tests" / "clients" / "amqp"
 
 
 @pytest.mark.parametrize(
-    "part", ["messages", "outcomes", "subscriptions", "refusals", "heartbeats", "slow_work"]
+    "part",
+    [
+        "messages",
+        "outcomes",
+        "subscriptions",
+        "transactions",
+        "refusals",
+        "heartbeats",
+        "slow_work",
+    ],
 )
 async def test_proton(eu, name, part):
     await put_queue(eu, name)

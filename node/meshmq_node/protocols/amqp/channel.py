@@ -6,10 +6,20 @@
 from typing import Protocol
 
 from meshmq.errors import Problem
+from meshmq_node.delivery.consumers import Binding
 from meshmq_node.protocols.amqp import frames
 from meshmq_node.protocols.amqp.connection import Connection
 from meshmq_node.protocols.amqp.fields import Composite
-from meshmq_node.protocols.amqp.performatives import SERIAL, Begin, Disposition, End, Flow, ahead
+from meshmq_node.protocols.amqp.performatives import (
+    SENDER,
+    SERIAL,
+    Begin,
+    Disposition,
+    End,
+    Flow,
+    Outcome,
+    ahead,
+)
 from meshmq_node.protocols.amqp.unsettled import Run, Unsettled
 
 HANDLE_MAX = 65_535
@@ -21,11 +31,22 @@ _WINDOW = 2**31 - 1
 
 
 class Sender(Protocol):
-    """What a channel needs of a link on which the node sends."""
+    """What a channel and a transaction need of a link on which the node sends."""
 
+    channel: "Channel"
     handle: int
     is_settled: bool
     is_stopped: bool
+    default_outcome: Outcome
+
+    @property
+    def binding(self) -> Binding | None:
+        """The link's consumer, if its messages come from a queue and are settled there."""
+
+    @property
+    def is_leaving(self) -> bool: ...
+
+    def fail(self, problem: Problem) -> None: ...
 
     def sent(self, epoch: int, start: int, end: int) -> None: ...
 
@@ -50,8 +71,8 @@ class Channel:
         self.pending: PendingTransfers | None = None
         self.is_ending = False  # The client has ended the session, or closed the connection.
         self.has_ended = False  # The node has sent its own end, and may send nothing more.
+        self.unsettled: Unsettled[Sender] = Unsettled()
         self._number = number
-        self._unsettled: Unsettled[Sender] = Unsettled()
         self._next_incoming_id = begin.next_outgoing_id
         self._next_outgoing_id = 0
         self._deliveries = 0  # How many were begun. A delivery id is this count, modulo SERIAL.
@@ -89,6 +110,9 @@ class Channel:
         )
         self.send(flow)
 
+    def send_settled(self, run: Run[Sender], outcome: Outcome) -> None:
+        self.send(Disposition(SENDER, run.start % SERIAL, (run.end - 1) % SERIAL, True, outcome))
+
     def send_end(self, problem: Problem | None) -> None:
         self.send(End(self.connection.error(problem)))
         self.has_ended = True
@@ -114,7 +138,7 @@ class Channel:
 
     def settle(self, start: int, end: int, disposition: Disposition) -> None:
         """Pass the client's outcome to each link that sent a delivery in this range."""
-        for run in self._unsettled.take(start, end):
+        for run in self.unsettled.take(start, end):
             if not run.owner.is_stopped:
                 run.owner.settle(run, disposition)
 
@@ -136,8 +160,8 @@ class Channel:
         self.connection.write(b"".join(self._frames_of(pending)))
         self.pending = pending if pending.messages else None
         pending.link.sent(pending.epoch, start, pending.sequence)
-        self._unsettled.prune(lambda link: not link.is_stopped)
-        if len(self._unsettled) > _UNSETTLED_RUNS_MAX:
+        self.unsettled.prune(lambda link: not link.is_stopped)
+        if len(self.unsettled) > _UNSETTLED_RUNS_MAX:
             message = f"A session has left over {_UNSETTLED_RUNS_MAX:,} deliveries unsettled."
             self.connection.fail(Problem("limit-reached", message, "Settle each delivery."))
 
@@ -149,7 +173,7 @@ class Channel:
         while pending.messages and self._window > 0:
             if not pending.offset:
                 if not is_settled:
-                    self._unsettled.add(self._deliveries, link, pending.epoch, pending.sequence)
+                    self.unsettled.add(self._deliveries, link, pending.epoch, pending.sequence)
                 self._deliveries += 1
             message = pending.messages[-1]
             payload = message[pending.offset : pending.offset + room]

@@ -26,27 +26,37 @@ _CONDITION_BY_CODE = {
     "outcome-unknown": "connection:forced",
     "queue-in-use": "resource-locked",
     "queue-protected": "not-allowed",
+    "transaction-expired": "transaction:timeout",
+    "transaction-too-large": "resource-limit-exceeded",
+    "unknown-transaction": "transaction:unknown-id",
     "unattached-handle": "session:unattached-handle",
 }
 
+UNKNOWN_TRANSACTION = Problem(
+    "unknown-transaction",
+    "No transaction with this id is open here, so nothing was done.",
+    "Declare another. A transaction ends with its discharge, or with its coordinator's link.",
+)
 
-def error_of(problem: Problem, description_bytes_max: int) -> Error:
-    code = problem.code
-    if code in _CONDITION_BY_CODE:
-        condition = _CONDITION_BY_CODE[code]
-    elif code.endswith("-full"):
-        condition = "resource-limit-exceeded"
-    elif code.endswith("-not-found"):
-        condition = "not-found"
-    elif code.startswith("invalid-"):
-        condition = "invalid-field"
-    elif code.startswith("unsupported-"):
-        condition = "not-implemented"
-    else:
-        condition = "precondition-failed"
+
+def error_of(problem: Problem, description_bytes_max: int, condition: str = "") -> Error:
+    """`condition` replaces the one that follows from the problem's code."""
     description = str(problem).encode(errors="replace")[:description_bytes_max]
-    info = Map([(Symbol("code"), code)])
+    info = Map([(Symbol("code"), problem.code)])
+    condition = condition or _condition_of(problem.code)
     return Error(f"amqp:{condition}", description.decode(errors="ignore"), info)
+
+
+def _condition_of(code: str) -> str:
+    if code in _CONDITION_BY_CODE:
+        return _CONDITION_BY_CODE[code]
+    if code.endswith("-full"):
+        return "resource-limit-exceeded"
+    if code.endswith("-not-found"):
+        return "not-found"
+    if code.startswith("invalid-"):
+        return "invalid-field"
+    return "not-implemented" if code.startswith("unsupported-") else "precondition-failed"
 
 
 def refusal_of_open(problem: Problem, description_bytes_max: int) -> Error:
@@ -64,11 +74,3 @@ def violation(code: str, message: str) -> MeshMQError:
 
 def unsupported(subject: str, message: str, remedy: str) -> Refused:
     return Refused(Problem(f"unsupported-{subject}", message, remedy))
-
-
-def no_transactions() -> Refused:
-    return unsupported(
-        "transaction",
-        "Transactions are not supported, so nothing was done.",
-        "Use a session that is not transacted, and wait for each message's outcome.",
-    )

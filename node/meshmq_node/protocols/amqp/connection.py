@@ -92,9 +92,9 @@ class Connection:
             message = f"The {name_of(body)} that the client is owed takes {len(frame):,} bytes."
             self.fail(Problem("frame-size-too-small", message, "Raise its max-frame-size."))
 
-    def error(self, problem: Problem | None) -> Error | None:
+    def error(self, problem: Problem | None, condition: str = "") -> Error | None:
         room = self.frame_bytes_max - _ERROR_OVERHEAD_BYTES
-        return None if problem is None else conditions.error_of(problem, room)
+        return None if problem is None else conditions.error_of(problem, room, condition)
 
     def awaiting(self, done: Finished) -> Finished:
         """Wrap a callback that the log will answer, and count it in `pending_answers` meanwhile."""

@@ -10,7 +10,7 @@ from meshmq.envelope import Stamp, StampedRun
 from meshmq.errors import Problem, Refused
 from meshmq.wire import MessageDisposition, QueueDeclaration
 from meshmq_node.base.selectors import compile_selector
-from meshmq_node.delivery.consumers import Finished
+from meshmq_node.delivery.consumers import Binding, Finished
 from meshmq_node.delivery.scanning.browsing import Page, Query
 from meshmq_node.protocols.amqp.connection import Connection
 from meshmq_node.protocols.amqp.performatives import Source
@@ -57,13 +57,16 @@ class FeedLink(Protocol):
 class Feed:
     """The base class. It supplies no messages, and serves a link until its feed is chosen."""
 
-    takes_outcomes = False
-
     def __init__(self, link: FeedLink) -> None:
         self._link = link
         self._connection = link.connection
         self._gateway = link.connection.gateway
         self._drained: Drained | None = None
+
+    @property
+    def binding(self) -> Binding | None:
+        """The consumer whose messages the link's outcomes settle, if they settle any."""
+        return None
 
     def set_credit(self, credit: int, drained: Drained | None) -> None:
         """Take the link's new credit, and call `drained` once there is nothing more to send."""
@@ -96,8 +99,6 @@ class Feed:
 
 class QueueFeed(Feed):
     """A consumer that is bound to a queue. The link's outcomes settle the queue's messages."""
-
-    takes_outcomes = True
 
     def __init__(
         self,
@@ -135,6 +136,10 @@ class QueueFeed(Feed):
         connection.has_used_log = True
         connection.consumers += 1
         connection.bindings.add(self._binding)
+
+    @property
+    def binding(self) -> Binding | None:
+        return self._binding
 
     @property
     def has_room(self) -> bool:

@@ -1,5 +1,7 @@
 """The protocol handler for one AMQP connection: its login, sessions, heartbeats and close."""
 
+from typing import TYPE_CHECKING
+
 import structlog
 
 from meshmq import wire
@@ -24,6 +26,9 @@ from meshmq_node.transport.protocol_handler import (
     TICK_S,
     ClientSocket,
 )
+
+if TYPE_CHECKING:
+    from meshmq_node.protocols.amqp.transaction import Transaction
 
 log = structlog.get_logger()
 
@@ -61,8 +66,9 @@ class AmqpHandler:
         self._handshake = Handshake(gateway, socket, self._on_checked)
         self._open: Open | None = None
         self._connection: Connection | None = None  # None until the client has logged in.
-        self._publisher = Publisher()
-        self._settler = Settler()
+        transactions: dict[bytes, Transaction] = {}  # The open ones of all sessions, by id.
+        self._publisher = Publisher(transactions)
+        self._settler = Settler(transactions)
         self._sessions: dict[int, Session] = {}
         self._is_closing = False
         self._is_reading_frames = False

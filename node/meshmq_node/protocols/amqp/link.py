@@ -51,23 +51,24 @@ class Link(ABC):
         elif done is not None:
             done(None)
 
-    def fail(self, problem: Problem) -> None:
+    def fail(self, problem: Problem, condition: str = "") -> None:
         """Refuse or end the link. Frames on it are ignored until the client detaches too."""
         if not self.is_stopped:
             self.stop()
-            self.answer_detach(problem)
+            self.answer_detach(problem, condition)
 
     def detach(self, detach: Detach) -> None:
         self.has_client_detached, self._is_closed = True, detach.closed
         # A client that closes because of an error of its own does not mean to unsubscribe.
         self.stop(self.answer_detach, is_closed=detach.closed and detach.error is None)
 
-    def answer_detach(self, problem: Problem | None) -> None:
+    def answer_detach(self, problem: Problem | None, condition: str = "") -> None:
         if not self._has_detached:
             self._has_detached = True
             if not self.is_attached:
                 count = 0 if self.role == SENDER else None
                 self.attach(Attach(self.name, self.handle, self.role, initial_delivery_count=count))
-            self.channel.send(Detach(self.handle, self._is_closed, self.connection.error(problem)))
+            error = self.connection.error(problem, condition)
+            self.channel.send(Detach(self.handle, self._is_closed, error))
         if self.has_client_detached:
             self._forget(self)

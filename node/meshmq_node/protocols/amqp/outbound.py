@@ -4,10 +4,10 @@ from collections.abc import Callable
 
 from meshmq.errors import Problem, Refused
 from meshmq.wire import MessageDisposition
-from meshmq_node.delivery.consumers import Finished
+from meshmq_node.delivery.consumers import Binding, Finished
 from meshmq_node.protocols.amqp import message_mapping, sources
 from meshmq_node.protocols.amqp.channel import Channel, Sender
-from meshmq_node.protocols.amqp.conditions import no_transactions, unsupported
+from meshmq_node.protocols.amqp.conditions import unsupported
 from meshmq_node.protocols.amqp.feeds import Feed, Message
 from meshmq_node.protocols.amqp.link import Link
 from meshmq_node.protocols.amqp.performatives import (
@@ -20,20 +20,23 @@ from meshmq_node.protocols.amqp.performatives import (
     Disposition,
     Flow,
     Modified,
+    Outcome,
     Rejected,
     Released,
     Source,
     Target,
-    TransactionalState,
     ahead,
 )
 from meshmq_node.protocols.amqp.unsettled import Run
 
-Outcome = Accepted | Rejected | Released | Modified
-
 _OUTCOMES = tuple(f"amqp:{name}:list" for name in ("accepted", "rejected", "released", "modified"))
 _CREDIT_MAX = 2**31 - 1
 _MESSAGE_NS = 8000  # The cost of mapping one message to AMQP and framing it.
+_NO_ACQUISITION = Problem(
+    "unsupported-transactional-acquisition",
+    "Transactional acquisition is not supported, so a flow cannot have a txn-id.",
+    "Grant plain credit, and give each delivery its outcome in the transaction.",
+)
 
 
 class OutboundLink(Link):
@@ -49,7 +52,11 @@ class OutboundLink(Link):
         self._message_bytes_max = asked.max_message_size
         self._mode = asked.snd_settle_mode, asked.rcv_settle_mode
         self._target = Target(asked.target.address if isinstance(asked.target, Target) else None)
-        self._default: Outcome = Modified(delivery_failed=True)
+        self.default_outcome: Outcome = Modified(delivery_failed=True)
+
+    @property
+    def binding(self) -> Binding | None:
+        return self._feed.binding
 
     @property
     def has_room(self) -> bool:
@@ -61,7 +68,7 @@ class OutboundLink(Link):
 
     def open(self, asked: Attach) -> None:
         if isinstance(asked.source, Source) and isinstance(asked.source.default_outcome, Released):
-            self._default = Released()
+            self.default_outcome = Released()
         connection = self.connection
         if asked.source is None:
             connection.gateway.flush(connection.login, connection.awaiting(self._resume))
@@ -81,14 +88,17 @@ class OutboundLink(Link):
         """Answer the client's attach, now that the feed that `source` describes has started."""
         if self.is_stopped:
             return
-        self.is_settled |= not self._feed.takes_outcomes and self._mode[0] != UNSETTLED
-        source.default_outcome, source.outcomes = self._default, _OUTCOMES
+        self.is_settled |= self.binding is None and self._mode[0] != UNSETTLED
+        source.default_outcome, source.outcomes = self.default_outcome, _OUTCOMES
         answer = Attach(self.name, self.handle, SENDER, *self._mode, source, self._target)
         answer.initial_delivery_count = 0
         self.attach(answer)
         self._update_feed()
 
     def flow(self, flow: Flow) -> None:
+        if flow.properties and flow.properties.get("txn-id") is not None:
+            self.fail(_NO_ACQUISITION)
+            return
         if flow.link_credit is not None:
             unseen = max(ahead(self._count, flow.delivery_count or 0), 0)
             self.credit = min(max(flow.link_credit - unseen, 0), _CREDIT_MAX)
@@ -157,15 +167,10 @@ class OutboundLink(Link):
             self._feed.settle(epoch, MessageDisposition.ACK, (start, end), None)
         self._send_owed_flow()
 
-    @staticmethod
-    def is_decided(disposition: Disposition) -> bool:
-        """Whether a disposition settles its deliveries or gives an outcome. Raises Refused."""
-        if isinstance(disposition.state, TransactionalState):
-            raise no_transactions()
-        return disposition.settled or isinstance(disposition.state, Outcome)
-
     def settle(self, run: Run[Sender], disposition: Disposition) -> None:
-        outcome = disposition.state if isinstance(disposition.state, Outcome) else self._default
+        outcome = (
+            disposition.state if isinstance(disposition.state, Outcome) else self.default_outcome
+        )
 
         def confirm(problem: Problem | None) -> None:
             if problem is not None and problem.code == "outcome-unknown":
@@ -174,11 +179,10 @@ class OutboundLink(Link):
             # If the queue refused the settlement, as after a change of epoch, the message now
             # belongs to another consumer. The answer is then `released`, whatever the client asked.
             state = Released() if problem else Rejected() if type(outcome) is Rejected else outcome
-            ids = run.start % SERIAL, (run.end - 1) % SERIAL
-            self.channel.send(Disposition(SENDER, *ids, True, state))
+            self.channel.send_settled(run, state)
 
         done = None if disposition.settled else confirm
-        self._feed.settle(run.epoch, _disposition_of(outcome), run.sequences, done)
+        self._feed.settle(run.epoch, disposition_of(outcome), run.sequences, done)
 
     def _release(self, done: Finished | None, *, is_closed: bool) -> None:
         if (pending := self.channel.pending) is not None and pending.link is self:
@@ -186,11 +190,13 @@ class OutboundLink(Link):
             self._feed.settle(pending.epoch, MessageDisposition.RELEASE, unsent, None)
             self.channel.drop_pending()
         self._feed.close(
-            done, is_closed=is_closed, counts_as_failure=not isinstance(self._default, Released)
+            done,
+            is_closed=is_closed,
+            counts_as_failure=not isinstance(self.default_outcome, Released),
         )
 
 
-def _disposition_of(outcome: Outcome) -> MessageDisposition:
+def disposition_of(outcome: Outcome) -> MessageDisposition:
     match outcome:
         case Accepted():
             return MessageDisposition.ACK

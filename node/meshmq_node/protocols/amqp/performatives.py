@@ -87,6 +87,7 @@ class Flow(Composite, kw_only=True):
     available: UInt | None = None
     drain: Boolean = False
     echo: Boolean = False
+    properties: Fields = Map()
 
 
 @composite(0x14, "transfer")
@@ -157,6 +158,9 @@ class Modified(Composite):
     undeliverable_here: Boolean = False
 
 
+Outcome = Accepted | Rejected | Released | Modified
+
+
 @composite(0x28, "source")
 class Source(Composite):
     address: Text | None = None
@@ -188,9 +192,26 @@ class Coordinator(Composite):
     capabilities: SymbolList = ()
 
 
+@composite(0x31, "declare")
+class Declare(Composite):
+    global_id: Anything = None
+
+
+@composite(0x32, "discharge")
+class Discharge(Composite):
+    txn_id: Binary
+    fail: Boolean = False
+
+
+@composite(0x33, "declared")
+class Declared(Composite):
+    txn_id: Binary
+
+
 @composite(0x34, "transactional-state")
 class TransactionalState(Composite):
-    txn_id: Anything = None
+    txn_id: Binary
+    outcome: Nested = None
 
 
 @composite(0x40, "sasl-mechanisms")

@@ -1,11 +1,14 @@
 """Gathers the messages of one read into few commands, and gives each message its outcome."""
 
-from typing import Protocol
+from typing import TYPE_CHECKING, Protocol
 
 from meshmq.errors import Problem
 from meshmq.wire import Outcome
 from meshmq_node.protocols.amqp.connection import Connection
 from meshmq_node.statemachine.queues.ranges import equal_runs
+
+if TYPE_CHECKING:
+    from meshmq_node.protocols.amqp.transaction import Transaction
 
 
 class PublishingLink(Protocol):
@@ -13,7 +16,13 @@ class PublishingLink(Protocol):
 
     connection: Connection
 
-    def send_outcome(self, first_id: int | None, count: int, problem: Problem | None) -> None: ...
+    def send_outcome(
+        self,
+        first_id: int | None,
+        count: int,
+        problem: Problem | None,
+        transaction_id: bytes | None,
+    ) -> None: ...
 
 
 class _Run:
@@ -31,8 +40,11 @@ class _Run:
 class _Batch:
     """Messages that are published together. Their outcomes come in order, maybe a few at a time."""
 
-    def __init__(self, connection: Connection, is_persistent: bool) -> None:
+    def __init__(
+        self, connection: Connection, is_persistent: bool, transaction: "Transaction | None"
+    ) -> None:
         self.connection = connection
+        self.transaction = transaction
         self.is_persistent = is_persistent
         self.envelopes: list[bytes] = []
         self._runs: list[_Run] = []
@@ -67,27 +79,39 @@ class _Batch:
 
     def send_outcomes(self, count: int, problem: Problem | None) -> None:
         """Give the next `count` messages one outcome."""
+        transaction_id = None if self.transaction is None else self.transaction.id
         while count:
             run = self._runs[self._answered]
             first_id, part = run.first_id, min(count, run.count)
             run.first_id, run.count, count = run.id_at(part), run.count - part, count - part
             if not run.count:
                 self._answered += 1
-            run.link.send_outcome(first_id, part, problem)
+            run.link.send_outcome(first_id, part, problem, transaction_id)
 
 
 class Publisher:
-    def __init__(self) -> None:
+    def __init__(self, transactions: dict[bytes, "Transaction"]) -> None:
+        self.transactions = transactions
         self._batch: _Batch | None = None
 
     def add(
-        self, link: PublishingLink, delivery_id: int | None, envelope: bytes, *, is_persistent: bool
+        self,
+        link: PublishingLink,
+        delivery_id: int | None,
+        envelope: bytes,
+        transaction: "Transaction | None",
+        *,
+        is_persistent: bool,
     ) -> None:
         """`delivery_id` is None if the client has settled the message."""
         batch = self._batch
-        if batch is None or batch.is_persistent != is_persistent:
+        if (
+            batch is None
+            or batch.is_persistent != is_persistent
+            or batch.transaction is not transaction
+        ):
             self.submit()
-            batch = self._batch = _Batch(link.connection, is_persistent)
+            batch = self._batch = _Batch(link.connection, is_persistent, transaction)
         batch.add(link, delivery_id, envelope)
 
     def submit(self) -> None:
@@ -95,7 +119,10 @@ class Publisher:
             return
         self._batch, connection, envelopes = None, batch.connection, batch.envelopes
         gateway, login = connection.gateway, connection.login
-        if batch.is_persistent:
+        if (transaction := batch.transaction) is not None:
+            transaction.publish(envelopes)
+            batch.send_outcomes(len(envelopes), transaction.problem)
+        elif batch.is_persistent:
             connection.has_used_log = True
             connection.pending_answers += len(envelopes)
             gateway.publishers.publish(login, envelopes, batch.answer)

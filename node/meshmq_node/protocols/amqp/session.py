@@ -56,7 +56,7 @@ class Session:
         match body:
             case Disposition():
                 # The node settles every message that it receives, so a sender has nothing to add.
-                if body.role == RECEIVER and OutboundLink.is_decided(body):
+                if body.role == RECEIVER:
                     self._settler.add(self._channel, body)
             case Flow():
                 self._flow(body)
@@ -74,11 +74,10 @@ class Session:
         if not isinstance(link := self._link_at(transfer.handle, transfer), InboundLink):
             raise violation("illegal-state", "A transfer came on a link on which the node sends.")
         try:
-            if not link.is_stopped:
-                link.transfer(transfer, payload)
+            link.transfer(transfer, payload)
         except Refused as error:
             self._connection.gateway.publishers.counts.refused[error.code] += 1
-            link.fail(error.problem)
+            link.refuse(transfer, error.problem)
 
     def tick(self) -> None:
         for link in list(self._links.values()):

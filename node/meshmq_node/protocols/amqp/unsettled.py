@@ -50,6 +50,11 @@ class Unsettled(Generic[Owner]):
                 return
         self._runs.append(Run(delivery, delivery + 1, owner, epoch, sequence))
 
+    def within(self, start: int, end: int) -> list[Run[Owner]]:
+        low = bisect_right(self._runs, start, key=_END)
+        high = bisect_left(self._runs, end, key=_START)
+        return [each.part(start, end) for each in self._runs[low:high]]
+
     def take(self, start: int, end: int) -> list[Run[Owner]]:
         low = bisect_right(self._runs, start, key=_END)
         high = bisect_left(self._runs, end, key=_START)
