@@ -7,16 +7,20 @@ IS_RECENT := -c 'import sys; sys.exit(sys.version_info < (3, 11))'
 PYTHON ?= $(shell for each in python3 python3.13 python3.12 python3.11 python; do \
 	$$each $(IS_RECENT) 2>/dev/null && echo $$each && exit; done; echo python3)
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt
-PYTEST := $(BIN)/python -m pytest -n 3
-# As an installation has it. Where Python may not cache bytecode, each node would compile it all.
+# Many tests wait for a node's timers, so it takes four workers to keep two cores busy.
+WORKERS ?= 4
+PYTEST := $(BIN)/python -m pytest -n $(WORKERS)
+# Without cached bytecode, each worker of each pass would rewrite every test's assertions again.
+unexport PYTHONDONTWRITEBYTECODE
+# As an installation has it, so that the first nodes do not each compile it all.
 COMPILE := $(BIN)/python -m compileall -q meshmq consensus mesh node
 
 COMPILED := build/compiled
 SITE_PACKAGES := -c 'import sysconfig; print(sysconfig.get_path("purelib"))'
 SOURCES := setup.py pyproject.toml $(shell find meshmq consensus mesh node -name '*.py')
 # The appended path lets the tests import each other, and leaves MeshMQ to the installation.
-PYTEST_COMPILED := $(COMPILED)/bin/python -P -m pytest -n 3 --import-mode=append -o pythonpath= \
-	--compiled
+PYTEST_COMPILED := $(COMPILED)/bin/python -P -m pytest -n $(WORKERS) --import-mode=append \
+	-o pythonpath= --compiled
 
 .PHONY: help demo test-fast test test-compiled test-all test-containers test-k8s lint-deploy lint \
 	docs bench simulate clean

@@ -54,6 +54,14 @@ def pytest_collection():
         gc.enable()
 
 
+def pytest_collection_modifyitems(items):
+    """Long tests go first, so that none is left to run alone at the end.
+
+    Simulations also never wait, so their worker uses the time in which the others do.
+    """
+    items.sort(key=lambda item: item.path.parent.name not in ("simulation", "upgrades"))
+
+
 @pytest.fixture(scope="session", autouse=True)
 def _forked_processes():
     with forked_processes():

@@ -6,6 +6,7 @@ import os
 import runpy
 import socket
 import sys
+import time
 from importlib import import_module
 
 from meshmq_node.cli import main
@@ -54,6 +55,7 @@ def become(streams, script, arguments, environment, folder):
     os.chdir(folder)
     os.environ.clear()
     os.environ.update(environment)
+    time.tzset()
     sys.argv[1:] = arguments
     return script
 

@@ -34,7 +34,7 @@ class ForkServer:
         self._asking = threading.Lock()
 
     def __enter__(self):
-        self._variables = _variables_for_python(os.environ)
+        self._variables = process.own_environment()
 
     def __exit__(self, *_):
         if self._process is not None:
@@ -44,10 +44,11 @@ class ForkServer:
 
     def suits(self, environment):
         """A fork is too late for the variables that Python or a library reads as it starts."""
-        return _variables_for_python(environment) == self._variables
+        is_in_use = self._variables is not None
+        return is_in_use and _read_at_start(environment) == _read_at_start(self._variables)
 
     def fork(self, arguments, environment, streams, *, folder=".", script=None):
-        arguments, folder = list(map(os.fsdecode, arguments)), os.path.abspath(folder)
+        folder = os.path.abspath(folder)
         pid = self.ask("start", script, arguments, environment, folder, streams=streams)
         return Forked(self, pid)
 
@@ -57,7 +58,7 @@ class ForkServer:
                 self._start()
             if streams:
                 socket.send_fds(self._carrier, [b"."], [each.fileno() for each in streams])
-            self._process.stdin.write(json.dumps(request).encode() + b"\n")
+            self._process.stdin.write(json.dumps(request, default=os.fsdecode).encode() + b"\n")
             self._process.stdin.flush()
             answer = self._process.stdout.readline()
         assert answer, f"the process from which {self._kind} are forked has ended"
@@ -90,9 +91,9 @@ class Forked:
         return self.returncode
 
 
-def _variables_for_python(environment):
-    others = "MESHMQ_", "PYTEST_"
-    return {name: text for name, text in environment.items() if not name.startswith(others)}
+def _read_at_start(environment):
+    prefixes = "PYTHON", "LANG", "LC_", "LD_", "SSL_", "AIOHTTP_"
+    return {name: text for name, text in environment.items() if name.startswith(prefixes)}
 
 
 commands = ForkServer("commands")
