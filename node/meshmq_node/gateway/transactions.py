@@ -83,12 +83,13 @@ class Transactions:
 
     def step(self) -> None:
         while self._open and (oldest := next(iter(self._open))).ends_at <= self._status.clock.now:
+            del self._open[oldest]
             self.fail(oldest, transaction_limits.EXPIRED)
             if oldest.expired is not None:
                 oldest.expired()
 
     def begin(self, login: Login, expired: Callable[[], None] | None = None) -> OpenTransaction:
-        """Open a transaction. `expired` is called if it fails by staying open for too long."""
+        """Open a transaction. `expired` is called if it stays open for too long, failed or not."""
         self._wake()
         ends_at = self._status.clock.now + transaction_limits.OPEN_S_MAX
         transaction = OpenTransaction(login, Account(self._memory, login.tenant), ends_at, expired)
@@ -138,6 +139,7 @@ class Transactions:
             self.counts.rolled_back += 1
         else:
             self.counts.refused[transaction.problem.code] += 1
+        self._open.pop(transaction, None)
         self._release(transaction)
 
     def commit(
@@ -159,6 +161,7 @@ class Transactions:
             for (binding, epoch, disposition), spans in transaction.settlements.items()
         ]
         stored = Transaction(settlements, transaction.mandatory)
+        self._open.pop(transaction, None)
         self._release(transaction)
         if status.state.version < 2 and not status.has_caught_up:
             answer(NOT_CAUGHT_UP)  # The node does not know its site's version yet.
@@ -223,7 +226,6 @@ class Transactions:
         return size <= account.room or (is_alone and pool.used - account.held < pool.limit)
 
     def _release(self, transaction: OpenTransaction) -> None:
-        self._open.pop(transaction, None)
         transaction.account.close()
         transaction.envelopes, transaction.mandatory = [], []
         transaction.named, transaction.settlements = {}, {}

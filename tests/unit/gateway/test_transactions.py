@@ -59,6 +59,14 @@ def test_a_transaction_expires_and_frees_its_memory(node):
     assert commit(node, transaction) == "transaction-expired"
 
 
+def test_one_that_has_failed_expires_too_since_its_protocol_may_hold_messages_for_it(node):
+    told = []
+    transaction = filled(node, 10_001, expired=lambda: told.append(True))
+    node.step(transaction_limits.OPEN_S_MAX + 1)
+    assert (told, node.gateway.transactions.open_count) == ([True], 0)
+    assert commit(node, transaction) == "transaction-too-large"
+
+
 def test_the_rate_limit_takes_a_transaction_whole_and_charges_for_it_afterwards(node):
     node.core.batcher.submit(PutTenant("default", TenantSettings(max_publish_rate=10)))
     node.settle()
