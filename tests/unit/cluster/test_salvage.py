@@ -7,6 +7,8 @@ from meshmq import envelope
 from meshmq.envelope import Header, Stamp
 from meshmq.errors import MeshMQError
 from meshmq.wire import DeadLetter, MessageDisposition
+from meshmq_consensus.membership import Member, Membership
+from meshmq_consensus.segment import MEMBERSHIP
 from meshmq_node.cluster.recovery import salvage, salvage_mark
 from meshmq_node.protocols.amqp import composites, message_mapping, sections
 from meshmq_node.protocols.amqp.value_types import Map
@@ -215,6 +217,60 @@ def test_a_batch_that_a_promoted_node_sent_to_both_leaders_is_stored_once(old):
         site.send("heir", 1, message("both"))
     live.apply(commands.Batch("heir", 2, 0, []))
     assert (live.salvaged(old), live.bodies("q")) == (0, "both")
+
+
+def invoice_for_an_order(site):
+    """Hand an order to a consumer on node "heir", and return the transaction that it makes."""
+    site.put("orders", subscriptions=("order",))
+    site.put_out("order", topic="order")
+    site.send("heir", 0, bind(1, "orders"))
+    epoch = site.state.find_queue(TENANT, "orders").epoch
+    ack = commands.Settle(1, epoch, MessageDisposition.ACK, [(0, 1)])
+    transaction = commands.Transaction([commands.Settlement("orders", ack)], [])
+    return message("invoice", transaction=transaction)
+
+
+def test_a_transaction_that_only_the_old_leader_took_from_a_promoted_node_is_salvaged(old):
+    commit = invoice_for_an_order(old)
+    live = old.twin().promote(heirs=("heir",))
+    for site in (old, live):
+        site.send("heir", 1, commit)
+    assert (old.bodies("q"), live.bodies("q")) == ("invoice", "")
+    assert (live.salvaged(old), live.bodies("q")) == (1, "invoice")
+
+
+@pytest.mark.parametrize(
+    ("is_async", "is_committed", "heirs", "salvaged"),
+    [
+        (False, False, ("standby",), "plain"),
+        (True, False, ("standby",), "invoice plain"),
+        (False, True, ("standby",), "invoice plain"),
+        (False, False, (), "invoice plain"),
+    ],
+    ids=["sync", "async chosen unheard", "committed", "restored"],
+)
+def test_a_transaction_is_left_out_only_if_sync_mode_kept_it_from_committing(
+    old, is_async, is_committed, heirs, salvaged
+):
+    members = Member("node", "eu1", ""), Member("standby", "eu2", "", is_standby=True)
+
+    def choose_mode(site, *, is_async):
+        change = MEMBERSHIP + msgspec.msgpack.encode(Membership(members, is_async=is_async))
+        site.index += 1
+        site.store.log.append((site.index, site.term, change))
+
+    commit = invoice_for_an_order(old)
+    live = old.twin()
+    for site in (old, live):
+        choose_mode(site, is_async=False)
+        site.run(commands.Barrier())
+    live.promote(heirs=heirs, is_in_doubt=False)
+    old.commits = is_committed
+    choose_mode(old, is_async=is_async)
+    old.send("heir", 1, commit)
+    old.send("heir", 2, message("plain"))
+    live.salvage(old)
+    assert (live.bodies("orders"), live.bodies("q")) == ("order", salvaged)
 
 
 @pytest.mark.parametrize("is_resent_first", [False, True])

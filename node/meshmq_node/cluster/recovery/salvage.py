@@ -148,6 +148,7 @@ class Salvager:
         is_whole = self._ledger.of(self._parent).is_whole
         batches = live.heirs_batches if is_alike or is_whole else []
         self._batches = {(node, boot): count for node, boot, count in batches}
+        self._has_all_commits = is_whole and self._was_waiting_for_heirs()
         self._rule_inputs = numbers.of(self._parent).rule_inputs
         end = LogEnd(old.committed, old.store.log.last_term)
         self._holdings = Holdings(old.state, self._fork.committed + 1, end, numbers, progress)
@@ -186,8 +187,7 @@ class Salvager:
         self._reader.remember(index, time_ms, batch, len(data))
         point = self._point(term, index << ORDINAL_BITS)
         done = self._ledger.of(point.incarnation).has_salvaged(term)
-        if batch.number < self._batches.get((batch.node, batch.boot), -1):
-            done = index + 1 << ORDINAL_BITS
+        is_repeated = batch.number < self._batches.get((batch.node, batch.boot), -1)
         commands = _commands_with_messages(batch, index)
         sent = next(commands)
         for start, end, holders in pieces:
@@ -196,6 +196,10 @@ class Salvager:
                     sent = next(commands)
                 stop = min(stop, end)
                 own = min(max(start, done, self._remade_end(sent)), stop)
+                # A transaction that never committed must not publish, since its input comes again.
+                # One in a repeated batch was refused by the live site, where its epochs had ended.
+                if self._has_all_commits if _settles(sent.command) else is_repeated:
+                    own = stop
                 self.passed_over += own - start
                 yield from self._split(batch, sent, point, Held(own, stop, holders))
                 start = stop
@@ -258,6 +262,20 @@ class Salvager:
         # If the log has been compacted past the fork, an unchanged term shows that it was the same.
         term = log.term_at(max(fork.last, log.base_index)) or 0
         return self._old.state.incarnation == self._parent and fork.includes(term, fork.last)
+
+    def _was_waiting_for_heirs(self) -> bool:
+        """Whether the rest of the old log could not be committed without the promoted standby."""
+        log, committed = self._old.store.log, self._old.committed
+        later = [each for each in self.live.generations if each.incarnations[-2] == self._parent]
+        return (
+            bool(later[-1].heirs)  # A restored site has none.
+            and self._old.state.incarnation == self._parent
+            and self._fork.includes(log.term_at(committed) or 0, committed)
+            and all(
+                log.membership_at(index).awaits_standby
+                for index in range(committed, log.last_index + 1)
+            )
+        )
 
     def _check_tenant(self, name: str, *, is_new: bool) -> None:
         created, live_created = (
@@ -324,6 +342,11 @@ def _commands_with_messages(batch: Batch, index: int) -> Iterator[_Sent]:
         if isinstance(command, WithMessages):
             yield _Sent(position, command)
             position += len(command.envelopes)
+
+
+def _settles(command: WithMessages) -> bool:
+    transaction = command.transaction if isinstance(command, Publish) else None
+    return transaction is not None and bool(transaction.settlements)
 
 
 def _source(batch: Batch, sent: _Sent, position: int) -> Source:
