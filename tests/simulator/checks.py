@@ -63,7 +63,7 @@ def check_refusal(name, code, origin, *, may_be_full):
 
 
 class Checks:
-    may_fork = False  # Whether a standby has been, or is about to be, promoted by force in async.
+    forked = None  # The incarnation whose log an operator has let fork.
     has_new_generation = False
 
     def __init__(self, events):

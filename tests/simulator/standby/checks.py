@@ -28,7 +28,6 @@ class StandbyChecks(Checks):
         self.follows_names = False  # Only a run that may fork needs to know each entry's messages.
         self.has_begun_salvage = False
         self.has_salvaged_longest_first = False
-        self._forked = None  # The incarnation whose log the operator has let fork.
         self._first_new_epoch = None
         self._last_applied = {}  # By incarnation: the last index and term that it committed.
         self._entries_with = defaultdict(
@@ -39,7 +38,7 @@ class StandbyChecks(Checks):
         self._salvaged_names = set()
 
     def allow_fork(self, incarnation):
-        self._forked, self.may_fork = incarnation, True
+        self.forked = incarnation
 
     def watch(self, host):
         super().watch(host)
@@ -57,13 +56,13 @@ class StandbyChecks(Checks):
         if state.generations and state.generations[-1] not in self.generations:
             self.generations.append(state.generations[-1])
             self.has_new_generation = True
-            self._events.note("generations begun", "in async" if self._forked else "in sync")
-            if self._forked and self._first_new_epoch is None:
+            self._events.note("generations begun", "in async" if self.forked else "in sync")
+            if self.forked and self._first_new_epoch is None:
                 self._first_new_epoch = state.retired_epoch
         if is_own := state.incarnation == core.me.incarnation:
             last = self._last_applied.get(state.incarnation, (0, 0))
             self._last_applied[state.incarnation] = max(last, (index, term))
-        if self.follows_names and self._forked in (None, state.incarnation):
+        if self.follows_names and self.forked in (None, state.incarnation):
             for publisher, number in set(_LABEL.findall(entry)):
                 self._entries_with[publisher.decode(), int(number)].add((is_own, term, index))
         if state.generations or is_own:
@@ -73,7 +72,7 @@ class StandbyChecks(Checks):
         for later in self.generations:
             earlier = next(e for e in later.incarnations[-2::-1] if e in self._last_applied)
             index, term = self._last_applied[earlier]
-            if earlier != self._forked and not later.fork.includes(term, index):
+            if earlier != self.forked and not later.fork.includes(term, index):
                 raise Violation(
                     f"loss: in sync, the old region committed entry {index} of term {term}, but "
                     f"the standby took over with {later.fork}"
@@ -85,7 +84,7 @@ class StandbyChecks(Checks):
 
     def _agree(self, table, host, index, digest, what):
         followed = host.core.me.generation
-        is_later = followed and self._forked in followed.incarnations[:-1]
+        is_later = followed and self.forked in followed.incarnations[:-1]
         if host.site is self.site and is_later and index > followed.fork.committed:
             index = f"{index} after the fork"
         super()._agree(table, host, index, digest, what)

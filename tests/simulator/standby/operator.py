@@ -98,9 +98,10 @@ class StandbyOperator:
         self._events.run_for(random.uniform(0.1, 0.8))
 
     def _ask_for_swap(self, times):
-        site, before = self._site, self._standby()
-        site.outvotes_a_wrong_clock &= len(before) >= 3
-        request = Swap(site.leader.core.replica.log.membership.standbys)
+        site = self._site
+        standbys = site.leader.core.replica.log.membership.standbys  # Learners will not vote yet.
+        site.outvotes_a_wrong_clock &= len(standbys) >= 3
+        request = Swap(standbys)
         for _ in range(times):
             self._ask(request)
 

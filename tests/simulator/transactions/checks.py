@@ -58,7 +58,11 @@ class TransactionChecks(Checks):
 
     @property
     def may_fork(self):
-        return self._usual.may_fork
+        return self._usual.forked is not None
+
+    def _is_outdated(self, host):
+        """Whether a node may be of an old region that goes on beside its promoted standby."""
+        return self.may_fork and (not host.core or host.core.me.incarnation == self._usual.forked)
 
     def may_not_know(self, site, name, reason):
         """A new generation doubts what it is sent again, and salvage takes over some answers."""
@@ -77,10 +81,12 @@ class TransactionChecks(Checks):
         self._end(attempt, "rolled back")
         self.fates |= dict.fromkeys(attempt.topics, ("refused", "rolled back"))
 
-    def committed(self, attempt, result):
+    def committed(self, attempt, result, host):
         """`result` is the receipts, or the problem, that a commit was answered with."""
         if isinstance(result, Problem):
-            self._end(attempt, "unknown" if result.code == "outcome-unknown" else "refused")
+            # An old region cannot tell that the standby has the commit from an earlier sending.
+            is_unknown = result.code == "outcome-unknown" or (host and self._is_outdated(host))
+            self._end(attempt, "unknown" if is_unknown else "refused")
             self._events.counts[f"transactions answered {result.code}"] += 1
             details = [result.code] * len(attempt.topics)
         elif attempt.flaw is not None:

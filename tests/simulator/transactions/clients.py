@@ -165,7 +165,7 @@ class Transactor(Client):
         if code not in (None, "outcome-unknown"):
             is_late = self._has_lost_an_epoch(attempt)
             checks.check_cause(attempt, code, self._site, has_lost_an_epoch=is_late)
-        checks.committed(attempt, result)
+        checks.committed(attempt, result, self.socket and self.socket.host)
 
     def _ack_frames(self, attempt):
         return []
