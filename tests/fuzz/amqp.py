@@ -18,8 +18,9 @@ import structlog
 with atheris.instrument_imports(
     include=["meshmq_node.protocols", "meshmq_node.delivery.link_credit"]
 ):
-    from meshmq_node.protocols.amqp import frames, performatives
-    from tests.support.amqp import begin, flow, message, selector
+    # A node loads the coordinator on first use, which would be too late to instrument it.
+    from meshmq_node.protocols.amqp import coordinator, frames, performatives  # noqa: F401
+    from tests.support.amqp import begin, flow, message, request, selector
     from tests.support.amqp_fuzzing import CODEC_CHECKS, check_connection
 
 
@@ -39,6 +40,8 @@ def seeds() -> dict[str, list[bytes]]:
         + frames.encode(performatives.Attach("out", 1, True, source=source))
         + frames.encode(flow(0, 9, 1, 0, 9, drain=True))
         + frames.encode(performatives.Disposition(True, 0, 1, True, performatives.Accepted()))
+        + frames.encode(performatives.Attach("txn", 2, False, target=performatives.Coordinator()))
+        + frames.encode(performatives.Transfer(2, 1, b""), payload=request(performatives.Declare()))
         + frames.encode(performatives.Close())
     )
     login = (

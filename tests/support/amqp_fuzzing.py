@@ -165,7 +165,9 @@ class RandomClient:
             socket.send(flow(frames_seen, x // 32, handle, self._count(handle), y % 8, y > 160))
         elif kind == 6:
             state = self._enlisted(x // 16, STATES[y % 5])
-            socket.send(amqp.Disposition(True, x % 16, x % 16 + y % 4, y < 200, state))
+            ids = [each.delivery_id for each in socket.bodies(amqp.Transfer)]
+            first = ids[-1 - x % min(len(ids), 6)] if ids and y % 8 else x % 16
+            socket.send(amqp.Disposition(True, first, first + y % 4, y < 160, state))
         elif kind == 7:
             self.node.step()
         elif kind == 8:
@@ -199,6 +201,16 @@ class RandomClient:
             socket.send(amqp.Transfer(COORDINATOR, self.sent, b"", 0, y == 17), request(body))
             self.sent += 1
 
+    def check_nothing_is_stranded(self):
+        """Once its transactions have ended, a client can settle all that its consumers hold."""
+        if self.links.pop(COORDINATOR, None):
+            self.socket.send(amqp.Detach(COORDINATOR, True))
+        self.node.settle()
+        sent = len(self.socket.bodies(amqp.Transfer))
+        self.socket.send(amqp.Disposition(True, 0, sent, True, amqp.Accepted()))
+        kept = self.socket.handler._connection
+        assert kept.blocked_bytes or not any(each.unsettled for each in kept.bindings)
+
     def _transaction_ids(self):
         states = (each.state for each in self.socket.bodies(amqp.Disposition))
         return [each.txn_id for each in states if isinstance(each, amqp.Declared)][-3:]
@@ -231,6 +243,17 @@ class RandomClient:
         return count
 
 
+def busy_worker(random):
+    """Return moves that keep to a sender and a receiver of one queue, so that transactions fill."""
+    moves = [(0, 8, 1), (0, 9, 2), (9, 100, 99)]
+    for _ in range(60):
+        kind, x, y = random.randbytes(3)
+        sending, credit = (2, x // 4 * 4, y), (4, 225, y)
+        usual = [sending, credit, (6, x, y), (6, x, y), (8, 0, 0), (8, 0, 0), (9, x, y)]
+        moves += random.sample([*usual, (kind, x, y)], 3)
+    return b"".join(map(bytes, moves))
+
+
 def check_connection(data):
     """However a client behaves and leaves, the node keeps nothing of it but its messages."""
     node = MemoryNode()
@@ -238,6 +261,7 @@ def check_connection(data):
     clients = RandomClient(node), RandomClient(node)
     for at in range(0, len(moves) - 2, 3):
         clients[moves[at] // 200].move(moves[at] % 10, moves[at + 1], moves[at + 2])
+    clients[len(moves) % 2].check_nothing_is_stranded()
     unopened = MemorySocket(node, opened=False)
     for socket in (clients[0].socket, unopened):
         socket.receive(raw)

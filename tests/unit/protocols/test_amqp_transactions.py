@@ -7,6 +7,7 @@ from meshmq.errors import outcome_unknown
 from meshmq_node.protocols.amqp import composites, coordinator, frames, sections
 from meshmq_node.protocols.amqp import performatives as amqp
 from meshmq_node.protocols.amqp.value_types import Map, Symbol
+from meshmq_node.statemachine.access import restrictions
 from meshmq_node.statemachine.commands import Publish, PutQueue
 from meshmq_node.statemachine.settings import QueueChanges
 from tests.support.amqp import WIDE, Delivery, begin, bodies, cause, flow, message, request
@@ -268,6 +269,15 @@ def test_transactions_are_independent_and_span_the_sessions_of_one_connection(no
     assert cause(worker.commit(kept))[0] == "transaction:unknown-id"
 
 
+def test_a_transaction_that_has_failed_keeps_its_messages_only_until_it_expires(node, worker):
+    id = worker.declare()
+    worker.transfer(OUT, b"junk", state=amqp.TransactionalState(id))
+    worker.retire(id, worker.take())
+    assert worker.take() == []
+    node.step(transaction_limits.OPEN_S_MAX + 1)
+    assert (len(worker.take()), worker.roll_back(id)) == (3, ACCEPTED)
+
+
 def test_a_connection_has_a_bounded_number_open(worker):
     declares = (amqp.Transfer(CONTROL, at, b"") for at in range(coordinator.TRANSACTIONS_MAX + 1))
     payload = request(amqp.Declare())
@@ -336,6 +346,13 @@ def test_an_unknown_outcome_closes_the_connection_and_answers_nothing(node, work
     )
     assert worker.commit(id) is None
     assert cause(*worker.bodies(amqp.Close)) == ("connection:forced", "outcome-unknown")
+
+
+@pytest.mark.pure
+def test_a_user_who_may_not_use_transactions_is_told_at_the_declare(worker, monkeypatch):
+    monkeypatch.setattr(restrictions.NONE, "_denied", frozenset([restrictions.TRANSACT]))
+    refusal = worker.transfer(CONTROL, request(amqp.Declare()))
+    assert cause(refusal) == ("unauthorized-access", "not-authorized")
 
 
 @pytest.mark.parametrize("version", [1, 2])

@@ -147,13 +147,8 @@ class InboundLink(Link):
             self.refuse(transfer, _LINK_ENDED)
             return
         first = self._begin(transfer) if self._first is None else self._first
-        if first is not transfer and transfer.delivery_id not in (None, first.delivery_id):
-            raise violation("illegal-state", "A delivery began before the last one had ended.")
-        if first is not transfer and _transaction_id(transfer) not in (
-            None,
-            _transaction_id(first),
-        ):
-            raise violation("illegal-state", "A delivery's transfers name different transactions.")
+        if first is not transfer:
+            _check_continues(first, transfer)
         if transfer.aborted:
             self._take_partial()
             self._top_up()
@@ -233,7 +228,7 @@ class InboundLink(Link):
                 delivery_id, 1, error.problem, None if transaction is None else transaction_id
             )
             return
-        is_persistent = is_durable or not first.settled or transaction is not None
+        is_persistent = is_durable or not first.settled
         self._publisher.add(self, delivery_id, envelope, transaction, is_persistent=is_persistent)
 
     def send_outcome(
@@ -285,6 +280,13 @@ class InboundLink(Link):
             self.connection.delete_reply_queue(self._reply_queue)
         if done is not None:
             self.connection.after_commit(done)
+
+
+def _check_continues(first: Transfer, transfer: Transfer) -> None:
+    if transfer.delivery_id not in (None, first.delivery_id):
+        raise violation("illegal-state", "A delivery began before the last one had ended.")
+    if _transaction_id(transfer) not in (None, _transaction_id(first)):
+        raise violation("illegal-state", "A delivery's transfers name different transactions.")
 
 
 def _transaction_id(transfer: Transfer) -> bytes | None:

@@ -103,7 +103,10 @@ class Publisher:
         *,
         is_persistent: bool,
     ) -> None:
-        """`delivery_id` is None if the client has settled the message."""
+        """`delivery_id` is None if the client has settled the message.
+
+        In a transaction, every message is persistent.
+        """
         batch = self._batch
         if (
             batch is None
