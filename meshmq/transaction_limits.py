@@ -12,6 +12,17 @@ EXPIRED = Problem(
     "Do the slow work first, or less of it in each transaction.",
 )
 
+_LASTING_CODES = (
+    "body-too-large",
+    "limit-reached",
+    "no-match",
+    "not-authorized",
+    "not-exported",
+    "queue-not-found",
+    "queue-protected",
+    "transaction-too-large",
+)
+
 
 def excess(operations: int, size: int) -> Problem | None:
     """Return why a transaction cannot hold this many operations and bytes, if it cannot."""
@@ -28,6 +39,15 @@ def already_settled(queue: str) -> Problem:
         f"A message of queue {quoted(queue)} has been settled or removed already.",
         "Settle each delivery once, in a transaction or outside one.",
     )
+
+
+def would_recur(refusal: Problem) -> bool:
+    """Whether the same work would be refused again, however long its client waited.
+
+    Its messages have then failed, so they back off, and are not tried for ever. A full queue, on
+    the other hand, is no fault of theirs, and must not make dead letters of them.
+    """
+    return refusal.code in _LASTING_CODES or refusal.code.startswith(("invalid-", "unsupported-"))
 
 
 def refused(cause: Problem) -> Problem:

@@ -74,7 +74,11 @@ class Transaction:
             header, body = compose(body, options)
         self._session.outgoing.check_body(body)
         packed = envelope.pack(encode_topic(topic, header, body), header, body)
-        self._count_operation(len(packed))
+        self._check_open()
+        if problem := transaction_limits.excess(self._operations + 1, self._bytes + len(packed)):
+            raise InvalidInput(problem)
+        self._operations += 1
+        self._bytes += len(packed)
         self._envelopes.append(packed)
         self._mandatory.append(bool(mandatory))
 
@@ -82,34 +86,43 @@ class Transaction:
         """Add the acknowledgement of a message that this client received from a queue.
 
         Call it before you work on the message, so that a rollback gives the message back.
-        Raises InvalidInput, and then leaves the transaction as it was.
+        Raises InvalidInput for any other message, and then leaves the transaction as it was.
         """
         consumer = message._stream if isinstance(message, Message) else None
         if not isinstance(consumer, Consumer) or consumer._session is not self._session:
             text = "A transaction acknowledges only what its own client received from a queue."
             raise invalid("transaction", text, "Get the message from client.consume().")
-        self._check_open()
-        key = consumer, message._delivery.epoch
-        if message not in self._acks.get(key, ()):
-            self._count_operation(0)
-            self._acks.setdefault(key, set()).add(message)
+        if self._why_ended is _ENDED:
+            raise error_for(_ENDED)
+        messages = self._acks.setdefault((consumer, message._delivery.epoch), set())
+        self._operations += message not in messages
+        messages.add(message)
+        # This message goes back with the others, or later ones would overtake it.
+        if problem := self._why_ended or transaction_limits.excess(self._operations, self._bytes):
+            self._roll_back(problem, MessageDisposition.NACK)
+            raise error_for(problem)
 
     async def commit(self) -> list[Receipt]:
         """Wait until most of the site's nodes have it all on disk, and return the receipts.
 
-        Raises Refused if nothing was done. The messages to acknowledge then come again, with no
-        failure counted. Raises OutcomeUnknown after the time-out: then all was done, or nothing.
+        Raises Refused if nothing was done, and the messages to acknowledge then come again. Raises
+        OutcomeUnknown after the time-out: then all was done, or nothing. So too if it is cancelled.
         """
         session = self._session
-        while session.producer.is_full:
-            await session.progressed()
+        try:
+            while session.producer.is_full:
+                await session.progressed()
+        except asyncio.CancelledError:
+            if self._why_ended is None:
+                self._roll_back(_ENDED, MessageDisposition.RELEASE)
+            raise
         session.check_open()
         self._check_open()
         self._end(_ENDED)
         if not self._operations:
             return []
         if problem := self._refusal():
-            self._give_back(MessageDisposition.RELEASE)
+            self._roll_back(_ENDED, MessageDisposition.RELEASE)
             raise error_for(transaction_limits.refused(problem))
         answer: asyncio.Future[list[Receipt]] = session.loop.create_future()
         self._mark(MessageDisposition.ACK)
@@ -124,30 +137,25 @@ class Transaction:
         Does nothing if the transaction has ended.
         """
         if self._why_ended is None:
-            self._roll_back(_ENDED)
+            self._roll_back(_ENDED, MessageDisposition.NACK)
 
     def _check_open(self) -> None:
         if self._why_ended is not None:
             raise error_for(self._why_ended)
-
-    def _count_operation(self, size: int) -> None:
-        self._check_open()
-        if problem := transaction_limits.excess(self._operations + 1, self._bytes + size):
-            raise InvalidInput(problem)
-        self._operations += 1
-        self._bytes += size
 
     def _end(self, why: Problem) -> None:
         self._why_ended = why
         self._timer.cancel()
 
     def _expire(self) -> None:
-        self._roll_back(transaction_limits.EXPIRED)
+        self._roll_back(transaction_limits.EXPIRED, MessageDisposition.NACK)
 
-    def _roll_back(self, why: Problem) -> None:
+    def _roll_back(self, why: Problem, how: MessageDisposition) -> None:
         self._end(why)
         self._envelopes = []
-        self._give_back(MessageDisposition.NACK)
+        self._give_back(how)
+        if self._node_has_transactions():
+            self._session.outgoing.send(wire.Rollback())  # The node counts it.
 
     def _refusal(self) -> Problem | None:
         """Return what the client itself can tell of why the commit would be refused."""
@@ -196,17 +204,14 @@ class Transaction:
             result = transaction_limits.refused(stale)
         # If the outcome is unknown and the commit did apply, giving back changes nothing.
         self._mark(None)
-        self._give_back(MessageDisposition.RELEASE, is_known_to_node=True)
+        has_failed = transaction_limits.would_recur(result)
+        self._give_back(MessageDisposition.NACK if has_failed else MessageDisposition.RELEASE)
         futures.fail(answer, error_for(result))
 
-    def _give_back(self, how: MessageDisposition, *, is_known_to_node: bool = False) -> None:
+    def _give_back(self, how: MessageDisposition) -> None:
         acks, self._acks = self._acks, {}
         for messages in acks.values():
             for each in sorted(messages, key=lambda each: each._sequence):
                 each._send(how, False)
-        if not self._node_has_transactions():
-            return
-        for consumer, epoch in acks:
+        for consumer, epoch in acks if self._node_has_transactions() else ():
             consumer._rewind(epoch)
-        if not is_known_to_node:
-            self._session.outgoing.send(wire.Rollback())

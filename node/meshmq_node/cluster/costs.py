@@ -20,7 +20,9 @@ TRANSACTION_ENTRY_BYTES: Final = 4 * ENTRY_BYTES
 # These limits are for a single message, whose work cannot be split between entries.
 QUEUES_REACHED_MAX = 25_000
 _SELECTING_NS_MAX = 250_000_000
-TRANSACTION_NS_MAX = 500_000_000  # Nor can the work of a transaction.
+_TRANSACTION_NS_MAX = 500_000_000  # Nor can the work of a transaction.
+# A transaction's topics and headers are all in one entry, which any of its deliveries may read.
+_TRANSACTION_HEADS_BYTES_MAX = 5_000_000
 
 TOO_WIDE = Problem(
     "limit-reached",
@@ -33,10 +35,15 @@ TOO_COSTLY = Problem(
     f"The selectors of its topic's queues would take too long over this message. {NOWHERE}",
     "Move long properties to the body, or give the queues fewer or shorter selectors.",
 )
-TRANSACTION_TOO_COSTLY = Problem(
+_TRANSACTION_TOO_COSTLY = Problem(
     "transaction-too-large",
     "Its messages lead to so many queues or selectors that storing them would hold up the site.",
     "Commit more often.",
+)
+_HEADS_TOO_LARGE = Problem(
+    "transaction-too-large",
+    f"Its topics, properties and headers may take at most {_TRANSACTION_HEADS_BYTES_MAX:,} bytes.",
+    "Commit more often, or move long properties to the body.",
 )
 
 
@@ -87,6 +94,12 @@ def transaction_ns(tenant: Tenant, envelopes: list[bytes]) -> int:
         runs = (len(route.queues) + len(route.sites)) * (end - at if has_parts else 1)
         total_ns += runs * work.RUN_NS + (end - at) * message_ns(route, longest)
     return total_ns
+
+
+def transaction_refusal(envelopes: list[bytes], cost_ns: int) -> Problem | None:
+    if sum([body_start(each) for each in envelopes]) > _TRANSACTION_HEADS_BYTES_MAX:
+        return _HEADS_TOO_LARGE
+    return _TRANSACTION_TOO_COSTLY if cost_ns > _TRANSACTION_NS_MAX else None
 
 
 def split(

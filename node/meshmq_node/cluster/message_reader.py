@@ -13,7 +13,7 @@ _CACHE_BYTES_MAX = 4 * 2**20
 # A large transaction's entry has a cache of its own. It is slow to read again, and live traffic
 # would push it out of the other between any two of its deliveries.
 _LARGE_ENTRY_BYTES: Final = 2 * 2**20
-_LARGE_CACHE_BYTES_MAX: Final = 16 * 2**20
+_LARGE_CACHE_BYTES_MAX: Final = 24 * 2**20
 _MESSAGE_OVERHEAD_BYTES: Final = 64
 _COMMAND_OVERHEAD_BYTES: Final = 600
 

@@ -264,6 +264,8 @@ class Consumers:
         disposition: MessageDisposition,
         ranges: list[Range],
         done: Finished | None,
+        *,
+        keeps_order: bool = False,
     ) -> None:
         # Only messages that were sent can be settled. Otherwise a body could be deleted from the
         # disk while it still waits to be read.
@@ -276,12 +278,8 @@ class Consumers:
         lingers = (
             done is None and disposition is MessageDisposition.ACK and self._may_delay_acks(binding)
         )
-        self._batcher.submit(
-            Settle(binding.number, epoch, disposition, ranges),
-            settled,
-            source=binding.source,
-            lingers=lingers,
-        )
+        command = Settle(binding.number, epoch, disposition, ranges, keeps_order)
+        self._batcher.submit(command, settled, source=binding.source, lingers=lingers)
 
     def rewind(self, binding: Binding, epoch: int, kept: list[Range]) -> bool:
         """Release all that a consumer has been handed but `kept`, if its queue has one order.
@@ -301,6 +299,7 @@ class Consumers:
         binding.rewinds += 1
         others = list(binding.unsettled.outside(0, NO_END))
         command = Settle(binding.number, epoch, MessageDisposition.RELEASE, others)
+        command.keeps_order = self._state().version > 1
         self._batcher.submit(command, released, source=binding.source)
         return True
 

@@ -7,9 +7,10 @@ from msgspec.structs import replace
 
 from meshmq import envelope
 from meshmq.envelope import Stamp
+from meshmq.envelope_bytes import split_by_size
 from meshmq.errors import InvalidInput, Problem
 from meshmq.topics import INBOX_PREFIX
-from meshmq.wire import Outcome
+from meshmq.wire import MESSAGES_PER_FRAME_MAX, Outcome
 from meshmq_mesh.router import Router
 from meshmq_node.base.counters import PublishCounts, TransactionCounts
 from meshmq_node.base.memory import Pool
@@ -118,8 +119,9 @@ class Publishers:
         if faults := self._faults(login, rights, envelopes, is_whole=True):
             return faults[min(faults)]
         cost_ns = 0 if tenant is None else costs.transaction_ns(tenant, envelopes)
-        if cost_ns > costs.TRANSACTION_NS_MAX:
-            return costs.TRANSACTION_TOO_COSTLY
+        if problem := costs.transaction_refusal(envelopes, cost_ns):
+            self._access.limits.refund(login.tenant, len(envelopes))
+            return problem
         for each in transaction.settlements:
             cost_ns += len(each.settle.ranges) * work.RUN_NS + work.DISPATCH_NS
         if rights.restrictions.refuse(PUBLISH_UNMATCHED) is not None:
@@ -153,6 +155,7 @@ class Publishers:
                 self.transaction_counts.committed += 1
             else:
                 self.transaction_counts.refused[problem.code] += 1
+                self._access.limits.refund(login.tenant, len(run))
         self._answered(login, run, answer, result)
 
     def _submit(self, login: Login, command: Publish, done: Done, cost_ns: int) -> None:
@@ -225,7 +228,7 @@ class Publishers:
                     login.user,
                     login.client_id,
                 )
-                self._distribute(login.tenant, stamp, run[start : start + count])
+                self._distribute_accepted(login.tenant, stamp, run[start : start + count])
                 self.counts.persistent += count
             elif problem is not None:
                 self.counts.refused[problem.code] += count
@@ -302,7 +305,20 @@ class Publishers:
         if self._router.frames_to_peers > sent:
             self._sent_to_peers(client)
 
+    def _distribute_accepted(self, tenant: str, stamp: Stamp, envelopes: list[bytes]) -> None:
+        """A large transaction goes in slices, so that no frame holds up a link."""
+        done = 0
+        for some in split_by_size(envelopes, costs.ENTRY_BYTES):
+            self._distribute(tenant, stamp.skip(done) if done else stamp, some)
+            done += len(some)
+
     def _distribute(self, tenant: str, stamp: Stamp, envelopes: list[bytes]) -> None:
+        if len(envelopes) > MESSAGES_PER_FRAME_MAX:  # Another site would refuse so long a run.
+            for at in range(0, len(envelopes), MESSAGES_PER_FRAME_MAX):
+                self._distribute(
+                    tenant, stamp.skip(at), envelopes[at : at + MESSAGES_PER_FRAME_MAX]
+                )
+            return
         self.topic_statistics.record(tenant, envelopes)
         self._fan_out.deliver(tenant, stamp, envelopes)
         self._router.publish(tenant, stamp, envelopes)

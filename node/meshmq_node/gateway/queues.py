@@ -163,10 +163,15 @@ class Queues:
         disposition: MessageDisposition,
         ranges: list[Range],
         done: Finished | None = None,
+        *,
+        keeps_order: bool = False,
     ) -> None:
+        """With `keeps_order`, which needs version 2, nothing passes these while they back off."""
         self._wake()
         if binding.at_home is None:
-            self._consumers.settle(binding, epoch, disposition, ranges, done)
+            self._consumers.settle(
+                binding, epoch, disposition, ranges, done, keeps_order=keeps_order
+            )
         else:
             self._remote.settle(binding, epoch, disposition, ranges, done)
 

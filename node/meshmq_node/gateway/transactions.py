@@ -7,7 +7,7 @@ from meshmq import transaction_limits
 from meshmq.envelope_bytes import size_of
 from meshmq.errors import Problem, stale_epoch
 from meshmq.wire import MessageDisposition, Outcome
-from meshmq_node.base.memory import NO_MEMORY, Account, Pool
+from meshmq_node.base.memory import Account, Pool
 from meshmq_node.cluster.node_status import NodeStatus
 from meshmq_node.delivery.consumers import Binding
 from meshmq_node.gateway.publishers import Answer, Publishers
@@ -20,6 +20,12 @@ from meshmq_node.statemachine.sites import remote_queues
 
 _TRANSACTION_BYTES = 1000
 _OPERATION_BYTES = 100
+
+_NO_MEMORY = Problem(
+    "overloaded",
+    "Open transactions hold all that they may of this node's memory budget.",
+    "Try again in a moment, or commit more often. The node's operator can raise --memory-budget.",
+)
 
 
 class OpenTransaction:
@@ -213,17 +219,22 @@ class Transactions:
         if problem is None and self._has_room(transaction.account, memory):
             transaction.account.add(memory)
             return True
-        self.fail(transaction, problem or NO_MEMORY)
+        self.fail(transaction, problem or _NO_MEMORY)
         return False
 
     def _has_room(self, account: Account, size: int) -> bool:
         """Waiting for room could deadlock, since only a commit frees any.
 
-        A tenant's only transaction may overdraw the pool, so that the largest fits any budget.
+        A tenant's only transaction may overdraw the pool, so that the largest fits any budget. That
+        must not stop a tenant that holds little.
         """
+        if size <= account.room:
+            return True
         pool = self._memory
-        is_alone = pool.held_by(account.tenant) == account.held
-        return size <= account.room or (is_alone and pool.used - account.held < pool.limit)
+        held = pool.held_by(account.tenant)
+        if held + size <= pool.limit // 32:
+            return pool.used < 2 * pool.limit + transaction_limits.BYTES_MAX
+        return held == account.held and pool.used - held < pool.limit
 
     def _release(self, transaction: OpenTransaction) -> None:
         transaction.account.close()

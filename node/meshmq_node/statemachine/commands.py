@@ -147,6 +147,8 @@ class Settle(Base, tag=5):
     epoch: int
     verdict: MessageDisposition
     ranges: list[tuple[int, int]]
+    # After a rollback: no later message may pass those of the queue that back off.
+    keeps_order: bool = False
 
 
 class NodeLost(Base, tag=6):

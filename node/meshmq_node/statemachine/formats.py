@@ -65,6 +65,7 @@ ADDED_FIELDS = {
         "SessionCounters": "dead_lettered_messages",
         "SetRetiring": "is_retiring",
         "ReplayScanned": "tenant queue queue_id replay start end returning",
+        "Settle": "keeps_order",
         "Settlement": "queue settle",
         "SiteSnapshot": "refused unselected routings removals holds terms",
         "StateSnapshot": "created changed deleted_tenants skipped is_isolated retirement "

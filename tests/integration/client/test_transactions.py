@@ -1,6 +1,7 @@
 """Transactions through both Python clients, on a healthy mesh."""
 
 import asyncio
+import contextlib
 import random
 
 import pytest
@@ -13,7 +14,7 @@ from tests.support.admin import call, depth, put_queue, queue_reaches
 from tests.support.load import publish_all, take
 from tests.support.logs import checked_logs
 from tests.support.users import put_user, url_for
-from tests.support.waiting import DEADLINE_S
+from tests.support.waiting import DEADLINE_S, eventually
 
 pytestmark = pytest.mark.asyncio(loop_scope="module")
 
@@ -85,6 +86,66 @@ async def test_a_rollback_fails_its_messages_which_come_again_before_those_fetch
     assert [each.id for each in await stored(client.queue(DEAD_MESSAGE_QUEUE))] == ids[1:4]
 
 
+async def test_nothing_passes_a_rolled_back_message_that_backs_off(client):
+    ids = await publish_all(client, "orders/1", 3)
+    await client.publish("orders/urgent", priority=9)
+    async with client.consume("orders") as orders:
+        await (await orders.receive(DEADLINE_S)).ack()
+        for _ in range(4):
+            transaction = client.transaction()
+            transaction.ack(message := await orders.receive(DEADLINE_S))
+            await transaction.rollback()
+            assert message.id == ids[0]
+
+
+async def test_a_commit_that_is_cancelled_before_it_is_sent_gives_its_messages_back(
+    client, eu, name
+):
+    first, _ = await publish_all(client, "orders/1", 2)
+    url = f"{eu.url}/{name}"
+    async with meshmq.connect(url, window=1) as worker, worker.consume("orders") as orders:
+        with pytest.raises(TimeoutError):
+            async with asyncio.timeout(None) as limit, worker.transaction() as transaction:
+                transaction.ack(await orders.receive(DEADLINE_S))
+                filling = worker.publish_nowait("unmatched")
+                limit.reschedule(0)
+        await filling
+        assert (await orders.receive(DEADLINE_S)).id == first
+
+
+async def test_one_acknowledgement_too_many_gives_back_that_message_too(client, monkeypatch):
+    monkeypatch.setattr(transaction_limits, "OPERATIONS_MAX", 1)
+    ids = await publish_all(client, "orders/1", 3)
+    async with client.consume("orders") as orders:
+        with pytest.raises(meshmq.InvalidInput, match="at most 1 operations"):
+            async with client.transaction() as transaction:
+                async for message in orders:
+                    transaction.ack(message)
+        assert [each.id for each in await take(orders, 3)] == ids
+
+
+async def test_a_long_transaction_reaches_another_site_s_subscriber_and_queue(client, eu, us, name):
+    await call(us, "PUT", f"tenants/{name}", {})
+    await put_queue(us, "far", "invoices/>", tenant=name)
+    async with meshmq.connect(f"{us.url}/{name}") as far, far.subscribe("invoices/>") as direct:
+
+        async def is_known():
+            await client.publish("invoices/0", persistent=False)
+            with contextlib.suppress(TimeoutError):
+                return await direct.receive(0.05)
+
+        await eventually(is_known)
+        async with client.transaction() as transaction:
+            for _ in range(2500):
+                transaction.publish("invoices/1")
+        ids = [each.id for each in transaction.receipts]
+        while (first := await direct.receive(DEADLINE_S)).id is None:
+            pass
+        assert [each.id for each in (first, *await take(direct, 2499))] == ids
+        async with far.consume("far", selector="@topic = 'invoices/1'", credit=2500) as consumer:
+            assert [each.id for each in await take(consumer, 2500)] == ids
+
+
 async def test_a_shared_queue_takes_back_only_what_was_rolled_back(client):
     await client.queue("orders").update(access="non-exclusive")
     ids = await publish_all(client, "orders/1", 3)
@@ -127,18 +188,18 @@ async def match_nothing(client, transaction, orders):
 
 
 @pytest.mark.parametrize(
-    ("spoil", "code", "named"),
+    ("spoil", "code", "named", "failures"),
     [
-        (fill, "queue-full", "invoices"),
-        (settle_first, "already-settled", "orders"),
-        (remove_first, "already-settled", "orders"),
-        (lose_epoch, "stale-consumer-epoch", "QTMP"),
-        (miss_queue, "queue-not-found", "absent"),
-        (match_nothing, "no-match", "unmatched"),
+        (fill, "queue-full", "invoices", 0),
+        (settle_first, "already-settled", "orders", 0),
+        (remove_first, "already-settled", "orders", 0),
+        (lose_epoch, "stale-consumer-epoch", "QTMP", 0),
+        (miss_queue, "queue-not-found", "absent", 1),
+        (match_nothing, "no-match", "unmatched", 1),
     ],
 )
-async def test_a_refusal_names_its_cause_does_nothing_and_counts_no_failure(
-    client, spoil, code, named
+async def test_a_refusal_names_its_cause_does_nothing_and_is_a_failure_only_if_it_would_recur(
+    client, spoil, code, named, failures
 ):
     first, _ = await publish_all(client, "orders/1", 2)
     async with client.consume("orders") as orders:
@@ -149,7 +210,7 @@ async def test_a_refusal_names_its_cause_does_nothing_and_counts_no_failure(
                 await spoil(client, transaction, orders)
         again = await orders.receive(DEADLINE_S)
     assert refusal.value.code == code
-    assert (again.id, again.redelivered, again.failures) == (first, True, 0)
+    assert (again.id, again.redelivered, again.failures) == (first, True, failures)
     assert (await depths(client))[1] == 0
 
 

@@ -3,9 +3,10 @@
 import pytest
 
 from meshmq import envelope, transaction_limits
+from meshmq.envelope import Header
 from meshmq_node.gateway.security.login import Login
-from meshmq_node.statemachine.commands import PutTenant
-from meshmq_node.statemachine.settings import TenantSettings
+from meshmq_node.statemachine.commands import PutQueue, PutTenant
+from meshmq_node.statemachine.settings import QueueChanges, TenantSettings
 from tests.support.memory_node import MemoryNode
 
 LOGIN = Login("default", "", "client", "anonymous", True)
@@ -75,3 +76,26 @@ def test_the_rate_limit_takes_a_transaction_whole_and_charges_for_it_afterwards(
     assert commit(node, filled(node, 5)) == "rate-limited"
     node.step(0.4)
     assert commit(node, filled(node, 5)) == 5
+
+
+def test_a_refused_transaction_spends_none_of_the_rate(node):
+    node.core.batcher.submit(PutTenant("default", TenantSettings(max_publish_rate=10)))
+    node.core.batcher.submit(PutQueue("default", "a", QueueChanges(max_messages=10), True))
+    node.settle()
+    assert commit(node, filled(node, 1000)) == "queue-full"
+    assert commit(node, filled(node, 10)) == 10
+
+
+def test_one_tenant_s_overdraft_does_not_stop_another_s_small_transaction(node):
+    node.core.memory.transactions.limit = 100_000
+    other = node.gateway.transactions.begin(Login("other", "", "client", "anonymous", True))
+    node.gateway.transactions.publish(other, [bytes(500_000)])
+    assert (other.problem, commit(node, filled(node, 1))) == (None, 1)
+
+
+def test_the_headers_that_one_entry_must_hold_are_bounded(node):
+    header = envelope.encode_header(Header((("a", "x" * 60_000),)))
+    for count, answer in (83, 83), (84, "transaction-too-large"):
+        transaction = filled(node, 0)
+        node.gateway.transactions.publish(transaction, [envelope.pack(b"t", header, b"")] * count)
+        assert commit(node, transaction) == answer

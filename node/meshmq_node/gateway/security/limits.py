@@ -54,6 +54,11 @@ class Limits:
         self._buckets[tenant.name] = left - allowed, now
         return allowed
 
+    def refund(self, tenant: str, count: int) -> None:
+        """Give back a refused transaction's allowance, which may be many seconds' worth."""
+        if (bucket := self._buckets.get(tenant)) is not None:
+            self._buckets[tenant] = bucket[0] + count, bucket[1]
+
 
 def over(tenant: Tenant, setting: str, limit: int) -> Problem:
     message = f"Tenant {quoted(tenant.name)} has reached its {setting} of {limit:,}."

@@ -141,8 +141,7 @@ class Transaction:
             self._connection.fail(problem)
             return
         else:
-            # A full queue is no fault of these messages, and must not make dead letters of them.
-            self._give_back(is_failure=False)
+            self._give_back(is_failure=transaction_limits.would_recur(problem))
         done(problem)
 
     def _abandon(self) -> None:
@@ -164,7 +163,9 @@ class Transaction:
             if link.binding is None or link.is_stopped or link.is_leaving or connection.is_over:
                 continue
             disposition = disposition_of(link.default_outcome if is_failure else Released())
-            connection.gateway.queues.settle(link.binding, epoch, disposition, spans)
+            connection.gateway.queues.settle(
+                link.binding, epoch, disposition, spans, keeps_order=True
+            )
         return bool(settled)
 
 

@@ -146,6 +146,8 @@ def settle(state: State, boot: Boot, command: Settle) -> Problem | None:
                 message_lifecycle.requeue(
                     state, queue, start, end, is_failure=disposition is MessageDisposition.NACK
                 )
+    if command.keeps_order and queue.backing_off.count:
+        queue.is_held_up = True
     return None
 
 
