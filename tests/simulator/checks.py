@@ -64,7 +64,6 @@ def check_refusal(name, code, origin, *, may_be_full):
 
 class Checks:
     forked = None  # The incarnation whose log an operator has let fork.
-    has_new_generation = False
 
     def __init__(self, events):
         self.topics = {}

@@ -28,6 +28,7 @@ class StandbyChecks(Checks):
         self.follows_names = False  # Only a run that may fork needs to know each entry's messages.
         self.has_begun_salvage = False
         self.has_salvaged_longest_first = False
+        self._has_salvaged_blindly = False
         self._first_new_epoch = None
         self._last_applied = {}  # By incarnation: the last index and term that it committed.
         self._entries_with = defaultdict(
@@ -39,6 +40,16 @@ class StandbyChecks(Checks):
 
     def allow_fork(self, incarnation):
         self.forked = incarnation
+
+    def salvaging(self, log):
+        """A log that was compacted past the fork, in a later term, cannot show that it had it.
+
+        Its outboxes' numbers may then stand for other messages than those that a site confirmed.
+        So salvage sends them all again, which repeats some and loses none.
+        """
+        if (fork := self._fork) is not None and log.base_index > fork.last:
+            term = log.term_at(log.base_index)
+            self._has_salvaged_blindly |= not fork.includes(term, fork.last)
 
     def watch(self, host):
         super().watch(host)
@@ -55,7 +66,6 @@ class StandbyChecks(Checks):
         state, term = core.state, core.replica.log.term_at(index)
         if state.generations and state.generations[-1] not in self.generations:
             self.generations.append(state.generations[-1])
-            self.has_new_generation = True
             self._events.note("generations begun", "in async" if self.forked else "in sync")
             if self.forked and self._first_new_epoch is None:
                 self._first_new_epoch = state.retired_epoch
@@ -134,7 +144,9 @@ class StandbyChecks(Checks):
             name, stamp = name_in(packed), frame.stamp.skip(offset)
             record = self._record_for(queue, frame.epoch, name, stamp)
             if _SALVAGED in packed:
-                if self._is_adopted(name):  # The old generation has logged it a second time.
+                # The old generation has logged an adopted message a second time.
+                is_resent = self._has_salvaged_blindly and queue.site is not self.site
+                if self._is_adopted(name) or is_resent:
                     record = self._later_record(self._later_record(queue))
                 self._note_salvaged(queue, record, name)
             sequence = frame.sequence + offset

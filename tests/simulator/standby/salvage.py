@@ -23,6 +23,7 @@ def salvage_all(world, site, hosts):
         folders.sort(key=lambda each: each[1].store.log.last, reverse=True)
         world.checks.has_salvaged_longest_first = True
     for host, old in folders + folders[: random.randint(0, 1)]:
+        world.checks.salvaging(old.store.log)
         if not any(_try_salvage(world, site, old) for _ in range(_ATTEMPTS_MAX)):
             raise Violation(f"no progress: {host}'s folder cannot be salvaged")
         salvage.finish(old)

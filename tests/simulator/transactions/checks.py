@@ -49,9 +49,9 @@ class Attempt:
 
 
 class TransactionChecks(Checks):
-    def __init__(self, events, usual):
-        super().__init__(events)
-        self._usual = usual
+    def __init__(self, world):
+        super().__init__(world.events)
+        self._usual, self._network = world.checks, world.network
         self._attempts = []
         self._attempt_with = {}  # By message.
         self._seen = set()
@@ -66,7 +66,7 @@ class TransactionChecks(Checks):
 
     def may_not_know(self, site, name, reason):
         """A new generation doubts what it is sent again, and salvage takes over some answers."""
-        return self._usual.has_new_generation
+        return self._network.has_lost_a_site
 
     def is_in_doubt(self, name):
         return self.may_fork
@@ -104,6 +104,11 @@ class TransactionChecks(Checks):
     def check_cause(self, attempt, code, origin, *, has_lost_an_epoch):
         if code != attempt.flaw and not (code == "stale-consumer-epoch" and has_lost_an_epoch):
             check_refusal(attempt, code, origin, may_be_full=RARE in attempt.topics.values())
+
+    def activated(self, queue, epoch):
+        # The standby may inherit a Bind that the old region replaced, and ends its epoch at once.
+        if not (self.may_fork and epoch in queue.epochs):
+            super().activated(queue, epoch)
 
     def delivered(self, queue, frame):
         self._see(queue, frame)
@@ -176,8 +181,8 @@ class TransactionChecks(Checks):
     def _check_salvage(self, applied, outputs):
         """Past a fork, work may be done twice and out of order, but none of it is lost.
 
-        Salvage does not fill the replay log, and what the standby inherited uncommitted may miss
-        other sites.
+        The replay log misses what the old region's consumers had acknowledged. What the standby
+        inherited uncommitted may miss other sites.
         """
         home = outputs[0].site
         for attempt in applied:

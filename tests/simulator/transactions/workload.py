@@ -27,7 +27,7 @@ class TransactionWorkload:
 
     def __init__(self, world):
         self.events = world.events
-        self.checks = TransactionChecks(world.events, world.checks)
+        self.checks = TransactionChecks(world)
         home, self._far = world.sites[:2]
         self.site = home
         self.inputs = [
