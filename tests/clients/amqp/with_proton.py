@@ -133,7 +133,9 @@ def transactions():
     connection.wait(lambda: sender.link.credit)
 
     def forward(address, **options):
-        transaction, messages = told.declare(**options), drain(connection, receiver)
+        transaction, messages = told.declare(**options), []
+        while len(messages) < 2:  # They back off after their third failure.
+            messages += drain(connection, receiver)
         for each in messages:
             transaction.accept(receiver.fetcher.unsettled.popleft())
             transaction.send(sender.link, Message(each.body + 10, address=address))

@@ -3,7 +3,7 @@
 `session.py` has the other part, which reads the client's frames and passes each to its link.
 """
 
-from typing import Protocol
+from typing import TYPE_CHECKING, Protocol
 
 from meshmq.errors import Problem
 from meshmq_node.delivery.consumers import Binding
@@ -21,6 +21,9 @@ from meshmq_node.protocols.amqp.performatives import (
     ahead,
 )
 from meshmq_node.protocols.amqp.unsettled import Run, Unsettled
+
+if TYPE_CHECKING:
+    from meshmq_node.protocols.amqp.qpid_jms import PrefetchWatch
 
 HANDLE_MAX = 65_535
 # A queue limits how many messages its consumer holds now. It does not limit the deliveries that a
@@ -45,6 +48,10 @@ class Sender(Protocol):
 
     @property
     def is_leaving(self) -> bool: ...
+
+    @property
+    def is_flowing(self) -> bool:
+        """Whether the link has credit that its client has not asked to drain."""
 
     def fail(self, problem: Problem) -> None: ...
 
@@ -72,6 +79,8 @@ class Channel:
         self.is_ending = False  # The client has ended the session, or closed the connection.
         self.has_ended = False  # The node has sent its own end, and may send nothing more.
         self.unsettled: Unsettled[Sender] = Unsettled()
+        self.watch: PrefetchWatch | None = None
+        self.read_with_new_sender = -1  # The last read that attached a link for the client to send.
         self._number = number
         self._next_incoming_id = begin.next_outgoing_id
         self._next_outgoing_id = 0

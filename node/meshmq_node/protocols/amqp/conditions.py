@@ -26,6 +26,7 @@ _CONDITION_BY_CODE = {
     "outcome-unknown": "connection:forced",
     "queue-in-use": "resource-locked",
     "queue-protected": "not-allowed",
+    "stale-prefetch": "connection:forced",
     "transaction-expired": "transaction:timeout",
     "transaction-too-large": "resource-limit-exceeded",
     "unknown-transaction": "transaction:unknown-id",

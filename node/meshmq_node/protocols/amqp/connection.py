@@ -37,6 +37,8 @@ class Connection:
         self.is_over = False
         self.has_used_log = False  # While this is false, closing needs no quorum.
         self.has_written = False  # Whether anything was written since the last tick.
+        self.has_coordinator = False  # Whether the client has ever asked for one.
+        self.reads = 0  # Counts the pieces in which the client's bytes have come.
         self.links = 0
         self.consumers = 0
         self.bindings: set[Binding] = set()  # One for each link that consumes from a queue.

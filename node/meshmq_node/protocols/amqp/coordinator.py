@@ -7,6 +7,7 @@ from typing import Protocol
 from meshmq import transaction_limits
 from meshmq.errors import Problem, Refused, invalid, quoted
 from meshmq_node.protocols.amqp import composites, sections, values
+from meshmq_node.protocols.amqp.channel import Channel
 from meshmq_node.protocols.amqp.conditions import UNKNOWN_TRANSACTION, unsupported, violation
 from meshmq_node.protocols.amqp.connection import Connection
 from meshmq_node.protocols.amqp.fields import Composite
@@ -21,6 +22,7 @@ from meshmq_node.protocols.amqp.performatives import (
     Rejected,
     Source,
 )
+from meshmq_node.protocols.amqp.qpid_jms import STALE_PREFETCH, PrefetchWatch
 from meshmq_node.protocols.amqp.transaction import Transaction
 from meshmq_node.statemachine import problems
 from meshmq_node.statemachine.access.restrictions import TRANSACT
@@ -35,11 +37,18 @@ _UNFINISHED = Problem(
     "The commit came before the last transfer of one of its messages, so it was rolled back.",
     "Finish or abort each delivery first.",
 )
+_EARLY = Problem(
+    "invalid-commit",
+    "The commit was sent with the attach of a sender, so it may have passed messages that still "
+    "waited for that link's credit.",
+    "Attach each sender, and wait until it has credit, before you send in a transaction.",
+)
 
 
 class ControlLink(Protocol):
     """What a coordinator needs of its link. `InboundLink` implements this."""
 
+    channel: Channel
     connection: Connection
     name: str
     is_stopped: bool
@@ -71,6 +80,8 @@ class TransactionCoordinator:
         # Qpid JMS tells its application that a commit is in doubt if it is rejected as a rollback,
         # and that it was rolled back if it is rejected with any other condition.
         self._is_qpid_jms = self._may_reject and link.name.startswith("qpid-jms:")
+        if self._is_qpid_jms:
+            link.channel.watch = PrefetchWatch(link.channel)
         self._transactions = transactions
         self._own: set[bytes] = set()
 
@@ -127,9 +138,14 @@ class TransactionCoordinator:
         if self._transactions[request.txn_id].unfinished and not request.fail:
             self._link.detach_with(_UNFINISHED, _ROLLBACK)  # Section 4.4.1 asks for the detach.
             return
+        self._check_prefetch(request)
+        if self._connection.is_over:
+            return
         self._own.remove(request.txn_id)
         transaction = self._transactions.pop(request.txn_id)
         if not request.fail:
+            if self._link.channel.read_with_new_sender == self._connection.reads:
+                transaction.fail(_EARLY)
             transaction.commit(partial(self._discharged, delivery_id))
         elif transaction.roll_back():
             # A JMS client grants credit again as soon as it has the answer. By then, the node must
@@ -137,6 +153,24 @@ class TransactionCoordinator:
             self._connection.after_commit(lambda _: self._discharged(delivery_id, None))
         else:
             self._discharged(delivery_id, None)
+
+    def _check_prefetch(self, request: Discharge) -> None:
+        channel = self._link.channel
+        if (watch := channel.watch) is None:
+            return
+        is_stale = watch.discharged(is_rollback=request.fail)
+        if request.fail:
+            return
+        # A client that has failed over once does so again, and that empties its prefetch. But it
+        # would interrupt any other session's transaction, and two might take turns at that forever.
+        if (is_stale or watch.has_forgotten) and len(self._transactions) == 1:
+            self._transactions[request.txn_id].fail(STALE_PREFETCH)
+            channel.is_ending = True  # An orderly end counts a failure only for the oldest message.
+            self._connection.fail(STALE_PREFETCH)
+        elif is_stale:
+            self._transactions[request.txn_id].fail(STALE_PREFETCH)
+        elif watch.is_finished:
+            channel.watch = None
 
     def _discharged(self, delivery_id: int, problem: Problem | None) -> None:
         if problem is None:

@@ -15,7 +15,16 @@ from meshmq_node.protocols.amqp.conditions import unsupported, violation
 from meshmq_node.protocols.amqp.connection import Connection
 from meshmq_node.protocols.amqp.fields import Composite
 from meshmq_node.protocols.amqp.handshake import Handshake, tenant_in
-from meshmq_node.protocols.amqp.performatives import Begin, Close, Disposition, End, Open, Transfer
+from meshmq_node.protocols.amqp.performatives import (
+    Attach,
+    Begin,
+    Close,
+    Coordinator,
+    Disposition,
+    End,
+    Open,
+    Transfer,
+)
 from meshmq_node.protocols.amqp.publisher import Publisher
 from meshmq_node.protocols.amqp.session import Session
 from meshmq_node.protocols.amqp.settler import Settler
@@ -90,6 +99,8 @@ class AmqpHandler:
         self._silent_s = 0.0
         if self._is_closing:
             return
+        if self._connection is not None:
+            self._connection.reads += 1
         self._reader.feed(data)
         self.resume()
         if self._connection is None and not self.is_over:
@@ -225,7 +236,16 @@ class AmqpHandler:
             elif isinstance(body, End):
                 self._session_at(frame.channel, body).end()
             else:
+                if isinstance(body, Attach) and isinstance(body.target, Coordinator):
+                    self._raise_credit(connection)
                 self._session_at(frame.channel, body).handle(body)
+
+    def _raise_credit(self, connection: Connection) -> None:
+        """Each link must have a whole transaction's credit before the first one is declared."""
+        if not connection.has_coordinator:
+            connection.has_coordinator = True
+            for session in list(self._sessions.values()):
+                session.tick()
 
     def _receive_open(self, opened: Open) -> None:
         self._open, gateway, host = opened, self._gateway, opened.hostname

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Final
 
 from msgspec.structs import replace
 
-from meshmq import wire
+from meshmq import transaction_limits, wire
 from meshmq.errors import Problem, Refused, body_too_large, invalid
 from meshmq_node.base import mapping
 from meshmq_node.delivery.consumers import Finished
@@ -38,6 +38,9 @@ if TYPE_CHECKING:
     from meshmq_node.protocols.amqp.transaction import Transaction
 
 CREDIT: Final = 4096  # The most that a link's credit and its unanswered messages add up to.
+# Proton lets a commit pass the messages that wait for credit. So on a connection that may commit,
+# half of the credit, which a link always has, covers a transaction that is just too large.
+_TRANSACTED_CREDIT: Final = 2 * (transaction_limits.OPERATIONS_MAX + 1)
 _PARTIAL_BYTES_MAX = 64 * 2**20  # For a whole connection. Two of the largest messages fit.
 _LINK_ENDED = Problem(
     "link-ended",
@@ -69,6 +72,7 @@ class InboundLink(Link):
             return
         if not isinstance(target, Target):
             raise unsupported("target", "The link's target is of an unknown kind.", "Use a target.")
+        self.channel.read_with_new_sender = self.connection.reads
         source = Source(asked.source.address) if isinstance(asked.source, Source) else Source()
         own = Target(target.address, dynamic=target.dynamic, capabilities=target.capabilities)
         answer = Attach(self.name, self.handle, RECEIVER, asked.snd_settle_mode, 0, source, own)
@@ -122,12 +126,20 @@ class InboundLink(Link):
             self.attach(answer)
             self._grant()
 
+    @property
+    def _credit_max(self) -> int:
+        return _TRANSACTED_CREDIT if self.connection.has_coordinator else CREDIT
+
+    def tick(self) -> None:
+        if self.is_attached:
+            self._top_up()
+
     def _grant(self) -> None:
-        self._credit = max(CREDIT - self._unanswered, 0)
+        self._credit = max(self._credit_max - self._unanswered, 0)
         self.channel.send_flow(self.handle, self._count, self._credit)
 
     def _top_up(self) -> None:
-        if self._credit + self._unanswered <= CREDIT // 2 and not self.is_stopped:
+        if self._credit + self._unanswered <= self._credit_max // 2 and not self.is_stopped:
             self._grant()
 
     def flow(self, flow: Flow) -> None:

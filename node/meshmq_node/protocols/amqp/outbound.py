@@ -46,6 +46,7 @@ class OutboundLink(Link):
         self.is_settled = asked.snd_settle_mode == SETTLED  # Send messages pre-settled.
         self._feed = Feed(self)
         self._count = 0
+        self._prefetch = 0  # The first credit that the client granted.
         self._is_draining = False
         self._drains = 0  # Numbers the requests to the feed, so that a stale answer is ignored.
         self._owes_flow = False
@@ -65,6 +66,10 @@ class OutboundLink(Link):
     @property
     def is_leaving(self) -> bool:
         return self.has_client_detached or self.channel.is_ending
+
+    @property
+    def is_flowing(self) -> bool:
+        return self.credit > 0 and not self._is_draining
 
     def open(self, asked: Attach) -> None:
         if isinstance(asked.source, Source) and isinstance(asked.source.default_outcome, Released):
@@ -102,6 +107,9 @@ class OutboundLink(Link):
         if flow.link_credit is not None:
             unseen = max(ahead(self._count, flow.delivery_count or 0), 0)
             self.credit = min(max(flow.link_credit - unseen, 0), _CREDIT_MAX)
+            self._prefetch = self._prefetch or flow.link_credit
+            if (watch := self.channel.watch) is not None:
+                watch.flowed(self, is_over_prefetch=flow.link_credit > self._prefetch)
         self._is_draining = flow.drain
         self._owes_flow |= flow.echo
         if self.is_attached:
@@ -171,6 +179,8 @@ class OutboundLink(Link):
         outcome = (
             disposition.state if isinstance(disposition.state, Outcome) else self.default_outcome
         )
+        if type(outcome) is Released and (watch := self.channel.watch) is not None:
+            watch.released(self)
 
         def confirm(problem: Problem | None) -> None:
             if problem is not None and problem.code == "outcome-unknown":

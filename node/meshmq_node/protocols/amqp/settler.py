@@ -68,6 +68,8 @@ class Settler:
         transaction, unsettled = self._transactions.get(state.txn_id), channel.unsettled
         for run in unsettled.take(start, end) if settled else unsettled.within(start, end):
             link = run.owner
+            if channel.watch is not None:
+                channel.watch.retired(run)
             if (binding := link.binding) is None:
                 # No queue has these messages, so there is nothing to commit or to undo.
                 channel.settle(run.start, run.end, Disposition(RECEIVER, 0, state=state.outcome))

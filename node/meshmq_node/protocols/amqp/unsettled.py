@@ -50,6 +50,9 @@ class Unsettled(Generic[Owner]):
                 return
         self._runs.append(Run(delivery, delivery + 1, owner, epoch, sequence))
 
+    def all(self) -> list[Run[Owner]]:
+        return list(self._runs)
+
     def within(self, start: int, end: int) -> list[Run[Owner]]:
         low = bisect_right(self._runs, start, key=_END)
         high = bisect_left(self._runs, end, key=_START)
