@@ -38,7 +38,7 @@ SYMPTOMS = {
     "letting_an_old_generation_go_on": "goes on in an old generation",
     "committing_without_the_acknowledgements": "after its acknowledgement",
     "acknowledging_before_the_queues_are_checked": "half commit:",
-    "applying_a_resent_commit_again": "duplicate: eu/orders stored",
+    "applying_a_resent_commit_again": "stored ('feeder",
     "rewinding_nothing": "was worked on before",
 }
 

@@ -56,7 +56,7 @@ def has_standby(seed):
 
 def has_transactions(seed):
     """Of these five in forty, two have a standby."""
-    return seed % 40 in (1, 5, 11, 21, 31)
+    return seed % 40 in (1, 5, 11, 16, 21)
 
 
 def world_for(seed):
