@@ -230,13 +230,18 @@ def invoice_for_an_order(site):
     return message("invoice", transaction=transaction)
 
 
-def test_a_transaction_that_only_the_old_leader_took_from_a_promoted_node_is_salvaged(old):
+@pytest.mark.parametrize(("is_numbered", "salvaged"), [(True, "invoice"), (False, "")])
+def test_a_transaction_that_the_live_site_refused_is_salvaged_if_a_resend_may_have_been_accepted(
+    old, is_numbered, salvaged
+):
     commit = invoice_for_an_order(old)
+    commit.numbering = numbered(old, 0)["numbering"] if is_numbered else None
     live = old.twin().promote(heirs=("heir",))
     for site in (old, live):
         site.send("heir", 1, commit)
     assert (old.bodies("q"), live.bodies("q")) == ("invoice", "")
-    assert (live.salvaged(old), live.bodies("q")) == (1, "invoice")
+    live.salvage(old)
+    assert live.bodies("q") == salvaged
 
 
 @pytest.mark.parametrize(

@@ -196,13 +196,22 @@ class Salvager:
                     sent = next(commands)
                 stop = min(stop, end)
                 own = min(max(start, done, self._remade_end(sent)), stop)
-                # A transaction that never committed must not publish, since its input comes again.
-                # One in a repeated batch was refused by the live site, where its epochs had ended.
-                if self._has_all_commits if _settles(sent.command) else is_repeated:
+                if self._is_decided(sent.command, is_repeated=is_repeated):
                     own = stop
                 self.passed_over += own - start
                 yield from self._split(batch, sent, point, Held(own, stop, holders))
                 start = stop
+
+    def _is_decided(self, command: WithMessages, *, is_repeated: bool) -> bool:
+        """Whether the live site's answer is final. `is_repeated` says that it had the batch."""
+        if not isinstance(command, Publish):
+            return is_repeated
+        if command.transaction is None or not command.transaction.settlements:
+            return is_repeated
+        # A transaction that never committed must not publish, since its input comes again. The live
+        # site refuses a repeated one, whose epochs have ended. But if that is numbered, its client
+        # may have resent it to the old region, and been told that it was accepted.
+        return self._has_all_commits or (is_repeated and command.numbering is None)
 
     def _split(self, batch: Batch, sent: _Sent, point: LogPoint, held: Held) -> Iterator[Salvage]:
         position = held.start
@@ -342,11 +351,6 @@ def _commands_with_messages(batch: Batch, index: int) -> Iterator[_Sent]:
         if isinstance(command, WithMessages):
             yield _Sent(position, command)
             position += len(command.envelopes)
-
-
-def _settles(command: WithMessages) -> bool:
-    transaction = command.transaction if isinstance(command, Publish) else None
-    return transaction is not None and bool(transaction.settlements)
 
 
 def _source(batch: Batch, sent: _Sent, position: int) -> Source:
