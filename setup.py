@@ -58,6 +58,7 @@ HOT_MODULES = [
     "node/meshmq_node/core/node.py",
     "node/meshmq_node/core/peer_frames.py",
     "node/meshmq_node/core/snapshots.py",
+    "node/meshmq_node/delivery/binding.py",
     "node/meshmq_node/delivery/consumers.py",
     "node/meshmq_node/delivery/fan_out.py",
     "node/meshmq_node/delivery/link_credit.py",

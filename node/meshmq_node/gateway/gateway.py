@@ -19,7 +19,7 @@ from meshmq_node.cluster.admission import SITE, ClientKey
 from meshmq_node.cluster.change_requests import ChangeRequest
 from meshmq_node.cluster.message_reader import NS_PER_WORK
 from meshmq_node.core.node import Core
-from meshmq_node.delivery.consumers import Finished
+from meshmq_node.delivery.binding import Finished
 from meshmq_node.delivery.mqtt_sessions import Sessions
 from meshmq_node.delivery.subscribers import SUBSCRIPTIONS_MAX, Subscriber, SubscriberSink
 from meshmq_node.gateway.publishers import Publishers

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from meshmq.errors import Problem
 from meshmq_node.cluster.node_status import NodeStatus
-from meshmq_node.delivery.consumers import Binding
+from meshmq_node.delivery.binding import Binding
 from meshmq_node.gateway.security.login import Login
 from meshmq_node.statemachine.mqtt.session_lifecycle import refuse_other_user
 from meshmq_node.statemachine.mqtt.session_table import MqttSession

@@ -12,7 +12,8 @@ from meshmq_node.cluster.change_requests import ChangeRequest
 from meshmq_node.cluster.log_view import LogView, ObservedLog
 from meshmq_node.cluster.message_reader import MessageReader
 from meshmq_node.cluster.node_status import NodeStatus
-from meshmq_node.delivery.consumers import Binding, Consumers, ConsumerSink, Finished
+from meshmq_node.delivery.binding import Binding, ConsumerSink, Finished
+from meshmq_node.delivery.consumers import Consumers
 from meshmq_node.delivery.link_credit import LinkCredit
 from meshmq_node.delivery.scanning import browsing, replays
 from meshmq_node.delivery.scanning.browsing import Page, Query

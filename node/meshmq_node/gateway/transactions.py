@@ -9,7 +9,7 @@ from meshmq.errors import Problem, stale_epoch
 from meshmq.wire import MessageDisposition, Outcome
 from meshmq_node.base.memory import Account, Pool
 from meshmq_node.cluster.node_status import NodeStatus
-from meshmq_node.delivery.consumers import Binding
+from meshmq_node.delivery.binding import Binding
 from meshmq_node.gateway.publishers import Answer, Publishers
 from meshmq_node.gateway.security.access import Access
 from meshmq_node.gateway.security.login import NOT_CAUGHT_UP, Login

@@ -10,7 +10,8 @@ from meshmq.envelope import StampedRun
 from meshmq.errors import InvalidInput, Problem
 from meshmq_node.cluster.batching import Batcher
 from meshmq_node.cluster.node_status import NodeStatus
-from meshmq_node.delivery.consumers import Binding, Consumers
+from meshmq_node.delivery.binding import Binding
+from meshmq_node.delivery.consumers import Consumers
 from meshmq_node.gateway.gateway import Gateway
 from meshmq_node.rules.budgets import Budgets
 from meshmq_node.rules.outcome_reporter import OutcomeReporter

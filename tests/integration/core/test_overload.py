@@ -14,7 +14,8 @@ from meshmq_node.base.memory import Pool
 from meshmq_node.cluster.batching import Batcher
 from meshmq_node.cluster.log_view import LogView
 from meshmq_node.cluster.message_reader import WORK_PER_STEP, MessageReader
-from meshmq_node.delivery.consumers import Binding, Consumers
+from meshmq_node.delivery.binding import Binding
+from meshmq_node.delivery.consumers import Consumers
 from meshmq_node.gateway.security.login import Login
 from meshmq_node.statemachine import commands
 from meshmq_node.statemachine.effects import CheckedOut, DeliveryHistory

@@ -7,7 +7,8 @@ import pytest
 from meshmq.wire import MessageDisposition
 from meshmq_node.base.context import Clock
 from meshmq_node.cluster.log_view import LogView
-from meshmq_node.delivery.consumers import Binding, Consumers
+from meshmq_node.delivery.binding import Binding
+from meshmq_node.delivery.consumers import Consumers
 from meshmq_node.statemachine.effects import Activated
 from meshmq_node.statemachine.state import State
 

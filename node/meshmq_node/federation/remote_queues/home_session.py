@@ -12,7 +12,8 @@ from meshmq_mesh.router import Router
 from meshmq_node.base.selectors import compile_selector
 from meshmq_node.cluster.batching import Batcher
 from meshmq_node.cluster.node_status import NodeStatus
-from meshmq_node.delivery.consumers import Binding, Consumers
+from meshmq_node.delivery.binding import Binding
+from meshmq_node.delivery.consumers import Consumers
 from meshmq_node.federation.remote_queues import frames
 from meshmq_node.federation.remote_queues.channel import WINDOW_BYTES_MAX, Channel
 from meshmq_node.federation.remote_queues.proxy import Proxy

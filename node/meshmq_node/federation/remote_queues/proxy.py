@@ -5,7 +5,8 @@ from typing import Protocol
 
 from meshmq.envelope import StampedRun
 from meshmq.errors import Problem
-from meshmq_node.delivery.consumers import Binding, Consumers
+from meshmq_node.delivery.binding import Binding
+from meshmq_node.delivery.consumers import Consumers
 from meshmq_node.delivery.link_credit import LinkCredit
 from meshmq_node.federation.remote_queues import frames
 from meshmq_node.federation.remote_queues.channel import Channel

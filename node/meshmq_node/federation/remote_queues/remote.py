@@ -10,7 +10,8 @@ from meshmq.wire import RANGES_PER_FRAME_MAX, MessageDisposition
 from meshmq_mesh.router import Router
 from meshmq_node.cluster.message_reader import WORK_PER_STEP, MessageReader
 from meshmq_node.cluster.node_status import NodeStatus
-from meshmq_node.delivery.consumers import AtHome, Binding, Consumers, Finished
+from meshmq_node.delivery.binding import AtHome, Binding, Finished
+from meshmq_node.delivery.consumers import Consumers
 from meshmq_node.federation.remote_queues import frames
 from meshmq_node.federation.remote_queues.channel import window_bytes
 from meshmq_node.federation.remote_queues.remote_session import Answered, RemoteSession

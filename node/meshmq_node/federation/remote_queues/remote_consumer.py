@@ -4,7 +4,7 @@ from collections import deque
 
 from meshmq.envelope import StampedRun
 from meshmq.wire import NAME_CHARACTERS_MAX, MessageDisposition
-from meshmq_node.delivery.consumers import AtHome, Binding
+from meshmq_node.delivery.binding import AtHome, Binding
 from meshmq_node.federation.remote_queues import frames
 from meshmq_node.federation.remote_queues.channel import Channel
 from meshmq_node.statemachine.queues.ranges import Ranges

@@ -9,7 +9,7 @@ from meshmq.errors import Problem, outcome_unknown, quoted
 from meshmq_mesh import remote_checks
 from meshmq_mesh.frames import Origin, Subject
 from meshmq_mesh.router import Router
-from meshmq_node.delivery.consumers import AtHome, Binding
+from meshmq_node.delivery.binding import AtHome, Binding
 from meshmq_node.federation.remote_queues import frames
 from meshmq_node.federation.remote_queues.channel import Channel
 from meshmq_node.federation.remote_queues.remote_consumer import RemoteConsumer

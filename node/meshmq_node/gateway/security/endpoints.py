@@ -1,7 +1,7 @@
 """Enforces the restrictions on queues and topic endpoints that only SEMP can set."""
 
 from meshmq.errors import Problem, quoted
-from meshmq_node.delivery.consumers import Binding
+from meshmq_node.delivery.binding import Binding
 from meshmq_node.gateway.security.login import Login
 from meshmq_node.statemachine.access.rights import Rights
 from meshmq_node.statemachine.queues.kinds import QueueKind

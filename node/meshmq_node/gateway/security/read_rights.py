@@ -5,7 +5,7 @@ from meshmq.envelope import Stamp
 from meshmq.envelope_bytes import by_topic
 from meshmq.errors import Problem
 from meshmq.topics import QUEUE_PREFIX
-from meshmq_node.delivery.consumers import Binding
+from meshmq_node.delivery.binding import Binding
 from meshmq_node.delivery.subscribers import Subscriber, Subscribers, SubscriberSink
 from meshmq_node.gateway.security.access import Access
 from meshmq_node.gateway.security.login import Login

@@ -6,7 +6,7 @@
 from typing import TYPE_CHECKING, Protocol
 
 from meshmq.errors import Problem
-from meshmq_node.delivery.consumers import Binding
+from meshmq_node.delivery.binding import Binding
 from meshmq_node.protocols.amqp import frames
 from meshmq_node.protocols.amqp.connection import Connection
 from meshmq_node.protocols.amqp.fields import Composite

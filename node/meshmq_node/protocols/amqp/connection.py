@@ -4,7 +4,7 @@ import secrets
 from collections.abc import Callable
 
 from meshmq.errors import Problem
-from meshmq_node.delivery.consumers import Binding, Finished
+from meshmq_node.delivery.binding import Binding, Finished
 from meshmq_node.gateway.gateway import Gateway, Login
 from meshmq_node.protocols.amqp import conditions, frames
 from meshmq_node.protocols.amqp.composites import name_of

@@ -10,7 +10,7 @@ from collections.abc import Callable
 from meshmq.envelope import StampedRun
 from meshmq.errors import Problem
 from meshmq.wire import QueueDeclaration
-from meshmq_node.delivery.consumers import Binding
+from meshmq_node.delivery.binding import Binding
 from meshmq_node.gateway.gateway import Gateway, Login
 from meshmq_node.protocols.amqp.conditions import unsupported
 from meshmq_node.protocols.amqp.value_types import Described, Map

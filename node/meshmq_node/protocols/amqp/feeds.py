@@ -10,7 +10,7 @@ from meshmq.envelope import Stamp, StampedRun
 from meshmq.errors import Problem, Refused
 from meshmq.wire import MessageDisposition, QueueDeclaration
 from meshmq_node.base.selectors import compile_selector
-from meshmq_node.delivery.consumers import Binding, Finished
+from meshmq_node.delivery.binding import Binding, Finished
 from meshmq_node.delivery.scanning.browsing import Page, Query
 from meshmq_node.protocols.amqp.connection import Connection
 from meshmq_node.protocols.amqp.performatives import Source

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from meshmq import transaction_limits, wire
 from meshmq.errors import Problem, Refused, body_too_large, invalid
 from meshmq_node.base import mapping
-from meshmq_node.delivery.consumers import Finished
+from meshmq_node.delivery.binding import Finished
 from meshmq_node.protocols.amqp import addresses, dynamic, message_mapping
 from meshmq_node.protocols.amqp.channel import Channel
 from meshmq_node.protocols.amqp.conditions import UNKNOWN_TRANSACTION, unsupported, violation

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 
 from meshmq.errors import Problem
-from meshmq_node.delivery.consumers import Finished
+from meshmq_node.delivery.binding import Finished
 from meshmq_node.protocols.amqp.channel import Channel
 from meshmq_node.protocols.amqp.performatives import SENDER, Attach, Detach, Flow
 

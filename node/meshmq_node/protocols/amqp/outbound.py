@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from meshmq.errors import Problem, Refused
 from meshmq.wire import MessageDisposition
-from meshmq_node.delivery.consumers import Binding, Finished
+from meshmq_node.delivery.binding import Binding, Finished
 from meshmq_node.protocols.amqp import message_mapping, sources
 from meshmq_node.protocols.amqp.channel import Channel, Sender
 from meshmq_node.protocols.amqp.conditions import unsupported

@@ -9,7 +9,7 @@ from functools import partial
 from meshmq import transaction_limits, wire
 from meshmq.errors import Problem, quoted
 from meshmq.wire import MessageDisposition
-from meshmq_node.delivery.consumers import Binding, Finished
+from meshmq_node.delivery.binding import Binding, Finished
 from meshmq_node.gateway.transactions import OpenTransaction
 from meshmq_node.protocols.amqp.channel import Channel, Sender
 from meshmq_node.protocols.amqp.connection import Connection

@@ -14,7 +14,7 @@ from meshmq.envelope_bytes import end_of_head, size_of
 from meshmq.errors import Problem
 from meshmq.spans import joined
 from meshmq.wire import MessageDisposition
-from meshmq_node.delivery.consumers import Binding, Finished
+from meshmq_node.delivery.binding import Binding, Finished
 from meshmq_node.protocols.mqtt import encoding
 from meshmq_node.protocols.mqtt.client import Client
 from meshmq_node.protocols.mqtt.delivery_options import DeliveryOptions, Retain

@@ -16,7 +16,7 @@ from meshmq.errors import (
 )
 from meshmq.framing import FrameTooLarge
 from meshmq_node.cluster.admission import SITE, ClientKey
-from meshmq_node.delivery.consumers import Binding
+from meshmq_node.delivery.binding import Binding
 from meshmq_node.delivery.subscribers import Subscriber
 from meshmq_node.gateway.gateway import Gateway, Login
 from meshmq_node.gateway.security.login import Credentials

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from meshmq.envelope import Stamp, StampedRun
 from meshmq.errors import MeshMQError, Problem, invalid, quoted
 from meshmq.wire import MessageDisposition
-from meshmq_node.delivery.consumers import Binding
+from meshmq_node.delivery.binding import Binding
 from meshmq_node.gateway.gateway import Gateway, Login
 from meshmq_node.protocols.rest.waits import Wait
 from meshmq_node.statemachine.apply.pull_tickets import SPENT
