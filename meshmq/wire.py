@@ -21,7 +21,7 @@ TOKEN_CHARACTERS_MAX = 61_440  # Every protocol takes 64 KiB for a login, its ot
 FRAME_OVERHEAD_BYTES = 131_072  # What a frame may hold beyond the largest body.
 MESSAGES_PER_FRAME_MAX = 1024
 # Envelopes of this total size fit a frame with their lengths, whatever the node's limit on bodies.
-ENVELOPES_BYTES_MAX = FRAME_OVERHEAD_BYTES - 8 * MESSAGES_PER_FRAME_MAX
+ENVELOPES_BYTES_MAX: int = FRAME_OVERHEAD_BYTES - 8 * MESSAGES_PER_FRAME_MAX
 RANGES_PER_FRAME_MAX = 1024
 PATTERNS_PER_FRAME_MAX = 400
 UNANSWERED_MAX = 16_384  # How far a producer's sequence may run ahead of its floor.
