@@ -3,7 +3,7 @@
 `session.py` has the other part, which reads the client's frames and passes each to its link.
 """
 
-from typing import TYPE_CHECKING, Protocol
+from typing import Protocol
 
 from meshmq.errors import Problem
 from meshmq_node.delivery.binding import Binding
@@ -21,9 +21,6 @@ from meshmq_node.protocols.amqp.performatives import (
     ahead,
 )
 from meshmq_node.protocols.amqp.unsettled import Run, Unsettled
-
-if TYPE_CHECKING:
-    from meshmq_node.protocols.amqp.qpid_jms import PrefetchWatch
 
 HANDLE_MAX = 65_535
 # A queue limits how many messages its consumer holds now. It does not limit the deliveries that a
@@ -60,6 +57,16 @@ class Sender(Protocol):
     def settle(self, run: "Run[Sender]", disposition: Disposition) -> None: ...
 
 
+class DeliveryWatch(Protocol):
+    """Is told what the client does with a session's deliveries: see qpid_jms.py."""
+
+    def retired(self, run: Run[Sender]) -> None: ...
+
+    def released(self, link: Sender) -> None: ...
+
+    def flowed(self, link: Sender, *, is_over_prefetch: bool) -> None: ...
+
+
 class PendingTransfers:
     """Messages that have used their link's credit, and may have to wait for the window."""
 
@@ -79,7 +86,7 @@ class Channel:
         self.is_ending = False  # The client has ended the session, or closed the connection.
         self.has_ended = False  # The node has sent its own end, and may send nothing more.
         self.unsettled: Unsettled[Sender] = Unsettled()
-        self.watch: PrefetchWatch | None = None
+        self.watch: DeliveryWatch | None = None
         self.read_with_new_sender = -1  # The last read that attached a link for the client to send.
         self._number = number
         self._next_incoming_id = begin.next_outgoing_id

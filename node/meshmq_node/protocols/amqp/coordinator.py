@@ -80,8 +80,9 @@ class TransactionCoordinator:
         # Qpid JMS tells its application that a commit is in doubt if it is rejected as a rollback,
         # and that it was rolled back if it is rejected with any other condition.
         self._is_qpid_jms = self._may_reject and link.name.startswith("qpid-jms:")
+        self._watch: PrefetchWatch | None = None
         if self._is_qpid_jms:
-            link.channel.watch = PrefetchWatch(link.channel)
+            link.channel.watch = self._watch = PrefetchWatch(link.channel)
         self._transactions = transactions
         self._own: set[bytes] = set()
 
@@ -156,7 +157,7 @@ class TransactionCoordinator:
 
     def _check_prefetch(self, request: Discharge) -> None:
         channel = self._link.channel
-        if (watch := channel.watch) is None:
+        if (watch := self._watch) is None:
             return
         is_stale = watch.discharged(is_rollback=request.fail)
         if request.fail:
@@ -170,7 +171,7 @@ class TransactionCoordinator:
         elif is_stale:
             self._transactions[request.txn_id].fail(STALE_PREFETCH)
         elif watch.is_finished:
-            channel.watch = None
+            channel.watch = self._watch = None
 
     def _discharged(self, delivery_id: int, problem: Problem | None) -> None:
         if problem is None:
