@@ -60,6 +60,7 @@ class Transactor(Client):
         super().__init__(workload, workload.site, name)
         self._timeout = self._random.choice([2, 30, 30])
         self._lives = count()
+        self._in_doubt = []  # The deliveries that were in commits with an unknown outcome.
         self._start_life()
         self._events.after(0, self._expire)
 
@@ -162,7 +163,11 @@ class Transactor(Client):
         is_given_up = (is_unknown or code == "not-sent") and not self._is_dying
         if is_given_up and self._events.now - since < self._timeout:
             raise Violation(f"{attempt} was answered {result} before its time-out")
-        if code not in (None, "outcome-unknown"):
+        # A worker may keep a message after an unknown outcome, though that commit did settle it.
+        is_repeat = code == "already-settled" and any(e in self._in_doubt for e in attempt.taken)
+        if code == "outcome-unknown":
+            self._in_doubt = attempt.taken + self._in_doubt
+        elif code is not None and not is_repeat:
             is_late = self._has_lost_an_epoch(attempt)
             checks.check_cause(attempt, code, self._site, has_lost_an_epoch=is_late)
         checks.committed(attempt, result, self.socket and self.socket.host)
