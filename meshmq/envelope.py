@@ -32,6 +32,7 @@ HEADER_BYTES_MAX = 65_535
 HEADER_LEVELS_MAX = 64
 PRIORITY_DEFAULT = 4
 PRIORITY_MAX = 9
+HIGH_PRIORITY_MAX = 255
 TIME_MS_MAX = 2**45  # About 1,100 years. A sum of three such values is still a valid date.
 # The last property of a message that was salvaged from an earlier generation of its site.
 SALVAGED_PROPERTY = "meshmq_salvaged"
@@ -40,6 +41,17 @@ _LENGTHS = struct.Struct("!BH")
 _PROPERTY_TYPES = (str, int, float, bytes, type(None))
 _CACHED_HEADER_BYTES_MAX = 256
 _CACHED_HEADERS_MAX = 4096
+
+
+class Death(Struct, frozen=True, array_like=True):
+    """Says that a queue sent a message to its dead-letter exchange, `count` times for one reason."""
+
+    queue: str
+    reason: str  # As AMQP 0-9-1 names it: rejected, expired, maxlen or delivery_limit.
+    count: int
+    time_ms: int  # This and the rest describe the first of those times.
+    topic: str
+    ttl_ms: int | None = None
 
 
 class Header(Struct, frozen=True, omit_defaults=True):
@@ -69,6 +81,9 @@ class Header(Struct, frozen=True, omit_defaults=True):
     # must check it.
     source_data: bytes = field(default=b"", name="o")
     hops: int = field(default=0, name="h")  # How many times rules have republished the message.
+    # AMQP 0-9-1's priority, where that is over PRIORITY_MAX. See the queue setting `max_priority`.
+    high_priority: int | None = field(default=None, name="g")
+    deaths: tuple[Death, ...] = field(default=(), name="z")  # The latest comes first.
 
 
 class Stamp(Struct, frozen=True, array_like=True):
@@ -216,6 +231,11 @@ def _check_number(name: str, value: object, most: int) -> None:
 def _check_header(header: Header) -> None:
     if header.priority is not None:
         _check_number("priority", header.priority, PRIORITY_MAX)
+    if header.high_priority is not None:
+        _check_number("high_priority", header.high_priority, HIGH_PRIORITY_MAX)
+    for death in header.deaths:
+        for number in (death.count, death.time_ms, death.ttl_ms or 0):
+            _check_number("deaths' count or time", number, TIME_MS_MAX)
     if header.expires_at_ms is not None:
         _check_number("expires_at_ms", header.expires_at_ms, TIME_MS_MAX)
     if header.due_at_ms is not None:

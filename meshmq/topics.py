@@ -11,6 +11,7 @@ TOPIC_LEVELS_MAX = 128
 QUEUE_NAME_CHARACTERS_MAX = 200
 
 QUEUE_PREFIX = "#P2P/QUE/"  # A topic with this prefix names a queue, and matches no subscription.
+EXCHANGE_PREFIX = "#P2P/EXC/"  # An exchange's name and a routing key follow.
 INBOX_PREFIX = "#P2P/INBOX/"  # Starts a reply address. The site, the node's id and a token follow.
 NO_EXPORT_PREFIX = "#noexport/"
 SHARE_PREFIX = "#share/"
