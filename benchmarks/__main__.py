@@ -68,15 +68,17 @@ BENCHMARKS: dict[str, Callable[[Options], Awaitable[list[Figure]]]] = {
 }
 _NAMES = [*table.ROWS, *BENCHMARKS]
 _GROUPS = {
-    "table": list(table.ROWS),
+    "table": [*table.EVENTS, *table.BEST_CASE],
     "events": list(table.EVENTS),
     "best-case": list(table.BEST_CASE),
+    "amqp091": list(table.AMQP_091),
     "conditions": list(conditions.PARTS),
     "cases": ["sizes", "queues", "costs"],
     "overload": list(overload.LOADS),
 }
 _SIZES = {
-    "rounds": "table, transactions: rounds for each case. Others: rounds or restarts, at most 3.",
+    "rounds": "table, amqp091, transactions: rounds for each case. "
+    "Others: rounds or restarts, at most 3.",
     "round_seconds": "The length of a round. best-case, conditions: a third less. "
     "subscriptions: of ten rounds. transactions: 20,000 messages for each second.",
     "failovers": "failover: kills, and as many freezes. distance, standby, stretched: at most "

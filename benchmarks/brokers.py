@@ -16,7 +16,10 @@ class Broker(Protocol):
     name: str
 
     async def measure(self, spec: LoadSpec, seconds: int) -> Result:
-        """Run one round. In a cluster, subscribers are on the leader and publishers are not."""
+        """Run one round. In a cluster, subscribers are on the leader and publishers are not.
+
+        Over AMQP 0-9-1 both are spread over all the nodes, as behind a load balancer.
+        """
 
     async def lose_leader(self, spec: LoadSpec, seconds: int) -> Result:
         """Run one round that kills the leader and restarts it. The clients use the followers."""
@@ -29,6 +32,11 @@ async def settle() -> None:
 
 async def measure(nodes: LocalSite, spec: LoadSpec, seconds: int) -> Result:
     ordered = await site.leader_first(nodes)
+    if spec.is_amqp091:
+        ports = [node.amqp_port for node in reversed(ordered)]
+        return await eventload.run_spread(
+            spec, ports, seconds, lambda: sum(map(site.cpu_seconds, ordered))
+        )
     return await eventload.run(spec, ordered[-1].mqtt_port, ordered[0].mqtt_port, seconds)
 
 

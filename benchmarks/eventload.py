@@ -9,7 +9,7 @@ import shutil
 import signal
 import subprocess
 import tempfile
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from statistics import median
@@ -22,6 +22,7 @@ _BUSY_SHARE = 0.9  # A generator that takes this much of a core holds the broker
 _FILES = 4096  # A shell often allows only 1,024, and one row has 1,100 connections.
 
 Result = dict[str, float]  # The line of JSON that eventload.c prints.
+Ports = int | Sequence[int]  # Of this machine. Connections take several in turn.
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,6 +35,7 @@ class LoadSpec:
     sizes: tuple[int, int] = (200, 1200)  # The least and the most bytes in a body.
     window: int = 1000
     is_one_topic: bool = False
+    is_amqp091: bool = False
     flags: tuple[str, ...] = ()
 
     def arguments(self) -> list[str]:
@@ -45,6 +47,7 @@ class LoadSpec:
             f"--size-max={self.sizes[1]}",
             f"--window={self.window}",
             *["--one-topic"] * self.is_one_topic,
+            *["--amqp091"] * self.is_amqp091,
             *self.flags,
         ]
 
@@ -56,15 +59,21 @@ class Load:
     def __init__(self, running: subprocesses.Running, seconds: int) -> None:
         self._running = running
         self._seconds = seconds
+        self._last_mark = ""
 
     async def result(self) -> Result:
-        result: Result = json.loads(await self._running.output(self._seconds + _SPARE_S))
+        try:
+            result: Result = json.loads(await self._running.output(self._seconds + _SPARE_S))
+        except BenchmarkFailed as error:
+            # A broker's reason for a refusal comes in place of a mark.
+            raise BenchmarkFailed(f"{error} {self._last_mark}".strip()) from None
         return result
 
     async def next_mark(self) -> None:
         """Wait until a generator that has `--marks` starts its load, ends it, or fails."""
         if stderr := self._running.process.stderr:
-            await asyncio.wait_for(stderr.readline(), self._seconds + _SPARE_S)
+            line = await asyncio.wait_for(stderr.readline(), self._seconds + _SPARE_S)
+            self._last_mark = line.decode(errors="replace") or self._last_mark
 
     def begin(self) -> None:
         """Signal a generator that has `--await-signal` to start its timing from now."""
@@ -75,14 +84,17 @@ class Load:
 
 @contextlib.asynccontextmanager
 async def started(
-    spec: LoadSpec, publish_on: int, consume_on: int, seconds: int, flags: str = ""
+    spec: LoadSpec, publish_on: Ports, consume_on: Ports, seconds: int, flags: str = ""
 ) -> AsyncIterator[Load]:
-    """Start the generator. `publish_on` and `consume_on` are ports on this machine."""
-    places = f"--pub=127.0.0.1:{publish_on}", f"--sub=127.0.0.1:{consume_on}"
+    places = f"--pub={_addresses(publish_on)}", f"--sub={_addresses(consume_on)}"
     program = (await asyncio.to_thread(_build)).program
     arguments = *places, f"--duration={seconds}", *spec.arguments(), *flags.split()
     async with subprocesses.started(program, *arguments) as running:
         yield Load(running, seconds)
+
+
+def _addresses(ports: Ports) -> str:
+    return ",".join(f"127.0.0.1:{port}" for port in ([ports] if isinstance(ports, int) else ports))
 
 
 async def run(
@@ -92,9 +104,24 @@ async def run(
         return await load.result()
 
 
-def limit_note(rounds: Sequence[Result]) -> str:
-    is_limit = median(each.get("generator_cpu", 0) for each in rounds) >= _BUSY_SHARE
-    return "the generator was the limit" if is_limit else ""
+async def run_spread(
+    spec: LoadSpec, ports: Sequence[int], seconds: int, cpu_seconds: Callable[[], float]
+) -> Result:
+    """Spread the clients over all nodes, and add the CPU time that a message cost the broker."""
+    async with started(spec, ports, ports, seconds, "--marks") as load:
+        await load.next_mark()
+        before = cpu_seconds()
+        await load.next_mark()
+        used = cpu_seconds() - before
+        result = await load.result()
+    return result | {"broker_cpu_us": used * 1e6 / result["sent"]}
+
+
+def limit_note(rounds: Sequence[Result], states_share: bool = False) -> str:
+    share = median(each.get("generator_cpu", 0) for each in rounds)
+    if share >= _BUSY_SHARE:
+        return "the generator was the limit"
+    return f"the generator took {share:.0%} of a core" if states_share else ""
 
 
 def allow_many_connections() -> None:

@@ -18,7 +18,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
-from benchmarks import brokers, eventload
+from benchmarks import brokers, eventload, site
 from benchmarks.eventload import ONE_TOPIC, LoadSpec, Result
 from benchmarks.results import BenchmarkFailed, progress
 from benchmarks.subprocesses import WAIT_S_MAX, output_of
@@ -109,10 +109,7 @@ class OtherBroker:
 
     async def _await_port(self, port: int) -> None:
         async def has_settled() -> bool:
-            with contextlib.suppress(OSError):
-                socket.create_connection(("127.0.0.1", port), timeout=1).close()
-                return True
-            return self._processes[str(port)].returncode is not None
+            return await _is_listening(port) or self._processes[str(port)].returncode is not None
 
         with contextlib.suppress(LaunchError):
             await wait_for(has_settled, self.title, _START_S_MAX)
@@ -123,6 +120,13 @@ class OtherBroker:
 
     async def _run(self, *command: str) -> str:
         return await output_of(*command, environment=self._environment)
+
+
+async def _is_listening(port: int) -> bool:
+    with contextlib.suppress(OSError):
+        socket.create_connection(("127.0.0.1", port), timeout=1).close()
+        return True
+    return False
 
 
 class PeerPool:
@@ -227,7 +231,7 @@ class JetStream(Nats):
 
 
 class RabbitMQ(OtherBroker):
-    """Quorum queues, over MQTT. A queue is first led by the node of the client that made it."""
+    """Quorum queues. A queue is first led by the node of the client that made it."""
 
     title, kind, first_port = "RabbitMQ", "rabbitmq", 22210
     version_command = "rabbitmqctl", "version"
@@ -236,12 +240,24 @@ class RabbitMQ(OtherBroker):
         "and set RABBITMQ_PREFIX=DIR."
     )
     flags = "--user guest --password guest"
-    _EPMD_PORT = 22369
+    _EPMD_PORT, _FIRST_AMQP_PORT = 22369, 22200
 
     @classmethod
     def is_installed(cls) -> bool:
         prefix = os.environ.get("RABBITMQ_PREFIX")
         return bool(prefix) and Path(f"{prefix}/lib/rabbitmq/sbin/rabbitmq-server").exists()
+
+    async def measure(self, spec: LoadSpec, seconds: int) -> Result:
+        if not spec.is_amqp091:
+            return await super().measure(spec, seconds)
+        ports = [self._FIRST_AMQP_PORT + node for node in self._nodes]
+        for port in ports:
+            await wait_for(partial(_is_listening, port), f"RabbitMQ to listen on port {port}")
+        # Each node writes the id of its Erlang VM, which is not the process that was started.
+        pids = [path.read_text().strip() for path in self._folder.glob("*/*.pid")]
+        return await eventload.run_spread(
+            spec, ports, seconds, lambda: sum(map(site.process_cpu_seconds, pids))
+        )
 
     async def lose_leader(self, spec: LoadSpec, seconds: int) -> Result:
         """No RabbitMQ command moves a leader to a chosen node, so this calls an Erlang function."""

@@ -14,6 +14,7 @@ Entry = tuple[str, Figure]  # A figure, with the name of its benchmark.
 _HEADINGS = {
     **dict.fromkeys(table.EVENTS, "Events: many publishers, topics and sizes"),
     **dict.fromkeys(table.BEST_CASE, "The best case: one publisher, topic and size"),
+    **dict.fromkeys(table.AMQP_091, "AMQP 0-9-1 on three nodes, with confirms"),
 }
 
 

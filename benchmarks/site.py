@@ -111,7 +111,11 @@ def memory_mb(site: LocalSite, *, peak: bool = False) -> tuple[float, ...]:
 
 def cpu_seconds(node: LocalNode) -> float:
     """Return the CPU time of all the node's threads, in user space and in the kernel."""
-    fields = Path(f"/proc/{node.pid}/stat").read_text().rpartition(")")[2].split()
+    return process_cpu_seconds(node.pid)
+
+
+def process_cpu_seconds(pid: int | str | None) -> float:
+    fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
     return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
 
 

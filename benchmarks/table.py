@@ -21,6 +21,7 @@ from benchmarks.other_brokers import (
 from benchmarks.results import Figure, Options, median_of, progress, run_alternating
 
 _AFTER_KILL_S = 2
+_TIME_UNITS = "ms", "µs"
 
 
 class Metric(NamedTuple):
@@ -96,9 +97,11 @@ class Row:
         return one_round
 
     def _describe(self, result: Result) -> str:
-        values = (f"{each.of(result):,.{2 * (each.unit == 'ms')}f}" for each in self.metrics)
+        values = (
+            f"{each.of(result):,.{2 * (each.unit == 'ms')}f} {each.unit}" for each in self.metrics
+        )
         busy = f"the generator took {result['generator_cpu']:.0%} of a core"
-        return f"{' and '.join(values)} {self.metrics[0].unit}; {busy}"
+        return f"{' and '.join(values)}; {busy}"
 
     def figures(
         self,
@@ -113,7 +116,8 @@ class Row:
         def side(broker: Broker) -> Figure:
             rounds = results[broker.name]
             figure = median_of(broker.name, list(map(metric.of, rounds)), metric.unit)
-            return replace(figure, note=eventload.limit_note(rounds))
+            states_share = self.spec.is_amqp091 and metric.is_judged
+            return replace(figure, note=eventload.limit_note(rounds, states_share))
 
         figures, unmatched = [], list(ours)
         for target, peer in peers.items():
@@ -125,7 +129,7 @@ class Row:
             figures.append(
                 Figure(
                     f"{title}, {broker.form}" if target.form else title,
-                    1 / ratio if metric.unit == "ms" else ratio,
+                    1 / ratio if metric.unit in _TIME_UNITS else ratio,
                     "x",
                     (">=", target.ratio) if target.ratio and is_judged else None,
                     against=peer.name,
@@ -197,7 +201,35 @@ BEST_CASE = {
         kills_leader=True,
     ),
 }
-ROWS = EVENTS | BEST_CASE
+
+_ORDERS = LoadSpec(True, publishers=12, subscribers=6, window=1200, is_amqp091=True)
+_RATE_AND_COST = *_RATE, Metric("broker_cpu_us", "µs", "CPU time a message", is_judged=False)
+AMQP_091 = {
+    "amqp091-queues": Row("Six queues", 3, _ORDERS, (Target(RabbitMQ, 3),), _RATE_AND_COST),
+    "amqp091-wide-window": Row(
+        "Six queues, 6,000 in flight",
+        3,
+        replace(_ORDERS, window=6000, flags=("--prefetch=1000",)),
+        (Target(RabbitMQ, 3),),
+        _RATE_AND_COST,
+    ),
+    "amqp091-one-queue": Row(
+        "One queue",
+        3,
+        # One consumer has as much prefetch as the six have together.
+        replace(_ORDERS, subscribers=1, flags=("--prefetch=1200",)),
+        (Target(RabbitMQ, None),),
+        _RATE_AND_COST,
+    ),
+    "amqp091-one-at-a-time": Row(
+        "Six queues, one at a time",
+        3,
+        replace(_ORDERS, window=_ORDERS.publishers),
+        (Target(RabbitMQ, None),),
+        _RATE_AND_COST,
+    ),
+}
+ROWS = EVENTS | BEST_CASE | AMQP_091
 
 
 def missing_peers(names: list[str]) -> list[str]:
