@@ -9,7 +9,8 @@ from meshmq_node.statemachine.rules.parts import DeclaredEvent
 from meshmq_node.statemachine.state import State
 
 # These are the names of the settings that hold patterns, across all kinds of object.
-_LISTS = "subscriptions", "add_subscriptions", "publish", "subscribe", "queues", "export", "imports"
+_RIGHTS = "publish", "subscribe", "queues", "exchanges", "declare"
+_LISTS = "subscriptions", "add_subscriptions", *_RIGHTS, "export", "imports"
 
 
 def check_command(state: State, command: commands.Command) -> None:

@@ -41,6 +41,8 @@ _FORBIDDEN_IN_NAME = re.compile(r"[*>]|^[!#]|^\.\.?$|^\s|\s$")
 class ProfileChanges(Struct, frozen=True, forbid_unknown_fields=True):
     publish: Patterns | UnsetType = UNSET
     subscribe: Patterns | UnsetType = UNSET
+    exchanges: Patterns | UnsetType = UNSET
+    declare: Patterns | UnsetType = UNSET
     description: Description | UnsetType = UNSET
     local: bool | UnsetType = UNSET
 
@@ -236,7 +238,8 @@ def check_user(name: str, changes: UserChanges) -> None:
 
 def check_patterns(changes: ProfileChanges) -> None:
     queues = changes.queues if isinstance(changes, UserChanges) else UNSET
-    for pattern in (*(changes.publish or ()), *(changes.subscribe or ()), *(queues or ())):
+    lists = changes.publish, changes.subscribe, queues, changes.exchanges, changes.declare
+    for pattern in (pattern for each in lists for pattern in each or ()):
         topics.check_subscription(pattern, on_queue=True)
         plain = pattern.removeprefix("!")
         if topics.pattern_of(plain) != plain:

@@ -23,6 +23,8 @@ _SHARED: list[Decorator] = [
     click.argument("name"),
     _patterns("--publish", "publish", "Topics that it may publish to."),
     _patterns("--subscribe", "subscribe", "Topics that it may subscribe to."),
+    _patterns("--exchange", "exchanges", "Names of exchanges that it may publish to and bind."),
+    _patterns("--declare", "declare", "Names of queues and exchanges that it may make and delete."),
     click.option("--description", help="A note for people."),
     local_option,
 ]
@@ -33,7 +35,7 @@ _OWN: list[Decorator] = [
         type=click.Choice(["none", "viewer", "admin"]),
         help="Whether it may read, or also change, its tenant's settings.",
     ),
-    click.option("--profile", metavar="NAME", help="Take topics from a profile, or '' for none."),
+    click.option("--profile", metavar="NAME", help="Take rights from a profile, or '' for none."),
     click.option("--enable/--disable", "enabled", default=None, help="Whether it may log in."),
     click.option("--ask-password", is_flag=True, help="Ask for its password on the terminal."),
     click.option("--password-file", metavar="FILE", help="Read its password from a file, or -."),
@@ -118,7 +120,7 @@ def retire_password(name: str, url: str, as_json: bool) -> None:
     epilog=output.examples("meshmq profile list", "meshmq user update s1 --profile sensors"),
 )
 def profile() -> None:
-    """Manage profiles: rights to topics that several users share."""
+    """Manage profiles: rights that several users share."""
 
 
 @profile.command(

@@ -98,14 +98,20 @@ class Access:
             self._cached_for, self._rights = revision, {}
         key = login.tenant, login.user, login.account
         if (found := self._rights.get(key)) is None:
-            topics = tenant.profiles[user.profile] if user.profile else user
-            granted = topics.publish, topics.subscribe, user.queues, user.role
+            lists = tenant.profiles[user.profile] if user.profile else user
+            granted = lists.publish, lists.subscribe, user.queues, user.role
             is_invited = partial(self._is_invited, login)
             barred = restrictions.of_user(
                 tenant.semp_notes, login.account, user.profile, login.user
             )
             found = self._rights[key] = Rights(
-                login.user, login.user_hash, *granted, is_invited, barred
+                login.user,
+                login.user_hash,
+                *granted,
+                is_invited,
+                barred,
+                exchanges=lists.exchanges,
+                declare=lists.declare,
             )
         return found
 

@@ -25,6 +25,8 @@ class Profile(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=Tru
     subscribe: tuple[str, ...] = ()
     description: str = ""
     local: bool = False  # If true, an export of definitions leaves it out.
+    exchanges: tuple[str, ...] = ()
+    declare: tuple[str, ...] = ()
 
 
 class User(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
@@ -38,6 +40,8 @@ class User(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
     description: str = ""
     local: bool = False
     old_password_hash: str | None = None  # The old password also logs in, until it is retired.
+    exchanges: tuple[str, ...] = ()
+    declare: tuple[str, ...] = ()  # Names of queues and exchanges that it may make and delete.
 
     @property
     def password_hashes(self) -> tuple[str, ...]:

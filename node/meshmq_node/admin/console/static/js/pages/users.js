@@ -35,6 +35,20 @@ const RIGHTS = [
     hint: "A leading ! makes an exception.",
     ...patterns,
   },
+  {
+    key: "exchanges",
+    label: "May use exchanges",
+    hint: "To publish to them, and to bind from them.",
+    ...patterns,
+    placeholder: "orders",
+  },
+  {
+    key: "declare",
+    label: "May declare",
+    hint: "Queues and exchanges that its clients may make, bind and delete.",
+    ...patterns,
+    placeholder: "amq.gen-*",
+  },
 ];
 const right = (label, key) => [
   label,
@@ -109,7 +123,7 @@ const KINDS = {
       {
         key: "profile",
         label: "Profile",
-        hint: "Its topics then apply in place of the user's own.",
+        hint: "Its lists then apply in place of the user's own, except for queues.",
         codes: ["profile-not-found"],
       },
       { key: "enabled", label: "Enabled", kind: "check", initial: true },
@@ -119,7 +133,7 @@ const KINDS = {
   profiles: {
     noun: "profile",
     advice:
-      "A profile is a set of topics that many users share. Create one, and name it in each user.",
+      "A profile is a set of rights that many users share. Create one, and name it in each user.",
     columns: [right("Publishes to", "publish"), right("Subscribes to", "subscribe")],
     fields: [DESCRIPTION, ...RIGHTS, LOCAL],
   },
@@ -133,10 +147,13 @@ function forNew(field) {
 export function Users({ levels: [place], query: { search } }) {
   const { noun, advice, warning, columns, fields } = KINDS[place];
   const pages = usePages(place, { search }, 5000);
+  const isUsed = (key) => pages.data?.[place]?.some((each) => each[key]?.length);
   const all = [
     ["Name", (each) => html`<${Described} ...${each} />`, "name"],
     ...columns,
-    pages.data?.[place]?.some((each) => each.restrictions?.length) && [
+    isUsed("exchanges") && right("Exchanges", "exchanges"),
+    isUsed("declare") && right("Declares", "declare"),
+    isUsed("restrictions") && [
       "Restrictions",
       (each) => each.restrictions.map((text) => html`<div>${text}</div>`),
     ],
