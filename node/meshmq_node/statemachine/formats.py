@@ -13,6 +13,10 @@ from msgspec import NODEFAULT, UNSET, Struct, inspect
 
 from meshmq_node.statemachine.migrations import version1
 
+_QUEUE_SETTINGS_2 = (
+    "home home_queue remote_sites dead_letter_exchange dead_letter_routing_key redeliver_at_once "
+    "max_priority max_waiting_messages max_waiting_bytes waiting_overflow auto_delete max_unused_ms"
+)
 # By version: new structures, and new last fields of earlier ones.
 ADDED_FIELDS = {
     # Released in 0.1.0.
@@ -45,8 +49,8 @@ ADDED_FIELDS = {
         "Publish": "is_direct transaction",
         "PutPolicy": "replaces",
         "PutUser": "expected_password_hashes",
-        "QueueChanges": "home home_queue remote_sites",
-        "QueueSettings": "home home_queue remote_sites",
+        "QueueChanges": _QUEUE_SETTINGS_2,
+        "QueueSettings": _QUEUE_SETTINGS_2,
         "QueueSnapshot": "displaced pending restored failing exempt exempt_bytes is_held_up "
         "acknowledged_end fences",
         "RaiseVersion": "version",

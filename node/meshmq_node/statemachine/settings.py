@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal
 from msgspec import UNSET, Meta, Struct, UnsetType, defstruct
 from msgspec.structs import asdict, replace
 
-from meshmq.envelope import TIME_MS_MAX
+from meshmq.envelope import HIGH_PRIORITY_MAX, TIME_MS_MAX
 from meshmq.topics import DEAD_MESSAGE_QUEUE
 from meshmq_node.statemachine.declarations import NUMBER_MAX, Setting, declarations_of
 
@@ -228,6 +228,100 @@ class QueueSettings(Struct, frozen=True, omit_defaults=True, forbid_unknown_fiel
             is_hidden_at_default=True,
         ),
     ] = ()
+    dead_letter_exchange: Annotated[
+        str | None,
+        Setting(
+            "Dead-letter exchange",
+            "Publish failed messages to this exchange. An empty name is the default exchange.",
+            _RETRIES,
+            if_none="they go to the dead-letter queue",
+            metavar="NAME",
+            error_codes=("invalid-exchange-name",),
+            is_hidden_at_default=True,
+        ),
+    ] = None
+    dead_letter_routing_key: Annotated[
+        str | None,
+        Setting(
+            "Dead-letter routing key",
+            "The key with which failed messages go to the dead-letter exchange.",
+            _RETRIES,
+            if_none="each keeps its own",
+            maximum=255,
+            metavar="KEY",
+            is_hidden_at_default=True,
+        ),
+    ] = None
+    redeliver_at_once: Annotated[
+        bool,
+        Setting(
+            "Redeliver at once",
+            "Never wait before a redelivery, unless a first delay is set.",
+            _RETRIES,
+            is_hidden_at_default=True,
+        ),
+    ] = False
+    max_priority: Annotated[
+        int | None,
+        Setting(
+            "Highest priority",
+            "Lower each priority to this, and count a missing one as 0.",
+            _OTHER,
+            if_none="priorities run to 9, and a missing one is 4",
+            minimum=0,
+            maximum=HIGH_PRIORITY_MAX,
+            is_hidden_at_default=True,
+        ),
+    ] = None
+    max_waiting_messages: Annotated[
+        int | None,
+        Setting(
+            "Waiting message limit",
+            "At most this many messages wait. Those that consumers hold do not count.",
+            _LIMITS,
+            minimum=0,
+            is_hidden_at_default=True,
+        ),
+    ] = None
+    max_waiting_bytes: Annotated[
+        int | None,
+        Setting(
+            "Waiting size limit",
+            "The bodies of the waiting messages take at most this much.",
+            _LIMITS,
+            minimum=0,
+            is_hidden_at_default=True,
+        ),
+    ] = None
+    waiting_overflow: Annotated[
+        Literal["refuse", "dead-letter-oldest"],
+        Setting(
+            "When too much waits",
+            "Whether a waiting limit refuses publishers, or dead-letters the oldest messages.",
+            _LIMITS,
+            choice_labels=("Refuse new messages", "Dead-letter the oldest"),
+            is_hidden_at_default=True,
+        ),
+    ] = "refuse"
+    auto_delete: Annotated[
+        bool,
+        Setting(
+            "Delete with its last consumer",
+            "Delete the queue and its messages when its last consumer leaves.",
+            _LIMITS,
+            is_hidden_at_default=True,
+        ),
+    ] = False
+    max_unused_ms: Annotated[
+        int | None,
+        Setting(
+            "Delete when unused for",
+            "Delete the queue and its messages after this long with no consumer.",
+            _LIMITS,
+            example="1h",
+            is_hidden_at_default=True,
+        ),
+    ] = None
 
     @property
     def is_keyed(self) -> bool:
