@@ -10,6 +10,7 @@ from meshmq import envelope, topics
 from meshmq.errors import InvalidInput
 from meshmq.wire import DeadLetter
 from meshmq_node.base.selectors import compile_selector
+from meshmq_node.delivery.unsettled import Unsettled
 from meshmq_node.protocols.amqp import (
     addresses,
     composites,
@@ -20,7 +21,6 @@ from meshmq_node.protocols.amqp import (
     values,
 )
 from meshmq_node.protocols.amqp import performatives as amqp
-from meshmq_node.protocols.amqp.unsettled import Unsettled
 from meshmq_node.protocols.amqp.value_types import Array, Described, Map, Opaque, Symbol
 from meshmq_node.statemachine.effects import DeliveryHistory
 from tests.support.amqp import message

@@ -7,6 +7,7 @@ from typing import Protocol
 
 from meshmq.errors import Problem
 from meshmq_node.delivery.binding import Binding
+from meshmq_node.delivery.unsettled import Run, Unsettled
 from meshmq_node.protocols.amqp import frames
 from meshmq_node.protocols.amqp.connection import Connection
 from meshmq_node.protocols.amqp.fields import Composite
@@ -20,7 +21,6 @@ from meshmq_node.protocols.amqp.performatives import (
     Outcome,
     ahead,
 )
-from meshmq_node.protocols.amqp.unsettled import Run, Unsettled
 
 HANDLE_MAX = 65_535
 # A queue limits how many messages its consumer holds now. It does not limit the deliveries that a

@@ -35,6 +35,7 @@ from meshmq_node.transport.protocol_handler import (
     TICK_S,
     ClientSocket,
 )
+from meshmq_node.transport.quorum_watch import QuorumWatch
 
 if TYPE_CHECKING:
     from meshmq_node.protocols.amqp.transaction import Transaction
@@ -44,19 +45,11 @@ log = structlog.get_logger()
 CHANNEL_MAX = 1023
 _IDLE_MS_MIN = 500  # Heartbeats are sent on ticks, and two ticks must fit in this.
 _SILENCE_S_MAX = 120.0  # The limit when no other consumer waits to replace the client.
-_NO_QUORUM_S_MAX = 5.0
 _OUTPUT_BYTES_MAX = 96 * 2**20  # A client with this much unread output is disconnected.
 _CAPABILITIES = "ANONYMOUS-RELAY", "DELAYED_DELIVERY"
 # A JMS client puts the prefixes on its addresses, so other protocols can tell topic from queue.
 _PROPERTIES = {"product": "MeshMQ", "version": __version__}
 _PROPERTIES |= {"queue-prefix": "queue://", "topic-prefix": "topic://"}
-
-_NO_QUORUM = Problem(
-    "outcome-unknown",
-    f"The node has had no quorum for {_NO_QUORUM_S_MAX:g} s. "
-    "A message without an outcome may or may not have been stored.",
-    "Connect to another node.",
-)
 
 
 def _silence(how_long: str) -> Problem:
@@ -84,7 +77,8 @@ class AmqpHandler:
         self._login_bytes = 0
         # These times are counted in ticks and not by a clock, so that a client is not timed out
         # because the node itself was frozen.
-        self._age_s = self._silent_s = self._quiet_s = self._no_quorum_s = 0.0
+        self._age_s = self._silent_s = self._quiet_s = 0.0
+        self._quorum = QuorumWatch(gateway)
 
     @property
     def input_bytes(self) -> tuple[int, int]:
@@ -169,15 +163,8 @@ class AmqpHandler:
                 return _silence(f"over {self._timeout_s:g} s, and another consumer stands by")
         if self._socket.unwritten_bytes > _OUTPUT_BYTES_MAX:
             return Problem("client-too-slow", "The client does not read its answers.")
-        needs_log = connection.pending_answers or connection.consumers or not is_reading
-        lacks_quorum = needs_log and not self._gateway.can_commit
-        self._no_quorum_s = self._no_quorum_s + TICK_S if lacks_quorum else 0.0
-        if self._no_quorum_s <= _NO_QUORUM_S_MAX:
-            return None
-        cause = self._gateway.standby_problem
-        if cause is None:
-            return _NO_QUORUM
-        return Problem(_NO_QUORUM.code, f"{cause.message} {_NO_QUORUM.message}", cause.remedy)
+        is_waiting = connection.pending_answers > 0 or connection.consumers > 0
+        return self._quorum.tick(needs_log=is_waiting or not is_reading)
 
     def end(self, problem: Problem, *, retry: bool) -> None:
         if self.is_over:

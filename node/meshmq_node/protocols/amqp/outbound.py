@@ -5,6 +5,7 @@ from collections.abc import Callable
 from meshmq.errors import Problem, Refused
 from meshmq.wire import MessageDisposition
 from meshmq_node.delivery.binding import Binding, Finished
+from meshmq_node.delivery.unsettled import Run
 from meshmq_node.protocols.amqp import message_mapping, sources
 from meshmq_node.protocols.amqp.channel import Channel, Sender
 from meshmq_node.protocols.amqp.conditions import unsupported
@@ -27,7 +28,6 @@ from meshmq_node.protocols.amqp.performatives import (
     Target,
     ahead,
 )
-from meshmq_node.protocols.amqp.unsettled import Run
 
 _OUTCOMES = tuple(f"amqp:{name}:list" for name in ("accepted", "rejected", "released", "modified"))
 _CREDIT_MAX = 2**31 - 1

@@ -12,8 +12,8 @@ link, by a drain if it has credit, and afterwards grants it exactly its prefetch
 """
 
 from meshmq.errors import Problem
+from meshmq_node.delivery.unsettled import Run
 from meshmq_node.protocols.amqp.channel import Channel, Sender
-from meshmq_node.protocols.amqp.unsettled import Run
 
 STALE_PREFETCH = Problem(
     "stale-prefetch",

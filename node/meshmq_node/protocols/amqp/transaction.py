@@ -10,6 +10,7 @@ from meshmq import transaction_limits, wire
 from meshmq.errors import Problem, quoted
 from meshmq.wire import MessageDisposition
 from meshmq_node.delivery.binding import Binding, Finished
+from meshmq_node.delivery.unsettled import Run
 from meshmq_node.gateway.transactions import OpenTransaction
 from meshmq_node.protocols.amqp.channel import Channel, Sender
 from meshmq_node.protocols.amqp.connection import Connection
@@ -21,7 +22,6 @@ from meshmq_node.protocols.amqp.performatives import (
     Rejected,
     Released,
 )
-from meshmq_node.protocols.amqp.unsettled import Run
 from meshmq_node.statemachine.queues.ranges import Range, Ranges
 
 # A transaction that has failed still holds its messages, because a client that got them again at

@@ -1,4 +1,4 @@
-"""The deliveries that a session has sent, and its client has yet to settle."""
+"""The deliveries that a protocol has numbered and sent, and its client has yet to settle."""
 
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable
@@ -41,14 +41,18 @@ class Unsettled(Generic[Owner]):
         """Return the number of runs, and not of deliveries."""
         return len(self._runs)
 
-    def add(self, delivery: int, owner: Owner, epoch: int, sequence: int) -> None:
+    def add(self, delivery: int, owner: Owner, epoch: int, sequence: int, count: int = 1) -> None:
         if self._runs:
             last = self._runs[-1]
             follows = last.end == delivery and last.sequences[1] == sequence
             if follows and last.owner is owner and last.epoch == epoch:
-                last.end += 1
+                last.end += count
                 return
-        self._runs.append(Run(delivery, delivery + 1, owner, epoch, sequence))
+        self._runs.append(Run(delivery, delivery + count, owner, epoch, sequence))
+
+    def put_back(self, runs: list[Run[Owner]]) -> None:
+        """Undo the `take` that gave these."""
+        self._runs = sorted(self._runs + runs, key=_START)
 
     def all(self) -> list[Run[Owner]]:
         return list(self._runs)
