@@ -10,7 +10,8 @@ from meshmq.envelope_bytes import body_start, by_topic, size_of, split_by_size, 
 from meshmq.errors import Problem
 from meshmq_node.statemachine import work
 from meshmq_node.statemachine.problems import NOWHERE
-from meshmq_node.statemachine.tenant import Route, Tenant
+from meshmq_node.statemachine.route import Route
+from meshmq_node.statemachine.tenant import Tenant
 
 ENTRY_BYTES: Final = 256 * 2**10
 ENTRY_COST_NS = 15_000_000

@@ -17,6 +17,9 @@ from meshmq.topics import (
 )
 from meshmq_node.statemachine import problems, work
 from meshmq_node.statemachine.access.users import Profile, User
+from meshmq_node.statemachine.exchanges.routes import BoundRoutes
+from meshmq_node.statemachine.exchanges.table import ExchangeTable, Properties
+from meshmq_node.statemachine.route import ROUTE_SIZE, MatchCost, Route, tracks_keys, with_queues
 from meshmq_node.statemachine.mqtt import retained
 from meshmq_node.statemachine.mqtt.session_table import SessionTable
 from meshmq_node.statemachine.queues.delivery_attributes import NO_ATTRIBUTES, DeliveryAttributes
@@ -37,58 +40,8 @@ from meshmq_node.statemachine.value_writer import ValueWriter
 Subscriber = tuple[str, str]  # A queue's site ("" for this one), and its name.
 Subscribed = tuple[Subscriber, str]  # A subscriber, and its subscription that matched.
 
-_ROUTE_SIZE = 64  # The memory of a route with no queues, counted in references.
 # This many visits to the subscription tree are already included in the cost of any message.
 _VISITS_FREE = 50
-
-
-class MatchCost:
-    """The cost of matching a topic, which depends on how this node's tree grew.
-
-    All costs compare as equal. A run of messages ends where their routes differ, and every node
-    must end its runs at the same places.
-    """
-
-    def __init__(self, ns: int = 0) -> None:
-        self.ns = ns
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, MatchCost)
-
-    def __hash__(self) -> int:
-        return 0
-
-
-class Route(NamedTuple):
-    """The queues and sites that a topic's messages go to, or the reason why they are refused."""
-
-    queues: tuple[Queue, ...] = ()
-    sites: tuple[str, ...] = ()
-    problem: Problem | None = None
-    is_logged: bool = False
-    is_selective: bool = False  # Some of the queues take only what their selectors match.
-    flags: tuple[ForwardingFlags, ...] = ()  # One for each site.
-    # True if one of the queues orders by key or keeps last values. Such a queue looks up the key of
-    # each message instead of taking a whole run at once, so a message costs more.
-    tracks_keys: bool = False
-    # The next three estimate a message's cost: see cluster/costs.py.
-    selector_ns: int = 0
-    search_ns: int = 0  # For each byte of its topic and header.
-    match_cost: MatchCost = MatchCost()
-    # These two are for the history: see apply/exclusions.py.
-    # Sites that subscribe to the topic, each with the list that forbids sending it there.
-    barred: tuple[tuple[str, str], ...] = ()
-    unselected: tuple[Queue, ...] = ()  # Queues whose selectors rejected this particular message.
-    # The queues here of MQTT groups that get the message at another site, unless it is imported.
-    passed_over: tuple[Queue, ...] = ()
-
-    @property
-    def is_durable(self) -> bool:
-        return bool(self.queues or self.sites)
-
-    @property
-    def has_last_values(self) -> bool:
-        return self.tracks_keys and any(each.settings.last_value != "none" for each in self.queues)
 
 
 class _MatchGroup:
@@ -138,6 +91,7 @@ class Tenant:
         self.missed = 0  # Messages missed by all its queues and outboxes, including deleted ones.
         self.outboxes_missed: dict[str, int] = {}  # By site.
         self.withdrawn = WithdrawnSubscriptions()
+        self.exchanges = ExchangeTable()
         self.mqtt = SessionTable()
         self.rule_table = RuleTable()
         self.semp_notes = SempNotes()
@@ -147,6 +101,7 @@ class Tenant:
         self._tree: SubscriptionTree[Subscribed] = SubscriptionTree()
         self._match_groups = TopicAutomaton(self._tree, self._find_group)
         self._routes_by_name: dict[str, Route] = {}
+        self._bound_routes = BoundRoutes()
 
     def subscribe(self, subscriber: Subscriber, subscription: str) -> None:
         if subscriber[1] == retained.INTEREST:
@@ -165,6 +120,7 @@ class Tenant:
     def forget_routes(self) -> None:
         self._match_groups.clear()
         self._routes_by_name = {}
+        self._bound_routes.clear()
 
     def matches(self, topic: str) -> dict[Subscriber, tuple[list[str], list[str]]]:
         """Return each queue that subscribes to a topic, with the patterns for it and against."""
@@ -178,9 +134,9 @@ class Tenant:
             return "export-list"
         return None if self._remote_sites.sites[site].imports.allows(topic) else "import-list"
 
-    def retained_route(self, topic: str) -> Route:
+    def retained_route(self, topic: str, properties: Properties | None = None) -> Route:
         """Return a retained message's route, which includes sites that want only to retain it."""
-        route = self.route(topic)
+        route = self.route(topic, properties)
         if not (route.sites or self._retained_interest):
             return route
         retaining_sites = (
@@ -200,8 +156,11 @@ class Tenant:
         marked = tuple(replace(each, is_retained=True) for each in flags.values())
         return route._replace(sites=tuple(flags), flags=marked)
 
-    def route(self, topic: str) -> Route:
-        """Topics that match the same patterns share a route, so a new topic costs little."""
+    def route(self, topic: str, properties: Properties | None = None) -> Route:
+        """Topics that match the same patterns share a route, so a new topic costs little.
+
+        A message's properties matter only if the route without them `needs_headers`.
+        """
         is_logged = self.replay_log is not None and self.replay_log.takes(topic)
         if topic.startswith(QUEUE_PREFIX):
             return self._route_by_name(topic.removeprefix(QUEUE_PREFIX), is_logged)
@@ -215,12 +174,14 @@ class Tenant:
         if (route := group.routes.get(key)) is None:
             route = group.routes[key] = self._build_route(topic, is_logged, group)
             self._match_groups.size += group.weight
-        return route
+        if not self.exchanges.is_used:
+            return route
+        return self._bound_routes.extend(route, self.exchanges, self.queues, topic, properties)
 
     def durable_among(self, envelopes: list[bytes]) -> list[bytes]:
         """Return the messages that some queue or site wants."""
         durable: list[bytes] = []
-        if not (self._tree.count or any_addressed(envelopes)):
+        if not (self._tree.count or self.exchanges.is_used or any_addressed(envelopes)):
             return durable
         for route, start, end in by_topic(envelopes, self.route):
             if route.is_durable:
@@ -237,7 +198,7 @@ class Tenant:
             return Route(problem=_not_addressable(queue))
         if (home := queue.settings.home) is not None:
             return self._route_home(queue, home)
-        route = Route((queue,), is_logged=is_logged, tracks_keys=_tracks_keys(queue))
+        route = Route((queue,), is_logged=is_logged, tracks_keys=tracks_keys(queue))
         self._routes_by_name[name] = route
         return route
 
@@ -265,7 +226,7 @@ class Tenant:
             for site in sites
             if policy.export_list(site) is not None or not known[site].imports.allows_all
         ]
-        weight = len(subscribers) + _ROUTE_SIZE
+        weight = len(subscribers) + ROUTE_SIZE
         return _MatchGroup(match, weight, limited, len(sites) if has_groups else 0)
 
     def _build_route(self, topic: str, is_logged: bool, group: _MatchGroup) -> Route:
@@ -277,22 +238,17 @@ class Tenant:
         picks = mqtt_groups.pick_sites(topic, allowed, self._prospect)
         queues = tuple(self.queues[name] for site, name in wanted if not (site or picks.get(name)))
         flags = flags_for(allowed, picks)
-        selectors = [selector for queue in queues if (selector := queue.selector) is not None]
-        return Route(
-            queues,
-            tuple(flags),
+        route = Route(
+            sites=tuple(flags),
             flags=tuple(flags.values()),
             is_logged=is_logged,
-            is_selective=bool(selectors),
-            selector_ns=sum(each.cost_ns for each in selectors),
-            search_ns=sum(each.search_ns for each in selectors),
-            tracks_keys=any(map(_tracks_keys, queues)),
             match_cost=MatchCost(max(group.match.visits - _VISITS_FREE, 0) * work.VISIT_NS),
             barred=tuple({site: barred[site] for site, _ in wanted if site in barred}.items()),
             passed_over=tuple(
                 self.queues[name] for site, name in wanted if not site and picks.get(name)
             ),
         )
+        return with_queues(route, queues)
 
     def _prospect(self, site: str, group: str) -> Prospect:
         if (out_of_reach := self._remote_sites.out_of_reach) is None:
@@ -387,10 +343,6 @@ def _not_addressable(queue: Queue) -> Problem:
     if queue.kind is QueueKind.RULE:
         return kept_for_rule(queue.name)
     return problems.not_for_endpoints("published to by name")
-
-
-def _tracks_keys(queue: Queue) -> bool:
-    return queue.settings.order_by_key or queue.settings.last_value != "none"
 
 
 def queue_refusal(queue: Queue, more: int, more_bytes: int, largest: int) -> Problem | None:

@@ -6,7 +6,7 @@ from meshmq_mesh.policy import Policy
 from meshmq_node.statemachine import commands, effects
 from meshmq_node.statemachine.commands import RetirementProgress, SetRetiring
 from meshmq_node.statemachine.sites.retirement import RETIRED, RETIRING
-from meshmq_node.statemachine.tenant import Route
+from meshmq_node.statemachine.route import Route
 from tests.support.state_machine import TENANT, Site, far_interest, imported, numbered
 
 

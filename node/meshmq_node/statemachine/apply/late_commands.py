@@ -22,7 +22,8 @@ from meshmq_node.statemachine.rules.commands import DeletePart, PutPart, Sighted
 from meshmq_node.statemachine.salvage.commands import Salvage
 from meshmq_node.statemachine.settings import QueueSettings
 from meshmq_node.statemachine.state import ObjectName, State
-from meshmq_node.statemachine.tenant import Route, Tenant
+from meshmq_node.statemachine.route import Route
+from meshmq_node.statemachine.tenant import Tenant
 from meshmq_node.statemachine.value_writer import ValueWriter
 
 LATE_MS = 3000  # Longer than an election takes.

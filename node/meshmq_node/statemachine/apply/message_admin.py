@@ -13,7 +13,7 @@ from meshmq_node.statemachine.queues.delivery_attributes import NO_ATTRIBUTES, D
 from meshmq_node.statemachine.queues.kinds import QueueKind, kind_of
 from meshmq_node.statemachine.queues.queue import Queue
 from meshmq_node.statemachine.state import State
-from meshmq_node.statemachine.tenant import Route
+from meshmq_node.statemachine.route import Route
 
 
 def purge(state: State, command: Purge) -> Problem | int:

@@ -17,7 +17,7 @@ from meshmq_node.statemachine.queues.queue import Queue
 from meshmq_node.statemachine.sites.forwarding_flags import NO_FLAGS, Addressed
 from meshmq_node.statemachine.sites.remote_sites import Outbox, Review
 from meshmq_node.statemachine.state import State
-from meshmq_node.statemachine.tenant import Route
+from meshmq_node.statemachine.route import Route
 
 
 def release(state: State, command: Release) -> None:

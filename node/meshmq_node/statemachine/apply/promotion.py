@@ -9,7 +9,8 @@ from meshmq_node.statemachine.queues.backlog import Run
 from meshmq_node.statemachine.queues.delivery_attributes import NO_ATTRIBUTES, DeliveryAttributes
 from meshmq_node.statemachine.queues.queue import Queue
 from meshmq_node.statemachine.state import State
-from meshmq_node.statemachine.tenant import Route, Tenant
+from meshmq_node.statemachine.route import Route
+from meshmq_node.statemachine.tenant import Tenant
 
 
 def put_where_room(

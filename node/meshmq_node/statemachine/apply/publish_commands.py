@@ -21,7 +21,8 @@ from meshmq_node.statemachine.queues.ranges import equal_runs
 from meshmq_node.statemachine.salvage import forks
 from meshmq_node.statemachine.sites import retirement
 from meshmq_node.statemachine.state import State
-from meshmq_node.statemachine.tenant import Route, Tenant
+from meshmq_node.statemachine.route import Route
+from meshmq_node.statemachine.tenant import Tenant
 
 
 def publish(state: State, command: Publish, arrival: Run) -> Published | Problem:

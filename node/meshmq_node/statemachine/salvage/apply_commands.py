@@ -33,7 +33,8 @@ from meshmq_node.statemachine.salvage.commands import (
 from meshmq_node.statemachine.salvage.ledger import sender_of
 from meshmq_node.statemachine.sites.forwarding_flags import NO_FLAGS, Addressed
 from meshmq_node.statemachine.state import State
-from meshmq_node.statemachine.tenant import Route, Tenant
+from meshmq_node.statemachine.route import Route
+from meshmq_node.statemachine.tenant import Tenant
 
 # The reasons of dead letters.
 NO_DESTINATION = "no-destination"

@@ -1,0 +1,284 @@
+"""A tenant's exchanges and bindings, and the way that a message takes through them."""
+
+from collections.abc import Iterable
+from typing import Final, NamedTuple
+
+from msgspec import Struct
+
+from meshmq.automaton import Match, TopicAutomaton
+from meshmq.envelope import PropertyValue
+from meshmq.matching import SubscriptionTree
+from meshmq.topics import EXCHANGE_PREFIX, level_count
+from meshmq_node.base.exchange_topics import PRIVATE_PREFIXES, TOPIC_EXCHANGE, exchange_root
+from meshmq_node.statemachine import work
+from meshmq_node.statemachine.exchanges.dead_letters import FormerAddress, FormerAddresses
+from meshmq_node.statemachine.exchanges.patterns import (
+    HeaderFacts,
+    Matcher,
+    exported_forms,
+    header_facts,
+)
+from meshmq_node.statemachine.exchanges.settings import BUILT_IN, ExchangeBinding, ExchangeSettings
+
+# Where another site's interest has the name of a queue, a binding has this and its exchange's.
+INTEREST_PREFIX: Final = "#EXCHANGE/"
+
+Properties = Iterable[tuple[str, PropertyValue]]
+
+_EXCHANGE_NS: Final = 2000  # For a message to pass one exchange.
+
+
+class Exchange:
+    def __init__(self, name: str, settings: ExchangeSettings) -> None:
+        self.name = name
+        self.settings = settings
+        self.root = exchange_root(name)
+        self.bindings: dict[ExchangeBinding, Matcher] = {}  # Those that lead from it.
+
+
+class Step(NamedTuple):
+    """An exchange that a message passes, and those of its bindings that take the message."""
+
+    exchange: Exchange
+    bindings: list[ExchangeBinding]
+    alternate: Exchange | None  # Where the message goes on to, because no binding takes it.
+
+
+class Reach(NamedTuple):
+    """Where the bindings lead a message."""
+
+    queues: tuple[str, ...]
+    cost_ns: int
+    # If true, headers decide and none were given, so these are all the queues that it might reach.
+    needs_headers: bool = False
+
+
+class _Candidates:
+    """The bindings whose patterns match a key."""
+
+    def __init__(self, matchers: list[Matcher], visits: int) -> None:
+        self.matchers = sorted(matchers, key=_order)
+        self.cost_ns = (visits + len(matchers)) * work.VISIT_NS
+        # In the usual case the patterns decide everything, so one answer serves every message.
+        self.reach: Reach | None = None
+        if matchers and not any(each.is_tested or each.binding.to_exchange for each in matchers):
+            names = dict.fromkeys([each.binding.destination for each in self.matchers])
+            self.reach = Reach(tuple(names), self.cost_ns)
+
+
+def _order(matcher: Matcher) -> tuple[str, str]:
+    return matcher.binding.destination, matcher.binding.key
+
+
+class ExchangeTableSnapshot(Struct, array_like=True, forbid_unknown_fields=True):
+    exchanges: dict[str, ExchangeSettings]
+    bindings: list[ExchangeBinding]
+    former_addresses: list[FormerAddress]
+
+
+class ExchangeTable:
+    def __init__(self) -> None:
+        self.by_name: dict[str, Exchange] = {}
+        self.binding_count = 0
+        self.tested_count = 0
+        self.levels = 0
+        self.former_addresses = FormerAddresses()
+        self._by_root: dict[str, Exchange] = {}
+        self._by_destination: dict[tuple[str, bool], dict[ExchangeBinding, None]] = {}
+        self._changed_count = 0  # Exchanges that are not as every tenant has them.
+        self._tree: SubscriptionTree[Matcher] = SubscriptionTree()
+        self._candidates = TopicAutomaton(self._tree, self._find_candidates, _weight)
+        for name, settings in BUILT_IN.items():
+            self.put(name, settings)
+        self._topic_exchange = self.by_name[TOPIC_EXCHANGE]
+
+    @property
+    def is_used(self) -> bool:
+        """While this is false, topics are routed exactly as they are at site version 1."""
+        return self.binding_count > 0 or self._changed_count > 0
+
+    def put(self, name: str, settings: ExchangeSettings) -> None:
+        """Create an exchange or change it. One that has bindings must keep its type."""
+        if (exchange := self.by_name.get(name)) is None:
+            exchange = self.by_name[name] = Exchange(name, settings)
+            self._by_root[exchange.root] = exchange
+        else:
+            self._changed_count -= exchange.settings != BUILT_IN.get(name)
+        exchange.settings = settings
+        self._changed_count += settings != BUILT_IN.get(name)
+
+    def delete(self, name: str) -> None:
+        """Remove an exchange that is not built in, and that no binding names."""
+        del self._by_root[self.by_name.pop(name).root]
+        self._changed_count -= 1
+
+    def add(self, matcher: Matcher) -> list[str]:
+        """Add a new binding. Returns those of its patterns that no other binding has."""
+        binding = matcher.binding
+        self.by_name[binding.source].bindings[binding] = matcher
+        destination = binding.destination, binding.to_exchange
+        self._by_destination.setdefault(destination, {})[binding] = None
+        self._count(matcher, 1)
+        new = [each for each in matcher.patterns if each not in self._tree]
+        for pattern in matcher.patterns:
+            self._tree.add(pattern, matcher)
+        return new
+
+    def remove(self, matcher: Matcher) -> list[str]:
+        """Remove a binding. Returns those of its patterns that no other binding has."""
+        binding = matcher.binding
+        del self.by_name[binding.source].bindings[binding]
+        destination = binding.destination, binding.to_exchange
+        del self._by_destination[destination][binding]
+        if not self._by_destination[destination]:
+            del self._by_destination[destination]
+        self._count(matcher, -1)
+        for pattern in matcher.patterns:
+            self._tree.remove(pattern, matcher)
+        return [each for each in matcher.patterns if each not in self._tree]
+
+    def _count(self, matcher: Matcher, sign: int) -> None:
+        self.binding_count += sign
+        self.tested_count += sign * matcher.is_tested
+        self.levels += sign * level_count(matcher.patterns)
+
+    def bindings_to(self, name: str, to_exchange: bool = False) -> list[ExchangeBinding]:
+        return list(self._by_destination.get((name, to_exchange), ()))
+
+    def entrance(self, topic: str) -> Exchange | None:
+        """Return the exchange that a topic's messages enter, if there is one."""
+        if not topic.startswith(PRIVATE_PREFIXES):
+            return self._topic_exchange
+        end = topic.find("/", len(EXCHANGE_PREFIX))
+        exchange = self._by_root.get(topic if end < 0 else topic[:end])
+        # Any other key of amq.topic is a plain topic, whose rights a second spelling would evade.
+        if exchange is self._topic_exchange and end >= 0:
+            return exchange if topic.startswith(PRIVATE_PREFIXES, end + 1) else None
+        return exchange
+
+    def reach(self, entrance: Exchange, topic: str, properties: Properties | None) -> Reach:
+        """Return the queues that a message's bindings lead it to, in the order of their names."""
+        path = _path(entrance, topic)
+        if (reach := self._candidates.look_up(entrance.root + path).reach) is not None:
+            return reach
+        walk = self._walk(entrance, path, properties)
+        queues = {
+            binding.destination
+            for step in walk.steps
+            for binding in step.bindings
+            if not binding.to_exchange
+        }
+        return Reach(tuple(sorted(queues)), walk.cost_ns, walk.needs_headers)
+
+    def follow(self, topic: str, properties: Properties | None) -> list[Step]:
+        """Return the exchanges that a message passes. Without properties, all that it might."""
+        if (entrance := self.entrance(topic)) is None:
+            return []
+        return self._walk(entrance, _path(entrance, topic), properties).steps
+
+    def attracts(self, topic: str) -> bool:
+        """Whether a binding's patterns match, so that other sites would send such a message."""
+        if (entrance := self.entrance(topic)) is None or not entrance.settings.mesh:
+            return False
+        return bool(self._candidates.look_up(entrance.root + _path(entrance, topic)).matchers)
+
+    def _walk(self, entrance: Exchange, path: str, properties: Properties | None) -> "_Walk":
+        """Each exchange is passed once at most, so a cycle ends."""
+        walk, waiting, seen = _Walk(path, properties), [entrance], {entrance.name}
+        for exchange in waiting:
+            taken, is_sure = walk.select(self._candidates.look_up(exchange.root + path))
+            alternate = None if is_sure else self.by_name.get(exchange.settings.alternate or "")
+            walk.steps.append(Step(exchange, taken, alternate))
+            onward = [each.destination for each in taken if each.to_exchange]
+            for name in onward if alternate is None else [*onward, alternate.name]:
+                if name not in seen:
+                    seen.add(name)
+                    waiting.append(self.by_name[name])
+        return walk
+
+    def _find_candidates(self, match: Match) -> _Candidates:
+        return _Candidates(self._tree.targets(match.patterns), match.visits)
+
+    def capture(self) -> ExchangeTableSnapshot | None:
+        former = self.former_addresses.capture()
+        if not (self.is_used or former):
+            return None
+        exchanges = {name: each.settings for name, each in self.by_name.items()}
+        bindings = [binding for each in self.by_name.values() for binding in each.bindings]
+        return ExchangeTableSnapshot(exchanges, bindings, former)
+
+    def restore(self, snapshot: ExchangeTableSnapshot) -> None:
+        for name, settings in snapshot.exchanges.items():
+            self.put(name, settings)
+        for binding in snapshot.bindings:
+            self.add(Matcher(binding, self.by_name[binding.source].settings.type))
+        self.former_addresses.restore(snapshot.former_addresses)
+
+    def copy_definitions(self) -> "ExchangeTable":
+        """Return a copy for a dry run. It is quick to make, because it cannot route."""
+        copy = ExchangeTable()
+        for name, exchange in self.by_name.items():
+            copy.put(name, exchange.settings)
+            copy.by_name[name].bindings = dict(exchange.bindings)
+        copy._by_destination = {key: dict(each) for key, each in self._by_destination.items()}
+        copy.binding_count, copy.tested_count = self.binding_count, self.tested_count
+        copy.levels = self.levels
+        return copy
+
+
+class _Walk:
+    """One message on its way through exchanges."""
+
+    def __init__(self, path: str, properties: Properties | None) -> None:
+        self.steps: list[Step] = []
+        self.cost_ns = 0
+        self.needs_headers = False
+        self._levels = path.split("/")[1:]
+        self._properties = properties
+        self._facts: HeaderFacts | None = None
+
+    def select(self, candidates: _Candidates) -> tuple[list[ExchangeBinding], bool]:
+        """Return the bindings that take the message or might, and whether any surely does."""
+        self.cost_ns += _EXCHANGE_NS + candidates.cost_ns
+        taken, is_sure = [], False
+        for each in candidates.matchers:
+            verdict: bool | None = True
+            if each.key_test is not None:
+                self.cost_ns += len(self._levels) * work.VISIT_NS
+                verdict = each.key_test.passes(self._levels)
+            elif each.headers_test is not None:
+                self.cost_ns += len(each.binding.arguments) * work.VISIT_NS
+                facts = self._header_facts()
+                verdict = None if facts is None else each.headers_test.passes(facts)
+            if verdict is not False:
+                taken.append(each.binding)
+                is_sure = is_sure or verdict is True
+        return taken, is_sure
+
+    def _header_facts(self) -> HeaderFacts | None:
+        if self._properties is None:
+            self.needs_headers = True
+        elif self._facts is None:
+            self._facts = header_facts(self._properties)
+        return self._facts
+
+
+def _weight(candidates: _Candidates) -> int:
+    return 2 * len(candidates.matchers)
+
+
+def _path(entrance: Exchange, topic: str) -> str:
+    """Return what follows an exchange's root for this topic's key: nothing, or a slash and more."""
+    return topic[len(entrance.root) :] if topic.startswith(EXCHANGE_PREFIX) else f"/{topic}"
+
+
+def interest_of(
+    tenant: str, exchange: Exchange, patterns: Iterable[str] | None = None
+) -> list[tuple[str, str, str]]:
+    """Return what other sites are told of these patterns of an exchange, or else of all."""
+    if not exchange.settings.mesh:
+        return []
+    if patterns is None:
+        patterns = {each: None for made in exchange.bindings.values() for each in made.patterns}
+    name = INTEREST_PREFIX + exchange.name
+    return [(tenant, name, form) for pattern in patterns for form in exported_forms(pattern)]
