@@ -12,21 +12,23 @@ QUEUE_NAME_CHARACTERS_MAX = 200
 
 QUEUE_PREFIX = "#P2P/QUE/"  # A topic with this prefix names a queue, and matches no subscription.
 EXCHANGE_PREFIX = "#P2P/EXC/"  # An exchange's name and a routing key follow.
+ADDRESSED_PREFIXES = QUEUE_PREFIX, EXCHANGE_PREFIX  # No direct subscriber gets these topics.
 INBOX_PREFIX = "#P2P/INBOX/"  # Starts a reply address. The site, the node's id and a token follow.
 NO_EXPORT_PREFIX = "#noexport/"
 SHARE_PREFIX = "#share/"
 DEAD_MESSAGE_QUEUE = "#DEAD_MSG_QUEUE"
-# These six prefixes start the names of the broker's own kinds of queue.
+# These seven prefixes start the names of the broker's own kinds of queue.
 TEMPORARY_PREFIX = "#P2P/QTMP/"
 ENDPOINT_PREFIX = "#ENDPOINT/"
 OUTBOX_PREFIX = "#OUTBOX/"
 SESSION_PREFIX = "#MQTT/"
 GROUP_PREFIX = "#SHARE/"
 RULE_PREFIX = "#RULE/"
+DEAD_LETTER_EXCHANGE_PREFIX = "#DLX/"
 MQTT_PREFIXES = SESSION_PREFIX, GROUP_PREFIX
 DEFAULT_TENANT = "default"
 
-_OWN_PREFIXES = TEMPORARY_PREFIX, ENDPOINT_PREFIX, OUTBOX_PREFIX, RULE_PREFIX, *MQTT_PREFIXES
+_OWN_PREFIXES = (TEMPORARY_PREFIX, ENDPOINT_PREFIX, OUTBOX_PREFIX, RULE_PREFIX, DEAD_LETTER_EXCHANGE_PREFIX, *MQTT_PREFIXES)
 _QUEUE_NAME_BYTES_MAX = TOPIC_BYTES_MAX - len(QUEUE_PREFIX)
 _FORBIDDEN_IN_QUEUE_NAME = re.compile(r"['<>*?&;\x00-\x1f\x7f]")
 _NAME = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.-]{0,62}")

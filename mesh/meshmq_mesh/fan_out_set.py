@@ -5,7 +5,7 @@ from typing import Final, NamedTuple
 
 from meshmq.automaton import Match, TopicAutomaton
 from meshmq.envelope_bytes import any_addressed, by_topic
-from meshmq.topics import INBOX_PREFIX, NO_EXPORT_PREFIX, QUEUE_PREFIX, SubscriptionTree, share_of
+from meshmq.topics import INBOX_PREFIX, NO_EXPORT_PREFIX, ADDRESSED_PREFIXES, SubscriptionTree, share_of
 from meshmq_mesh.frames import Origin, Pick
 from meshmq_mesh.link_state import LinkStateDatabase
 from meshmq_mesh.policy import Policy
@@ -74,7 +74,7 @@ class FanOutSets:
             site, node, *_ = [*topic.removeprefix(INBOX_PREFIX).split("/"), ""]
             is_here = node == link_state.own.node
             return NOBODY if is_here else FanOutSet(choices=(((site, node, ""),),))
-        if topic.startswith(QUEUE_PREFIX):
+        if topic.startswith(ADDRESSED_PREFIXES):
             return NOBODY
         audience = self._audiences.look_up(topic)
         verdicts: object = None
@@ -137,7 +137,7 @@ def listeners(
     link_state: LinkStateDatabase, policy: Policy, tenant: str, topic: str
 ) -> Iterator[Listener]:
     """Yield the matching subscriptions of this node and of every reachable one."""
-    if not topic.startswith(QUEUE_PREFIX):
+    if not topic.startswith(ADDRESSED_PREFIXES):
         yield from _listeners(link_state, policy, topic, link_state.interest.match(tenant, topic))
 
 

@@ -81,7 +81,8 @@ def entry_ns_max(first_ns: int) -> int:
 def message_ns(route: Route, envelope: bytes) -> int:
     """What one more message adds to a run."""
     searching_ns = route.search_ns * body_start(envelope) if route.search_ns else 0
-    each_ns = work.RUN_NS if route.is_selective or route.tracks_keys else work.COPY_NS
+    is_apart = route.is_selective or route.tracks_keys or route.needs_headers
+    each_ns = work.RUN_NS if is_apart else work.COPY_NS
     copies_ns = (len(route.queues) + len(route.sites)) * each_ns
     return work.MESSAGE_NS + route.match_cost.ns + copies_ns + route.selector_ns + searching_ns
 

@@ -1,12 +1,13 @@
 """The work that a node does for its site while it is the leader, apart from replicating the log.
 
 The leader appends proposed batches, raises the site's version, reports lost nodes, fires timers,
-publishes MQTT wills, feeds replays, and forwards messages to other sites.
+publishes MQTT wills, feeds replays and dead-letter exchanges, and forwards messages to other sites.
 """
 
 from math import inf
 from typing import Final
 
+from meshmq_node.delivery.dead_letters import DeadLetterPublisher
 from meshmq_consensus.replica import Replica
 from meshmq_mesh.router import Router
 from meshmq_mesh.versions import NEWEST
@@ -65,6 +66,7 @@ class LeaderTasks:
         self._sessions = sessions
         self._proposal_filter = ProposalFilter()
         self._feeder = ReplayFeeder(batcher, reader)
+        self._dead_letters = DeadLetterPublisher(batcher, reader)
         self._ticker = Ticker(batcher, status.clock)
         self._started_at = status.clock.now
         self._losing: set[str] = set()  # The nodes for which a NodeLost command is in flight.
@@ -122,8 +124,11 @@ class LeaderTasks:
             self._ticker.step(timer_ms - self._stamp())
         # A replay writes no message bodies, but it keeps them on a disk that consumers are trying
         # to free.
-        may_replay = self._membership_manager.full_disk is None and not self._batcher.is_full()
-        return self.forwarder.step() | (may_replay and self._feeder.step(status.state))
+        has_room = self._membership_manager.full_disk is None and not self._batcher.is_full()
+        has_more = self.forwarder.step()
+        if has_room:
+            has_more |= self._feeder.step(status.state) | self._dead_letters.step(status.state)
+        return has_more
 
     def _remember_generations(self) -> None:
         """Store other sites' generations, so that an old one is still shut out after a restart."""

@@ -9,7 +9,7 @@ from meshmq.automaton import Match, TopicAutomaton
 from meshmq.envelope import Stamp
 from meshmq.topics import (
     INBOX_PREFIX,
-    QUEUE_PREFIX,
+    ADDRESSED_PREFIXES,
     SubscriptionTree,
     level_count,
     pattern_of,
@@ -59,7 +59,7 @@ class TenantSubscribers:
 
     def match(self, topic: str) -> list[SubscriberSink]:
         """Topics that match the same patterns share one list, which must not be changed."""
-        return _NOBODY if topic.startswith(QUEUE_PREFIX) else self.automaton.look_up(topic)
+        return _NOBODY if topic.startswith(ADDRESSED_PREFIXES) else self.automaton.look_up(topic)
 
     def _sinks(self, match: Match) -> list[SubscriberSink]:
         return self.tree.targets(match.patterns)

@@ -2,11 +2,12 @@
 
 Commands are stored, so their tags and the order of their fields are fixed, and the audit log shows
 their class names. New fields go last, with defaults, and formats.py lists them. The classes are in
-the order of their tags. Those of MQTT, rules and salvage are in mqtt/, rules/ and salvage/.
+the order of their tags. Those of exchanges, MQTT, rules and salvage are in their own folders.
 """
 
 from msgspec import Struct
 
+from meshmq_node.statemachine.exchanges.commands import ExchangeCommand
 from meshmq.envelope import Stamp
 from meshmq.errors import Problem
 from meshmq.wire import MessageDisposition, QueueDeclaration
@@ -97,6 +98,8 @@ class Publish(Base, tag=1):
     # The publisher gets no answer, so the message is stored wherever it fits.
     is_direct: bool = False
     transaction: Transaction | None = None
+    # The messages replace the tenant's pending dead letters, from this sequence on.
+    dead_letters: int | None = None
 
     @property
     def sequence_count(self) -> int:
@@ -546,6 +549,7 @@ Command = (
     | MqttCommand
     | RuleCommand
     | SalvageCommand
+    | ExchangeCommand
 )
 WithMessages = Publish | Import | Salvage
 

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
+from meshmq_node.statemachine.exchanges.commands import ExchangeCommand
 from meshmq.errors import Problem
 from meshmq.wire import DeadLetter, Outcome
 from meshmq_node.statemachine.commands import Command, Interest, Remove
@@ -54,8 +55,8 @@ def is_change(command: Command, result: Result) -> bool:
     """Whether a management command did what it was sent for."""
     if isinstance(result, Moved):
         return result.count > 0
-    is_gone = isinstance(command, Remove) and not result
-    return not (is_gone or isinstance(result, Problem | RefusedChange))
+    is_void = isinstance(command, Remove | ExchangeCommand) and not result
+    return not (is_void or isinstance(result, Problem | RefusedChange))
 
 
 @dataclass(frozen=True, slots=True)

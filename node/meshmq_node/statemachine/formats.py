@@ -46,7 +46,7 @@ ADDED_FIELDS = {
         "Profile": "exchanges declare",
         "Progress": "receiver",
         "PendingDeadLettersSnapshot": "backlog origin reason target is_keyed",
-        "Publish": "is_direct transaction",
+        "Publish": "is_direct transaction dead_letters",
         "PutPolicy": "replaces",
         "PutUser": "expected_password_hashes",
         "QueueChanges": _QUEUE_SETTINGS_2,
@@ -75,13 +75,23 @@ ADDED_FIELDS = {
         "SiteSnapshot": "refused unselected routings removals holds terms",
         "StateSnapshot": "created changed deleted_tenants skipped is_isolated retirement "
         "out_of_reach generations site_generations salvage",
-        "TenantSnapshot": "withdrawn value_writers missed outboxes_missed",
+        "TenantSnapshot": "withdrawn value_writers missed outboxes_missed exchanges",
         "Transaction": "settlements mandatory moved part_bytes",
         "Unbind": "is_interrupted has_let_go",
         "User": "old_password_hash exchanges declare",
         "ValueWriter": "index time_ms missed",
         "WithdrawnSnapshot": "ends forgotten",
         "Withhold": "site tenant review end ranges",
+        # Exchanges.
+        "AddBinding": "tenant binding connection",
+        "DeadLetterAddress": "exchange routing_key fallback",
+        "DeleteExchange": "tenant name if_unused",
+        "ExchangeBinding": "source destination key arguments to_exchange",
+        "ExchangeSettings": "type durable auto_delete internal alternate mesh",
+        "ExchangeTableSnapshot": "exchanges bindings former_addresses",
+        "FormerAddress": "queue end address",
+        "PutExchange": "tenant name settings is_declaration",
+        "RemoveBinding": "tenant binding connection",
         # Salvage.
         "EndedIncarnation": "forked_ms rule_inputs confirmed settled reached is_whole "
         "forked_clock_ms export_terms",

@@ -1,5 +1,8 @@
 """Applies the log's entries to the state, each batch once and in its node's order."""
 
+from meshmq_node.statemachine.apply import dead_letter_exchanges
+from meshmq_node.statemachine.exchanges import apply_commands as exchanges
+from meshmq_node.statemachine.exchanges import commands as exchange_commands
 from meshmq.errors import Problem
 from meshmq_consensus.records import NewerFormat
 from meshmq_mesh.versions import NEWEST
@@ -168,6 +171,9 @@ class Machine:
             return salvage.salvage(self.state, command, run)
         if command.source is not None:
             return rules.republish(self.state, boot, command, command.source, run)
+        if command.dead_letters is not None:
+            dead_letter_exchanges.republish(self.state, command, command.dead_letters, run)
+            return None
         if command.transaction is not None:
             return transaction_commands.commit(self.state, boot, command, command.transaction, run)
         if command.sender is not None:
@@ -228,6 +234,8 @@ class Machine:
                 return apply_commands.run(state, node, command)
             case rule_commands.Base():
                 return rules.run(state, boot, command)
+            case exchange_commands.Base():
+                return exchanges.run(state, command)
             case LogSalvaged() | OldStreamConfirmed():
                 return salvage.record(state, command)
             case commands.Part():

@@ -4,6 +4,7 @@ from collections.abc import MutableMapping, Sequence
 from dataclasses import dataclass, field
 from typing import TypeVar
 
+from meshmq_node.statemachine.exchanges.table import interest_of
 from meshmq.topics import DEFAULT_TENANT, NO_EXPORT_PREFIX
 from meshmq_mesh.generations import Generation
 from meshmq_node.statemachine.access.users import AuditEntry, AuditTrail
@@ -269,6 +270,8 @@ class State:
             subscriptions += (
                 (name, retained.INTEREST, each) for each in sorted(tenant.mqtt.retained_interest)
             )
+            for exchange in tenant.exchanges.by_name.values():
+                subscriptions += interest_of(name, exchange)
         return self.remote_sites.import_interest() + subscriptions + self.away_marks()
 
     def away_marks(self) -> list[Interest]:

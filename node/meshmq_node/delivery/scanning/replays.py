@@ -1,5 +1,8 @@
 """Finds the logged messages that a replay will deliver, to count them or to propose them."""
 
+from meshmq.envelope import header_of
+from meshmq_node.cluster.message_reader import NS_PER_WORK
+from meshmq_node.statemachine.exchanges.table import ExchangeTable, Properties
 from meshmq.envelope import topic_of
 from meshmq.envelope_bytes import by_topic
 from meshmq.errors import Problem, invalid
@@ -33,17 +36,20 @@ _LOOK_UP_WORK = 8192  # To find a position in the replay log.
 
 
 class ReplayFilter:
-    """Selects the logged messages that a queue would have taken with its present settings."""
+    """Selects the logged messages that a queue would have taken by its settings and bindings."""
 
     def __init__(
         self,
         reader: MessageReader,
+        exchanges: ExchangeTable,
         name: str,
         subscriptions: tuple[str, ...],
         selector: str | None,
         plan: ReplayPlan,
     ) -> None:
         self._reader = reader
+        self._exchanges = exchanges
+        self._name = name
         self._own_topic = QUEUE_PREFIX + name
         self._subscriptions = TopicList(subscriptions)
         self._selector = compile_selector(selector) if selector else None
@@ -51,12 +57,24 @@ class ReplayFilter:
             plan.from_ms or 0, NO_END if plan.until_ms is None else plan.until_ms + 1
         )
 
-    def _takes(self, topic: str) -> bool:
+    def _takes(self, topic: str) -> bool | None:
+        """Returns None if the message's headers decide."""
         if topic.startswith((TEMPORARY_PREFIX, QUEUE_PREFIX + TEMPORARY_PREFIX)):
             return False  # The message was for whichever client had that name at the time.
         if topic.startswith(QUEUE_PREFIX):
             return topic == self._own_topic
-        return self._subscriptions.attracts(topic)
+        return self._subscriptions.attracts(topic) or self._is_bound(topic, None)
+
+    def _is_bound(self, topic: str, properties: Properties | None) -> bool | None:
+        exchanges = self._exchanges
+        if not exchanges.binding_count or (entrance := exchanges.entrance(topic)) is None:
+            return False
+        reach = exchanges.reach(entrance, topic, properties)
+        self._reader.work += reach.cost_ns // NS_PER_WORK
+        return self._name in reach.queues and (None if reach.needs_headers else True)
+
+    def _takes_by_headers(self, envelope: bytes) -> bool | None:
+        return self._is_bound(topic_of(envelope).decode(), header_of(envelope).properties)
 
     def select(self, found: Found) -> list[int]:
         if found.stamp.time_ms not in self._times:
@@ -64,7 +82,8 @@ class ReplayFilter:
         taken = [
             found.sequence + at
             for is_taken, start, end in by_topic(found.envelopes, self._takes)
-            for at in (range(start, end) if is_taken else ())
+            for at in (() if is_taken is False else range(start, end))
+            if is_taken or self._takes_by_headers(found.envelopes[at])
         ]
         if self._selector is None or not taken:
             return taken
@@ -137,12 +156,12 @@ def returning(
 
 
 def count_left_out(
-    reader: MessageReader, log: ReplayLog, queue: Queue, plan: ReplayPlan
+    reader: MessageReader, tenant: Tenant, log: ReplayLog, queue: Queue, plan: ReplayPlan
 ) -> Job[int]:
     """How many of the queue's messages a replay would take out, and not bring back."""
     settings, total = queue.settings, 0
     replay_filter = ReplayFilter(
-        reader, queue.name, settings.subscriptions, settings.selector, plan
+        reader, tenant.exchanges, queue.name, settings.subscriptions, settings.selector, plan
     )
     first = replay_commands.first_of(log, plan)
     for held in [queue.backlog, *([queue.displaced.backlog] if queue.displaced else [])]:
@@ -154,10 +173,10 @@ def count_left_out(
     return total
 
 
-def count(reader: MessageReader, log: ReplayLog, queue: Queue, plan: ReplayPlan) -> Job[int]:
+def count(reader: MessageReader, tenant: Tenant, log: ReplayLog, queue: Queue, plan: ReplayPlan) -> Job[int]:
     settings = queue.settings
     replay_filter, total = (
-        ReplayFilter(reader, queue.name, settings.subscriptions, settings.selector, plan),
+        ReplayFilter(reader, tenant.exchanges, queue.name, settings.subscriptions, settings.selector, plan),
         0,
     )
     for found in walk(reader, log.backlog, replay_commands.first_of(log, plan), log.backlog.end):
@@ -189,7 +208,7 @@ class ReplayFeeder:
                     continue
                 key = queue, replay.start
                 replay_filter = self._filters[key] = old_filters.get(key) or ReplayFilter(
-                    self._reader, queue.name, replay.subscriptions, replay.selector, replay.plan
+                    self._reader, tenant.exchanges, queue.name, replay.subscriptions, replay.selector, replay.plan
                 )
                 if queue in self._proposed:
                     continue

@@ -83,6 +83,7 @@ def _tenant(scratch: State, gone: list[Queue], real: Tenant) -> Tenant:
     tenant.users, tenant.profiles = _Copies(real.users, copy), _Copies(real.profiles, copy)
     tenant.last_queue_id = real.last_queue_id
     tenant.rule_table = real.rule_table.capture()
+    tenant.exchanges = real.exchanges.copy_definitions()
     tenant.semp_notes = SempNotes(real.semp_notes.revision)
     tenant.subscription_count = real.subscription_count
     tenant.subscription_levels = real.subscription_levels

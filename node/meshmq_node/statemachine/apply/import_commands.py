@@ -149,14 +149,17 @@ def _runs(
             queues = tuple(each for each in matching if each.name not in flags.passed_over)
             local = route._replace(queues=queues, sites=(), flags=())
         is_turned_down = local.is_selective and not local.queues and state.version > 1
-        if policy.imports is None and not is_turned_down:
+        may_be_bound = not (local.queues or flags.is_copy) and tenant.exchanges.is_used
+        if policy.imports is None and not (is_turned_down or may_be_bound):
             yield local, first, end
             continue
         for topic, low, high in by_topic(envelopes[first:end], str):
             if not policy.may_import(topic):
                 yield Route(), first + low, first + high
-            elif is_turned_down and _may_have_lost_its_queue(state, tenant, command, topic):
-                yield local._replace(is_selective=False), first + low, first + high
+            elif is_turned_down or (may_be_bound and tenant.exchanges.attracts(topic)):
+                # A binding, like a selector, may turn down what its patterns have asked for.
+                is_lost = _may_have_lost_its_queue(state, tenant, command, topic)
+                yield local._replace(is_selective=not is_lost), first + low, first + high
             else:
                 yield local, first + low, first + high
 

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from meshmq_node.statemachine.exchanges.commands import AddBinding, DeleteExchange, PutExchange, RemoveBinding
 from meshmq.envelope import topic_of
 from meshmq.errors import Problem
 from meshmq_node.statemachine import commands, problems
@@ -25,6 +26,8 @@ from meshmq_node.statemachine.state import ObjectName, State
 from meshmq_node.statemachine.route import Route
 from meshmq_node.statemachine.tenant import Tenant
 from meshmq_node.statemachine.value_writer import ValueWriter
+
+_Declaring = commands.PutQueue | commands.Bind | commands.PutReplayLog | PutExchange
 
 LATE_MS = 3000  # Longer than an election takes.
 
@@ -94,11 +97,15 @@ def _is_already_so(state: State, command: Command, seen_index: int) -> bool:
     """
     if isinstance(command, commands.PutTenant):
         return command.only is None and state.tenants[command.name].settings == command.settings
-    if not isinstance(command, commands.PutQueue | commands.Bind | commands.PutReplayLog):
+    if not isinstance(command, _Declaring):
         return False
     if not state.has_tenant_since(command.tenant, seen_index):
         return False
     tenant = state.tenants[command.tenant]
+    if isinstance(command, PutExchange):
+        # A client's declaration never changes an exchange that exists.
+        exchange = tenant.exchanges.by_name[command.name]
+        return command.is_declaration or exchange.settings == command.settings
     if isinstance(command, commands.PutReplayLog):
         return tenant.replay_log is not None and tenant.replay_log.settings == command.settings
     if isinstance(command, commands.PutQueue):
@@ -133,6 +140,12 @@ def _objects(command: Command) -> Iterator[ObjectName]:
             yield command.tenant, "replay-log", ""
         case commands.PutReplayLog() | commands.TrimReplayLog():
             yield command.tenant, "replay-log", ""
+        case PutExchange() | DeleteExchange():
+            yield command.tenant, "exchange", command.name
+        case AddBinding() | RemoveBinding():
+            binding = command.binding
+            yield command.tenant, "exchange", binding.source
+            yield command.tenant, "exchange" if binding.to_exchange else "queue", binding.destination
         case commands.PutUser():
             yield command.tenant, "user", command.name
         case commands.PutProfile():

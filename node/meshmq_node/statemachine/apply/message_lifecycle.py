@@ -1,5 +1,7 @@
 """How messages enter a queue, come back to it and leave it, with every count kept in step."""
 
+from meshmq_node.statemachine.exchanges import dead_letters
+from meshmq_node.statemachine.tenant import Tenant
 from meshmq.wire import DeadLetter
 from meshmq_node.statemachine import work
 from meshmq_node.statemachine.effects import Activated, Withdrawn
@@ -147,11 +149,13 @@ def interrupt(state: State, consumer: Consumer) -> None:
 
 
 def dead_letter(state: State, queue: Queue, start: int, end: int, reason: str) -> None:
-    """Move messages to the queue's dead-letter queue.
+    """Move messages to the queue's dead-letter queue, or on their way to its exchange.
 
     No limit applies: the tenant holds no more than before, and a refusal would lose them.
     """
     tenant, name = state.tenants[queue.tenant], queue.settings.dead_letter_queue
+    if dead_letters.address_of(queue.kind, queue.settings) is not None:
+        name = _pending_queue(tenant).name
     target = tenant.queues.get(name or "", tenant.dead_queue)
     if name is not None and target is queue and reason == "rejected":
         _to_own_end(state, queue, start, end)
@@ -170,6 +174,14 @@ def dead_letter(state: State, queue: Queue, start: int, end: int, reason: str) -
     for run in runs:
         enqueue(state, target, run, attributes.cut(done, done + len(run.sizes)), dead_letter=mark)
         done += len(run.sizes)
+
+
+def _pending_queue(tenant: Tenant) -> Queue:
+    name = dead_letters.PENDING_QUEUE
+    if name not in tenant.queues:
+        tenant.last_queue_id += 1
+        tenant.queues[name] = Queue(tenant.name, name, tenant.last_queue_id, tenant.retired_epoch)
+    return tenant.queues[name]
 
 
 def _kept_attributes(queue: Queue, target: Queue, start: int, end: int) -> DeliveryAttributes:

@@ -56,6 +56,8 @@ def _exists(state: State, subject: ObjectName) -> bool:
     match kind:
         case "queue":
             return name in tenant.queues
+        case "exchange":
+            return name in tenant.exchanges.by_name
         case "user":
             return name in tenant.users
         case "profile":

@@ -289,13 +289,15 @@ def routed_runs(
     runs: list[tuple[Route, int, int]] = []
     for route, first, end in by_topic(envelopes, look_up, start):
         state.work.add((end - first) * route.match_cost.ns)
-        if route.is_selective:
+        if route.is_selective or route.needs_headers:
             state.work.add((end - first) * (route.selector_ns + len(route.queues) * work.RUN_NS))
             is_strict = state.version < 2
-            narrowed = [
-                _narrow(route, Candidate(stamp, at, envelopes[at], is_strict))
-                for at in range(first, end)
-            ]
+            narrowed: list[Route] = []
+            for at in range(first, end):
+                own, candidate = route, Candidate(stamp, at, envelopes[at], is_strict)
+                if route.needs_headers:
+                    own = route_of(topic_of(envelopes[at]).decode(), candidate.header().properties)
+                narrowed.append(_narrow(own, candidate) if own.is_selective else own)
             runs += equal_runs(narrowed, first)
         else:
             runs.append((route, first, end))

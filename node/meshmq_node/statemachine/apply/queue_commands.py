@@ -4,6 +4,8 @@ from collections.abc import Sequence
 
 from msgspec import structs
 
+from meshmq_node.statemachine.exchanges import apply_commands as exchange_commands
+from meshmq_node.statemachine.exchanges import problems as exchange_problems
 from meshmq.errors import Problem
 from meshmq.topics import level_count
 from meshmq_node.statemachine import problems, settings, work
@@ -56,6 +58,8 @@ def put_queue(state: State, command: PutQueue) -> Problem | None:
     kind = kind_of(name)
     if kind.is_mqtt:
         return problems.kept_for_mqtt(name)
+    if kind is QueueKind.PENDING_DEAD_LETTERS:
+        return problems.queue_protected(name, "changed")
     if name not in tenant.queues:
         if not command.replace:
             return problems.queue_not_found(name)
@@ -146,6 +150,8 @@ def _conflict(tenant: Tenant, queue: Queue, new: QueueSettings) -> Problem | Non
         return problem
     if new.home is not None and tenant.rule_table.rules_consuming(queue.name):
         return remote_queues.not_unused(queue.name)
+    if new.home is not None and tenant.exchanges.bindings_to(queue.name):
+        return exchange_problems.has_bindings(queue.name)
     if queue is tenant.dead_queue and (new.subscriptions or new.last_value != "none"):
         return problems.queue_protected(queue.name, "subscribed, or made to keep last values")
     if queue.kind is QueueKind.TOPIC_ENDPOINT and len(new.subscriptions) != 1:
@@ -185,7 +191,8 @@ def busy(queue: Queue, new: QueueSettings) -> Problem | None:
 def _excess(tenant: Tenant, new: Sequence[str], old: Sequence[str] = ()) -> Problem | None:
     growth = len(new) - len(old)
     limit = tenant.settings.max_subscriptions
-    if limit is not None and growth > 0 and tenant.subscription_count + growth > limit:
+    held = tenant.subscription_count + tenant.exchanges.binding_count
+    if limit is not None and growth > 0 and held + growth > limit:
         return problems.too_many("subscriptions by this tenant's max_subscriptions", limit)
     if tenant.subscription_count + growth > settings.SUBSCRIPTIONS_PER_TENANT_MAX:
         return problems.too_many("subscriptions in a tenant", settings.SUBSCRIPTIONS_PER_TENANT_MAX)
@@ -216,6 +223,7 @@ def delete(state: State, queue: Queue) -> int:
     queue.consumers, queue.selective = [], []
     replay_commands.fail(state, queue, replay_commands.PURGED)
     count = message_lifecycle.purge(state, queue)
+    exchange_commands.unbind_queue(state, tenant, queue.name)
     del tenant.queues[queue.name], state.dirty_queues[queue]
     tenant.semp_notes.forget("queue", queue.name)
     for kind in ("queue", "replay"):
@@ -230,6 +238,7 @@ def _resettle(state: State, tenant: Tenant, queue: Queue, new: QueueSettings) ->
     """Give a queue new settings, and bring routes and exported interest into line."""
     old, old_interest = queue.settings, exported(queue)
     queue.settings = new
+    tenant.exchanges.former_addresses.note_change(tenant.queues, queue, old)
     count = len(old.subscriptions) + len(new.subscriptions)
     state.work.add(work.QUEUE_NS + count * work.SUBSCRIPTION_NS // 2)
     tenant.has_had_selectors |= bool(new.selector)

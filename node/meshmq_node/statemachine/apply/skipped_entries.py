@@ -6,6 +6,7 @@ from pathlib import PurePath
 
 from msgspec.structs import replace
 
+from meshmq_node.statemachine.apply import dead_letter_exchanges
 from meshmq.envelope import topic_of
 from meshmq.errors import Problem, quoted
 from meshmq.wire import Outcome
@@ -75,6 +76,8 @@ def skip(state: State, boot: Boot, command: Command, arrival: Run | None, index:
             import_commands.keep_as_dead(state, command, arrival)
         case commands.Publish() if command.source is not None:
             _disable_rule(state, boot, command.source.claim)
+        case commands.Publish() if command.dead_letters is not None:
+            dead_letter_exchanges.keep_all(state, command, command.dead_letters)
         case commands.Publish():
             _refuse_publish(state, command)
         case Report():

@@ -1,5 +1,6 @@
 """The command that deletes a tenant, with all that it holds."""
 
+from meshmq_node.statemachine.exchanges import apply_commands as exchange_commands
 from meshmq.errors import Problem, quoted
 from meshmq.topics import DEFAULT_TENANT
 from meshmq_node.statemachine import problems
@@ -65,6 +66,7 @@ def delete_tenant(state: State, command: DeleteTenant) -> Problem | int:
     for topic in tenant.mqtt.retained.records:
         state.retained_timers.set((tenant.name, topic), NEVER)
     replay_commands.put_log(state, PutReplayLog(tenant.name, None))
+    exchange_commands.delete_all(state, tenant)
     for queue in reversed(list(tenant.queues.values())):
         queue_commands.delete(state, queue)
     for backlog in tenant.dead_queue.departing:  # A request may still be reading one.

@@ -100,6 +100,17 @@ class QueueKind(_Rules, Enum):
         is_dead_letter_target=False,
         has_own_consumer=True,
     )
+    # Dead letters on their way to an exchange: see exchanges/dead_letters.py.
+    PENDING_DEAD_LETTERS = _Rules(
+        prefix=topics.DEAD_LETTER_EXCHANGE_PREFIX,
+        label="pending-dead-letters",
+        is_created_by_admin=False,
+        is_deletable=False,
+        is_read_only=True,
+        is_addressable=False,
+        is_dead_letter_target=False,
+        has_own_consumer=True,
+    )
     # An outbox is not among a tenant's queues, but the management API shows it as one.
     OUTBOX = _Rules(
         prefix=topics.OUTBOX_PREFIX,

@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator, Sequence
 
 import msgspec
 
+from meshmq_node.statemachine.exchanges.table import ExchangeTableSnapshot
 from meshmq.topics import level_count
 from meshmq.wire import Outcome
 from meshmq_consensus.disk import Bytes
@@ -86,6 +87,7 @@ class TenantSnapshot(Snapshot):
     value_writers: dict[str, ValueWriter] = msgspec.field(default_factory=dict)
     missed: int = 0
     outboxes_missed: dict[str, int] = msgspec.field(default_factory=dict)
+    exchanges: ExchangeTableSnapshot | None = None
 
 
 class SiteSnapshot(Snapshot):
@@ -233,6 +235,7 @@ def capture(state: State) -> Callable[[], tuple["array[int]", Sequence[Bytes]]]:
             dict(tenant.value_writers),
             tenant.missed,
             dict(tenant.outboxes_missed),
+            tenant.exchanges.capture(),
         )
         for tenant in state.tenants.values()
     ]
@@ -368,6 +371,8 @@ def _restore_tenant(state: State, snapshot: TenantSnapshot, arrays: Iterator[Byt
         if queue.is_replaying:
             tenant.replaying[queue.id] = queue
         dispatch.set_timer(state, queue)
+    if snapshot.exchanges is not None:
+        tenant.exchanges.restore(snapshot.exchanges)
     tenant.users, tenant.profiles, tenant.is_guarded = snapshot.directory
     tenant.semp_notes, tenant.rule_table = snapshot.semp_notes, snapshot.rulebook
     restore_sessions(state, tenant, snapshot.mqtt)
