@@ -44,7 +44,7 @@ _CACHED_HEADERS_MAX = 4096
 
 
 class Death(Struct, frozen=True, array_like=True):
-    """Says that a queue sent a message to its dead-letter exchange, `count` times for one reason."""
+    """A queue sent the message to its dead-letter exchange, `count` times for one reason."""
 
     queue: str
     reason: str  # As AMQP 0-9-1 names it: rejected, expired, maxlen or delivery_limit.

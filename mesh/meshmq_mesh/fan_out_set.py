@@ -5,7 +5,13 @@ from typing import Final, NamedTuple
 
 from meshmq.automaton import Match, TopicAutomaton
 from meshmq.envelope_bytes import any_addressed, by_topic
-from meshmq.topics import INBOX_PREFIX, NO_EXPORT_PREFIX, ADDRESSED_PREFIXES, SubscriptionTree, share_of
+from meshmq.topics import (
+    ADDRESSED_PREFIXES,
+    INBOX_PREFIX,
+    NO_EXPORT_PREFIX,
+    SubscriptionTree,
+    share_of,
+)
 from meshmq_mesh.frames import Origin, Pick
 from meshmq_mesh.link_state import LinkStateDatabase
 from meshmq_mesh.policy import Policy

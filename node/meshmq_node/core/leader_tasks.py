@@ -7,7 +7,6 @@ publishes MQTT wills, feeds replays and dead-letter exchanges, and forwards mess
 from math import inf
 from typing import Final
 
-from meshmq_node.delivery.dead_letters import DeadLetterPublisher
 from meshmq_consensus.replica import Replica
 from meshmq_mesh.router import Router
 from meshmq_mesh.versions import NEWEST
@@ -20,6 +19,7 @@ from meshmq_node.cluster.propagation_barrier import PropagationBarrier
 from meshmq_node.cluster.site_frames import Propose
 from meshmq_node.cluster.timer_ticks import Ticker
 from meshmq_node.cluster.upgrades import Upgrade
+from meshmq_node.delivery.dead_letters import DeadLetterPublisher
 from meshmq_node.delivery.mqtt_sessions import Sessions
 from meshmq_node.delivery.scanning.replays import ReplayFeeder
 from meshmq_node.federation.forwarder import Forwarder

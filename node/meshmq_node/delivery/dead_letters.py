@@ -100,10 +100,14 @@ def _commands(
     tenant: Tenant, stamp: Stamp, sequence: int, envelopes: list[bytes]
 ) -> Iterator[tuple[Publish, int]]:
     """An empty envelope stands for a dead letter that cannot be published."""
-    faults: dict[int, Problem] = {at: _UNPUBLISHABLE for at, each in enumerate(envelopes) if not each}
+    faults: dict[int, Problem] = {
+        at: _UNPUBLISHABLE for at, each in enumerate(envelopes) if not each
+    }
     costs.add_refusals(tenant, envelopes, faults)
     for problem, start, end in equal_runs(map(faults.get, range(len(envelopes))), 0):
-        pieces = [([b""] * (end - start), 0)] if problem else costs.split(tenant, envelopes[start:end])
+        pieces = (
+            [([b""] * (end - start), 0)] if problem else costs.split(tenant, envelopes[start:end])
+        )
         for some, cost_ns in pieces:
             command = Publish(tenant.name, stamp.user, stamp.client_id, some, refusal=problem)
             command.dead_letters = sequence
@@ -128,6 +132,10 @@ def readdressed(packed: bytes, mark: DeadLetter, address: DeadLetterAddress, tim
     key = address.routing_key
     if key is None:
         key = exchange_topics.address_of(topic)[1]
+        if not address.exchange and key.startswith("#"):
+            return (
+                b""  # A publisher chose the key, and must not reach the broker's own queues by it.
+            )
     try:
         new_topic = exchange_topics.topic_for(address.exchange, key)
     except InvalidInput:

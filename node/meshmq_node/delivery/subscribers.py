@@ -8,8 +8,8 @@ from typing import Final, Protocol
 from meshmq.automaton import Match, TopicAutomaton
 from meshmq.envelope import Stamp
 from meshmq.topics import (
-    INBOX_PREFIX,
     ADDRESSED_PREFIXES,
+    INBOX_PREFIX,
     SubscriptionTree,
     level_count,
     pattern_of,

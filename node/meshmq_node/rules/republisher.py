@@ -20,8 +20,8 @@ from meshmq_node.cluster.node_status import NodeStatus
 from meshmq_node.gateway.gateway import Gateway, Login
 from meshmq_node.rules.outcome_reporter import OutcomeReporter
 from meshmq_node.rules.pipeline import Pipeline
-from meshmq_node.statemachine.rules.commands import SENT, RuleInput
 from meshmq_node.statemachine.route import Route
+from meshmq_node.statemachine.rules.commands import SENT, RuleInput
 
 WINDOW_MAX = 16_384
 

@@ -7,13 +7,13 @@ the order of their tags. Those of exchanges, MQTT, rules and salvage are in thei
 
 from msgspec import Struct
 
-from meshmq_node.statemachine.exchanges.commands import ExchangeCommand
 from meshmq.envelope import Stamp
 from meshmq.errors import Problem
 from meshmq.wire import MessageDisposition, QueueDeclaration
 from meshmq_mesh.generations import Generation
 from meshmq_mesh.policy import Policy
 from meshmq_node.statemachine.access.users import AuditEntry, Profile, User
+from meshmq_node.statemachine.exchanges.commands import ExchangeCommand
 from meshmq_node.statemachine.mqtt.commands import MqttCommand, Sender
 from meshmq_node.statemachine.queues.delivery_attributes import DeliveryAttributes
 from meshmq_node.statemachine.queues.lease import LeaseClaim

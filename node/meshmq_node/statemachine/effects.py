@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
-from meshmq_node.statemachine.exchanges.commands import ExchangeCommand
 from meshmq.errors import Problem
 from meshmq.wire import DeadLetter, Outcome
 from meshmq_node.statemachine.commands import Command, Interest, Remove
+from meshmq_node.statemachine.exchanges.commands import ExchangeCommand
 
 _ABSORBED_MAX = 1024
 

@@ -87,7 +87,7 @@ ADDED_FIELDS = {
         "DeadLetterAddress": "exchange routing_key fallback",
         "DeleteExchange": "tenant name if_unused",
         "ExchangeBinding": "source destination key arguments to_exchange",
-        "ExchangeSettings": "type durable auto_delete internal alternate mesh",
+        "ExchangeSettings": "type durable auto_delete internal alternate mesh local",
         "ExchangeTableSnapshot": "exchanges bindings former_addresses",
         "FormerAddress": "queue end address",
         "PutExchange": "tenant name settings is_declaration",

@@ -1,8 +1,5 @@
 """Applies the log's entries to the state, each batch once and in its node's order."""
 
-from meshmq_node.statemachine.apply import dead_letter_exchanges
-from meshmq_node.statemachine.exchanges import apply_commands as exchanges
-from meshmq_node.statemachine.exchanges import commands as exchange_commands
 from meshmq.errors import Problem
 from meshmq_consensus.records import NewerFormat
 from meshmq_mesh.versions import NEWEST
@@ -10,6 +7,7 @@ from meshmq_node.statemachine import commands, semp_notes, work
 from meshmq_node.statemachine.apply import (
     backlog_moves,
     consumer_commands,
+    dead_letter_exchanges,
     dispatch,
     dry_run,
     generation_commands,
@@ -38,6 +36,8 @@ from meshmq_node.statemachine.effects import (
     Result,
     is_change,
 )
+from meshmq_node.statemachine.exchanges import apply_commands as exchanges
+from meshmq_node.statemachine.exchanges import commands as exchange_commands
 from meshmq_node.statemachine.mqtt import apply_commands, session_lifecycle
 from meshmq_node.statemachine.mqtt import commands as mqtt_commands
 from meshmq_node.statemachine.queues.backlog import ORDINAL_BITS, Run

@@ -4,12 +4,12 @@ from collections.abc import MutableMapping, Sequence
 from dataclasses import dataclass, field
 from typing import TypeVar
 
-from meshmq_node.statemachine.exchanges.table import interest_of
 from meshmq.topics import DEFAULT_TENANT, NO_EXPORT_PREFIX
 from meshmq_mesh.generations import Generation
 from meshmq_node.statemachine.access.users import AuditEntry, AuditTrail
 from meshmq_node.statemachine.commands import Interest
 from meshmq_node.statemachine.effects import ConsumerEffect, Effect, InterestChanged
+from meshmq_node.statemachine.exchanges.table import interest_of
 from meshmq_node.statemachine.history.message_history import Event, History
 from meshmq_node.statemachine.idempotency import AcceptedKeys
 from meshmq_node.statemachine.mqtt import retained

@@ -1,7 +1,6 @@
 """A tenant: its queues, its storage limit, and where each topic goes."""
 
 from collections.abc import MutableMapping
-from typing import NamedTuple
 from zlib import crc32
 
 from msgspec.structs import replace
@@ -19,13 +18,13 @@ from meshmq_node.statemachine import problems, work
 from meshmq_node.statemachine.access.users import Profile, User
 from meshmq_node.statemachine.exchanges.routes import BoundRoutes
 from meshmq_node.statemachine.exchanges.table import ExchangeTable, Properties
-from meshmq_node.statemachine.route import ROUTE_SIZE, MatchCost, Route, tracks_keys, with_queues
 from meshmq_node.statemachine.mqtt import retained
 from meshmq_node.statemachine.mqtt.session_table import SessionTable
 from meshmq_node.statemachine.queues.delivery_attributes import NO_ATTRIBUTES, DeliveryAttributes
 from meshmq_node.statemachine.queues.kinds import QueueKind
 from meshmq_node.statemachine.queues.queue import Queue
 from meshmq_node.statemachine.queues.replay import ReplayLog
+from meshmq_node.statemachine.route import ROUTE_SIZE, MatchCost, Route, tracks_keys, with_queues
 from meshmq_node.statemachine.rules.problems import kept_for_rule
 from meshmq_node.statemachine.rules.rule_table import RuleTable
 from meshmq_node.statemachine.semp_notes import SempNotes

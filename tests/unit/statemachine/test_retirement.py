@@ -5,8 +5,8 @@ import pytest
 from meshmq_mesh.policy import Policy
 from meshmq_node.statemachine import commands, effects
 from meshmq_node.statemachine.commands import RetirementProgress, SetRetiring
-from meshmq_node.statemachine.sites.retirement import RETIRED, RETIRING
 from meshmq_node.statemachine.route import Route
+from meshmq_node.statemachine.sites.retirement import RETIRED, RETIRING
 from tests.support.state_machine import TENANT, Site, far_interest, imported, numbered
 
 

@@ -14,8 +14,8 @@ from meshmq_node.federation.tracing.conditions import QUEUES_MAX, Condition, Top
 from meshmq_node.federation.tracing.tracer import SiteTrace
 from meshmq_node.statemachine import problems
 from meshmq_node.statemachine.queues.kinds import QueueKind, kind_of
-from meshmq_node.statemachine.sites.retirement import NOT_ACCEPTING
 from meshmq_node.statemachine.route import Route
+from meshmq_node.statemachine.sites.retirement import NOT_ACCEPTING
 from meshmq_node.statemachine.tenant import Tenant
 
 Row = dict[str, Any]

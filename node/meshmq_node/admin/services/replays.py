@@ -82,7 +82,10 @@ class ReplayManagement:
         holder, queue = self._management.find_tenant(tenant), self._queues.find(tenant, name)
         if problem := replay_commands.refusal(holder, queue, plan, status.state.now_ms):
             raise MeshMQError(problem)
-        read, facts = self._management.read, (self._reader, self._find_log(tenant), queue, plan)
+        read, facts = (
+            self._management.read,
+            (self._reader, holder, self._find_log(tenant), queue, plan),
+        )
         count = await read(replays.count(*facts))
         left_out = 0 if plan.keep_existing else await read(replays.count_left_out(*facts))
         is_kept = queue.settings.dead_letter_queue is not None and status.state.version > 1

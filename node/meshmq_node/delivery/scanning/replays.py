@@ -1,9 +1,6 @@
 """Finds the logged messages that a replay will deliver, to count them or to propose them."""
 
-from meshmq.envelope import header_of
-from meshmq_node.cluster.message_reader import NS_PER_WORK
-from meshmq_node.statemachine.exchanges.table import ExchangeTable, Properties
-from meshmq.envelope import topic_of
+from meshmq.envelope import header_of, topic_of
 from meshmq.envelope_bytes import by_topic
 from meshmq.errors import Problem, invalid
 from meshmq.spans import joined
@@ -12,13 +9,14 @@ from meshmq.wire import ReplayRequest
 from meshmq_mesh.topic_list import TopicList
 from meshmq_node.base.selectors import compile_selector
 from meshmq_node.cluster.batching import Batcher
-from meshmq_node.cluster.message_reader import WORK_PER_STEP, MessageReader
+from meshmq_node.cluster.message_reader import NS_PER_WORK, WORK_PER_STEP, MessageReader
 from meshmq_node.delivery.scanning import browsing
 from meshmq_node.delivery.scanning.jobs import Job
 from meshmq_node.delivery.scanning.walk import Found, selected, walk
 from meshmq_node.statemachine import problems
 from meshmq_node.statemachine.apply import replay_commands
 from meshmq_node.statemachine.commands import Replayed, ReplayScanned
+from meshmq_node.statemachine.exchanges.table import ExchangeTable, Properties
 from meshmq_node.statemachine.history.search import parse_id
 from meshmq_node.statemachine.queues import attribute_reading
 from meshmq_node.statemachine.queues.backlog import Backlog
@@ -173,10 +171,14 @@ def count_left_out(
     return total
 
 
-def count(reader: MessageReader, tenant: Tenant, log: ReplayLog, queue: Queue, plan: ReplayPlan) -> Job[int]:
+def count(
+    reader: MessageReader, tenant: Tenant, log: ReplayLog, queue: Queue, plan: ReplayPlan
+) -> Job[int]:
     settings = queue.settings
     replay_filter, total = (
-        ReplayFilter(reader, tenant.exchanges, queue.name, settings.subscriptions, settings.selector, plan),
+        ReplayFilter(
+            reader, tenant.exchanges, queue.name, settings.subscriptions, settings.selector, plan
+        ),
         0,
     )
     for found in walk(reader, log.backlog, replay_commands.first_of(log, plan), log.backlog.end):
@@ -208,7 +210,12 @@ class ReplayFeeder:
                     continue
                 key = queue, replay.start
                 replay_filter = self._filters[key] = old_filters.get(key) or ReplayFilter(
-                    self._reader, tenant.exchanges, queue.name, replay.subscriptions, replay.selector, replay.plan
+                    self._reader,
+                    tenant.exchanges,
+                    queue.name,
+                    replay.subscriptions,
+                    replay.selector,
+                    replay.plan,
                 )
                 if queue in self._proposed:
                     continue

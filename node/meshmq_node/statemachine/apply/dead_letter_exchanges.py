@@ -43,7 +43,9 @@ def republish(state: State, command: Publish, sequence: int, arrival: Run) -> No
 def _without_cycles(route: Route, deaths: tuple[Death, ...]) -> Route:
     """This also clears the refusal of an internal exchange, which dead letters may enter."""
     left = {each.queue for each in deaths}
-    queues = (each for each in route.queues if not (each.name in left and is_cycle(deaths, each.name)))
+    queues = (
+        each for each in route.queues if not (each.name in left and is_cycle(deaths, each.name))
+    )
     return route._replace(queues=tuple(queues), problem=None)
 
 

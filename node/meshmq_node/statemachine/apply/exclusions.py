@@ -8,9 +8,9 @@ from meshmq_node.statemachine.history.message_history import NAME_SEPARATOR, Eve
 from meshmq_node.statemachine.queues.backlog import Run
 from meshmq_node.statemachine.queues.queue import Queue
 from meshmq_node.statemachine.queues.ranges import equal_runs
+from meshmq_node.statemachine.route import Route
 from meshmq_node.statemachine.rules.commands import EVENT_FILTERED, PAYLOAD_FILTERED
 from meshmq_node.statemachine.state import State
-from meshmq_node.statemachine.route import Route
 
 _NAMES_MAX = 16
 

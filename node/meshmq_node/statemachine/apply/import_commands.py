@@ -16,10 +16,10 @@ from meshmq_node.statemachine.mqtt import retained_commands
 from meshmq_node.statemachine.queues import attribute_reading
 from meshmq_node.statemachine.queues.backlog import ORDINAL_BITS, Run
 from meshmq_node.statemachine.queues.delivery_attributes import NO_ATTRIBUTES
+from meshmq_node.statemachine.route import Route
 from meshmq_node.statemachine.rules import seen_topics
 from meshmq_node.statemachine.sites import remote_queues
 from meshmq_node.statemachine.state import State
-from meshmq_node.statemachine.route import Route
 from meshmq_node.statemachine.tenant import Tenant
 
 _MISSED_MAX = 2**62  # Another site supplies the numbers, and a snapshot must be able to hold them.

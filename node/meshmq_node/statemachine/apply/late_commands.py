@@ -9,21 +9,26 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from meshmq_node.statemachine.exchanges.commands import AddBinding, DeleteExchange, PutExchange, RemoveBinding
 from meshmq.envelope import topic_of
 from meshmq.errors import Problem
 from meshmq_node.statemachine import commands, problems
 from meshmq_node.statemachine.apply import losses, preconditions
 from meshmq_node.statemachine.commands import Command, Guard
+from meshmq_node.statemachine.exchanges.commands import (
+    AddBinding,
+    DeleteExchange,
+    PutExchange,
+    RemoveBinding,
+)
 from meshmq_node.statemachine.mqtt.commands import Open
 from meshmq_node.statemachine.queues.backlog import ORDINAL_BITS
 from meshmq_node.statemachine.queues.delivery_attributes import DeliveryAttributes
 from meshmq_node.statemachine.queues.lease import Lease, LeaseClaim
+from meshmq_node.statemachine.route import Route
 from meshmq_node.statemachine.rules.commands import DeletePart, PutPart, Sighted
 from meshmq_node.statemachine.salvage.commands import Salvage
 from meshmq_node.statemachine.settings import QueueSettings
 from meshmq_node.statemachine.state import ObjectName, State
-from meshmq_node.statemachine.route import Route
 from meshmq_node.statemachine.tenant import Tenant
 from meshmq_node.statemachine.value_writer import ValueWriter
 
@@ -145,7 +150,11 @@ def _objects(command: Command) -> Iterator[ObjectName]:
         case AddBinding() | RemoveBinding():
             binding = command.binding
             yield command.tenant, "exchange", binding.source
-            yield command.tenant, "exchange" if binding.to_exchange else "queue", binding.destination
+            yield (
+                command.tenant,
+                "exchange" if binding.to_exchange else "queue",
+                binding.destination,
+            )
         case commands.PutUser():
             yield command.tenant, "user", command.name
         case commands.PutProfile():

@@ -1,10 +1,9 @@
 """How messages enter a queue, come back to it and leave it, with every count kept in step."""
 
-from meshmq_node.statemachine.exchanges import dead_letters
-from meshmq_node.statemachine.tenant import Tenant
 from meshmq.wire import DeadLetter
 from meshmq_node.statemachine import work
 from meshmq_node.statemachine.effects import Activated, Withdrawn
+from meshmq_node.statemachine.exchanges import dead_letters
 from meshmq_node.statemachine.history.message_history import Event
 from meshmq_node.statemachine.queues import backoff
 from meshmq_node.statemachine.queues.backlog import Column, Run
@@ -14,7 +13,7 @@ from meshmq_node.statemachine.queues.queue import Consumer, Queue
 from meshmq_node.statemachine.queues.ranges import NO_END, Ranges, equal_runs
 from meshmq_node.statemachine.settings import REDELIVERIES_MAX
 from meshmq_node.statemachine.state import State
-from meshmq_node.statemachine.tenant import address_of
+from meshmq_node.statemachine.tenant import Tenant, address_of
 
 
 def enqueue(

@@ -14,10 +14,10 @@ from meshmq_node.statemachine.history.message_history import Event
 from meshmq_node.statemachine.queues.backlog import Run
 from meshmq_node.statemachine.queues.kinds import QueueKind
 from meshmq_node.statemachine.queues.queue import Queue
+from meshmq_node.statemachine.route import Route
 from meshmq_node.statemachine.sites.forwarding_flags import NO_FLAGS, Addressed
 from meshmq_node.statemachine.sites.remote_sites import Outbox, Review
 from meshmq_node.statemachine.state import State
-from meshmq_node.statemachine.route import Route
 
 
 def release(state: State, command: Release) -> None:

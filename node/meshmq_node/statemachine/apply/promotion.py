@@ -8,8 +8,8 @@ from meshmq_node.statemachine.apply import message_lifecycle
 from meshmq_node.statemachine.queues.backlog import Run
 from meshmq_node.statemachine.queues.delivery_attributes import NO_ATTRIBUTES, DeliveryAttributes
 from meshmq_node.statemachine.queues.queue import Queue
-from meshmq_node.statemachine.state import State
 from meshmq_node.statemachine.route import Route
+from meshmq_node.statemachine.state import State
 from meshmq_node.statemachine.tenant import Tenant
 
 

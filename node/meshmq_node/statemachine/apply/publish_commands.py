@@ -18,10 +18,10 @@ from meshmq_node.statemachine.queues.backlog import ORDINAL_BITS, ORDINAL_MASK, 
 from meshmq_node.statemachine.queues.delivery_attributes import NO_ATTRIBUTES, DeliveryAttributes
 from meshmq_node.statemachine.queues.queue import Queue
 from meshmq_node.statemachine.queues.ranges import equal_runs
+from meshmq_node.statemachine.route import Route
 from meshmq_node.statemachine.salvage import forks
 from meshmq_node.statemachine.sites import retirement
 from meshmq_node.statemachine.state import State
-from meshmq_node.statemachine.route import Route
 from meshmq_node.statemachine.tenant import Tenant
 
 

@@ -4,14 +4,14 @@ from collections.abc import Sequence
 
 from msgspec import structs
 
-from meshmq_node.statemachine.exchanges import apply_commands as exchange_commands
-from meshmq_node.statemachine.exchanges import problems as exchange_problems
 from meshmq.errors import Problem
 from meshmq.topics import level_count
 from meshmq_node.statemachine import problems, settings, work
 from meshmq_node.statemachine.apply import message_lifecycle, replay_commands
 from meshmq_node.statemachine.commands import DeleteQueue, PutQueue, PutTenant
 from meshmq_node.statemachine.effects import Evicted
+from meshmq_node.statemachine.exchanges import apply_commands as exchange_commands
+from meshmq_node.statemachine.exchanges import problems as exchange_problems
 from meshmq_node.statemachine.queues.kinds import QueueKind, kind_of
 from meshmq_node.statemachine.queues.lease import Lease
 from meshmq_node.statemachine.queues.queue import Queue

@@ -6,14 +6,18 @@ from pathlib import PurePath
 
 from msgspec.structs import replace
 
-from meshmq_node.statemachine.apply import dead_letter_exchanges
 from meshmq.envelope import topic_of
 from meshmq.errors import Problem, quoted
 from meshmq.wire import Outcome
 from meshmq_node.base.context import Halt
 from meshmq_node.statemachine import commands, problems
 from meshmq_node.statemachine.access.users import AuditEntry
-from meshmq_node.statemachine.apply import import_commands, replay_commands, timer_postponement
+from meshmq_node.statemachine.apply import (
+    dead_letter_exchanges,
+    import_commands,
+    replay_commands,
+    timer_postponement,
+)
 from meshmq_node.statemachine.commands import Batch, Command
 from meshmq_node.statemachine.mqtt.commands import SendCopies
 from meshmq_node.statemachine.queues.backlog import Run

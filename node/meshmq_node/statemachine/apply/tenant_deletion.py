@@ -1,11 +1,11 @@
 """The command that deletes a tenant, with all that it holds."""
 
-from meshmq_node.statemachine.exchanges import apply_commands as exchange_commands
 from meshmq.errors import Problem, quoted
 from meshmq.topics import DEFAULT_TENANT
 from meshmq_node.statemachine import problems
 from meshmq_node.statemachine.apply import queue_commands, replay_commands
 from meshmq_node.statemachine.commands import DeleteTenant, PutReplayLog
+from meshmq_node.statemachine.exchanges import apply_commands as exchange_commands
 from meshmq_node.statemachine.history.message_history import Event
 from meshmq_node.statemachine.mqtt import session_lifecycle
 from meshmq_node.statemachine.queues.timetable import NEVER

@@ -16,9 +16,9 @@ from meshmq_node.statemachine.commands import Publish, Transaction
 from meshmq_node.statemachine.effects import Published
 from meshmq_node.statemachine.queues.backlog import Run
 from meshmq_node.statemachine.queues.delivery_attributes import DeliveryAttributes
+from meshmq_node.statemachine.route import Route
 from meshmq_node.statemachine.sites import retirement
 from meshmq_node.statemachine.state import Boot, State
-from meshmq_node.statemachine.route import Route
 
 _PARTLY_SALVAGED = outcome_unknown("Salvage has brought only some of the transaction's messages")
 

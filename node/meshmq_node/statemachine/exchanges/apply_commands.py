@@ -26,7 +26,7 @@ from meshmq_node.statemachine.tenant import Tenant
 
 RESERVED_PREFIX = "amq."
 
-# A client cannot know of `mesh`, so its declaration neither compares nor changes that.
+# A client cannot know of the other settings, so its declaration leaves them alone.
 _DECLARED = "type", "durable", "auto_delete", "internal", "alternate"
 
 
@@ -73,7 +73,7 @@ def _change(
     name, old = exchange.name, exchange.settings
     if name == TOPIC_EXCHANGE:
         return problems.protected(name, "changed")
-    if name in BUILT_IN and replace(new, mesh=old.mesh) != old:
+    if name in BUILT_IN and replace(new, mesh=old.mesh, local=old.local) != old:
         return problems.protected(name, "changed, except for `mesh`")
     if new.type != old.type and exchange.bindings:
         return problems.in_use(name, "change its type")

@@ -10,11 +10,11 @@ from typing import Final
 
 from msgspec import Struct
 
-from meshmq.envelope import Death
-from meshmq_node.statemachine.settings import QueueSettings
 from meshmq import topics
+from meshmq.envelope import Death
 from meshmq_node.statemachine.queues.kinds import QueueKind
 from meshmq_node.statemachine.queues.queue import Queue
+from meshmq_node.statemachine.settings import QueueSettings
 
 PENDING_QUEUE: Final = f"{topics.DEAD_LETTER_EXCHANGE_PREFIX}pending"
 REJECTED: Final = "rejected"
@@ -70,7 +70,9 @@ class FormerAddresses:
             own.append(former)
             self._all.append(former)
 
-    def find(self, queues: Mapping[str, Queue], pending: Queue, sequence: int) -> DeadLetterAddress | None:
+    def find(
+        self, queues: Mapping[str, Queue], pending: Queue, sequence: int
+    ) -> DeadLetterAddress | None:
         """Return the address that a pending dead letter's queue had when it let go of it."""
         if (mark := pending.backlog.dead_letter(sequence)) is None:
             return None

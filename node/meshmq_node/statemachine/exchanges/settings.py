@@ -24,6 +24,7 @@ class ExchangeSettings(Struct, frozen=True, omit_defaults=True, forbid_unknown_f
     internal: bool = False  # Only other exchanges, and dead letters, lead to it.
     alternate: str | None = None  # The exchange for messages that match none of its bindings.
     mesh: bool = False  # It shares its messages with the exchanges of this name at other sites.
+    local: bool = False  # It is kept out of exported definitions, and out of pruning.
 
 
 class ExchangeBinding(Struct, frozen=True, array_like=True, forbid_unknown_fields=True):

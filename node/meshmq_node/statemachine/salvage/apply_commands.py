@@ -20,6 +20,7 @@ from meshmq_node.statemachine.queues.delivery_attributes import NO_ATTRIBUTES, D
 from meshmq_node.statemachine.queues.kinds import QueueKind, kind_of
 from meshmq_node.statemachine.queues.queue import Queue
 from meshmq_node.statemachine.queues.ranges import Range, Ranges
+from meshmq_node.statemachine.route import Route
 from meshmq_node.statemachine.salvage import forks
 from meshmq_node.statemachine.salvage.commands import (
     RETAINED_STORE,
@@ -33,7 +34,6 @@ from meshmq_node.statemachine.salvage.commands import (
 from meshmq_node.statemachine.salvage.ledger import sender_of
 from meshmq_node.statemachine.sites.forwarding_flags import NO_FLAGS, Addressed
 from meshmq_node.statemachine.state import State
-from meshmq_node.statemachine.route import Route
 from meshmq_node.statemachine.tenant import Tenant
 
 # The reasons of dead letters.

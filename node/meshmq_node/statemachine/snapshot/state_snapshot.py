@@ -9,7 +9,6 @@ from collections.abc import Callable, Iterator, Sequence
 
 import msgspec
 
-from meshmq_node.statemachine.exchanges.table import ExchangeTableSnapshot
 from meshmq.topics import level_count
 from meshmq.wire import Outcome
 from meshmq_consensus.disk import Bytes
@@ -21,6 +20,7 @@ from meshmq_node.statemachine import formats, work
 from meshmq_node.statemachine.access.users import AuditEntry, Profile, User
 from meshmq_node.statemachine.apply import dispatch, replay_commands
 from meshmq_node.statemachine.commands import Interest, SiteInterest
+from meshmq_node.statemachine.exchanges.table import ExchangeTableSnapshot
 from meshmq_node.statemachine.history.history_page import Page, Summary
 from meshmq_node.statemachine.idempotency import AcceptedKeys
 from meshmq_node.statemachine.mqtt.session_table import DueWill, SessionTable

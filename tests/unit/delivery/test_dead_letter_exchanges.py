@@ -1,0 +1,169 @@
+"""Dead letters on their way to exchanges, in a whole node."""
+
+import pytest
+
+from meshmq import envelope
+from meshmq.envelope import Header, body_start
+from meshmq.topics import DEAD_MESSAGE_QUEUE
+from meshmq.wire import DeadLetter
+from meshmq_node.base.exchange_topics import topic_for
+from meshmq_node.delivery.dead_letters import DeadLetterPublisher
+from meshmq_node.statemachine import commands
+from meshmq_node.statemachine.exchanges import checks
+from meshmq_node.statemachine.exchanges.commands import AddBinding, PutExchange
+from meshmq_node.statemachine.exchanges.dead_letters import PENDING_QUEUE
+from meshmq_node.statemachine.exchanges.settings import ExchangeSettings
+from meshmq_node.statemachine.queues.replay import ReplayPlan
+from meshmq_node.statemachine.settings import ReplayLogSettings, TenantSettings
+from meshmq_node.statemachine.snapshot import state_snapshot
+from tests.support.memory_node import MemoryNode
+from tests.support.state_machine import TENANT, put, snapshot_of
+
+
+class Node(MemoryNode):
+    @property
+    def tenant(self):
+        return self.core.status.state.tenants[TENANT]
+
+    def run(self, *given):
+        for command in given:
+            self.core.batcher.submit(command)
+        self.settle()
+
+    def queue(self, name, *sources, **settings):
+        bindings = [AddBinding(TENANT, checks.binding(each, name)) for each in sources]
+        self.run(put(name, (), **settings), *bindings)
+
+    def send(self, *bodies, exchange="", key="q", **header):
+        head = topic_for(exchange, key).encode(), envelope.encode_header(Header(**header))
+        self.run(commands.Publish(TENANT, "shop", "c", [envelope.pack(*head, x) for x in bodies]))
+
+    def wait(self, ms):
+        self.clock.wall_ms += ms
+        self.step(ms / 1000)
+        self.settle()
+
+    def messages(self, name):
+        backlog, found = self.tenant.queues[name].backlog, []
+        for sequence in (each for span in backlog.held for each in range(*span)):
+            position, parts = backlog.position(sequence), backlog.parts.get(sequence)
+            stamp, (packed,) = self.core.reader.run_at([position], 0, parts)
+            found.append((stamp, packed))
+        return found
+
+    def bodies(self, name):
+        return [packed[body_start(packed) :] for _, packed in self.messages(name)]
+
+
+@pytest.fixture
+def node():
+    return Node()
+
+
+def test_an_expired_message_is_published_with_its_death_and_without_its_ttl(node):
+    node.run(PutExchange(TENANT, "dlx", ExchangeSettings("fanout", internal=True)))
+    node.queue("one", "dlx")
+    node.queue("two", "dlx")
+    node.queue("q", dead_letter_exchange="dlx")
+    node.send(b"x", ttl_ms=50, correlation_id="c7")
+    node.wait(100)
+    node.wait(100)
+    ((stamp, packed),) = node.messages("one")
+    header = envelope.header_of(packed)
+    assert (envelope.topic_of(packed), stamp.user) == (b"#P2P/EXC/dlx/q", "shop")
+    assert (header.ttl_ms, header.correlation_id) == (None, "c7")
+    assert [(x.queue, x.reason, x.count, x.topic, x.ttl_ms) for x in header.deaths] == [
+        ("q", "expired", 1, "#P2P/QUE/q", 50)
+    ]
+    assert node.bodies("two") == [b"x"]
+    assert node.bodies("q") == node.bodies(PENDING_QUEUE) == node.bodies(DEAD_MESSAGE_QUEUE) == []
+
+
+def test_many_and_large_dead_letters_arrive_whole_and_in_order(node):
+    node.queue("out")
+    node.queue("q", ttl_ms=50, dead_letter_exchange="", dead_letter_routing_key="out")
+    small, large = [b"%d" % n for n in range(2500)], bytes(range(256)) * 3000
+    node.send(*small)
+    node.send(large)
+    node.send(b"last")
+    node.wait(100)
+    assert node.bodies("out") == [*small, large, b"last"]
+
+
+@pytest.mark.parametrize(
+    "address",
+    [("missing", None), ("amq.direct", "k"), ("", "missing"), ("", "q"), ("x" * 190, "k" * 99)],
+    ids=["no exchange", "no binding", "no queue", "a cycle", "too long"],
+)
+def test_a_dead_letter_that_no_queue_takes_is_kept(node, address):
+    node.queue("q", ttl_ms=50, dead_letter_exchange=address[0], dead_letter_routing_key=address[1])
+    node.send(b"x")
+    node.wait(100)
+    assert (node.bodies("q"), node.bodies(DEAD_MESSAGE_QUEUE)) == ([], [b"x"])
+    assert node.tenant.dead_queue.backlog.dead_letter(0) == DeadLetter("expired", "q")
+
+
+def test_a_cycle_leaves_out_only_the_queue_that_the_message_died_in(node):
+    node.queue("other", "amq.fanout")
+    node.queue("q", "amq.fanout", ttl_ms=50, dead_letter_exchange="amq.fanout")
+    node.send(b"x")
+    node.wait(100)
+    assert [node.bodies(each) for each in ("q", "other", DEAD_MESSAGE_QUEUE)] == [[], [b"x"], []]
+
+
+def test_a_full_queue_costs_the_others_nothing_and_loses_nothing(node):
+    node.queue("roomy", "amq.fanout")
+    node.queue("small", "amq.fanout", max_messages=1)
+    node.queue("q", ttl_ms=50, dead_letter_exchange="amq.fanout")
+    node.send(b"1", b"2", b"3")
+    node.wait(100)
+    assert node.bodies("roomy") == [b"1", b"2", b"3"]
+    assert (node.bodies("small"), node.bodies(DEAD_MESSAGE_QUEUE)) == ([b"1"], [b"2", b"3"])
+
+
+def test_a_full_tenant_still_passes_its_dead_letters_on(node):
+    node.queue("out", "amq.fanout")
+    node.queue("q", ttl_ms=50, dead_letter_exchange="amq.fanout")
+    node.send(b"x" * 1000)
+    node.run(commands.PutTenant(TENANT, TenantSettings(max_bytes=1200)))
+    node.wait(100)
+    assert len(node.bodies("out")) == 1
+
+
+def test_pending_dead_letters_keep_their_address_when_their_queue_is_replaced(node, monkeypatch):
+    node.queue("old", "amq.fanout")
+    node.queue("q", ttl_ms=50, dead_letter_exchange="amq.fanout")
+    node.send(b"x")
+    monkeypatch.setattr(DeadLetterPublisher, "step", lambda self, state: False)
+    node.wait(100)
+    node.run(commands.DeleteQueue(TENANT, "q"))
+    node.queue("q", dead_letter_exchange="amq.direct")
+    restored = state_snapshot.restore(snapshot_of(node.core.status.state)).tenants[TENANT]
+    former = restored.exchanges.former_addresses
+    assert former.find(restored.queues, restored.queues[PENDING_QUEUE], 0).exchange == "amq.fanout"
+    monkeypatch.undo()
+    node.settle()
+    assert node.bodies("old") == [b"x"]
+    assert node.tenant.exchanges.former_addresses.capture() == []
+
+
+def test_a_repeated_command_publishes_nothing(node):
+    node.queue("out", "amq.fanout")
+    node.queue("q", ttl_ms=50, dead_letter_exchange="amq.fanout")
+    node.send(b"x")
+    node.wait(100)
+    ((_, packed),) = node.messages("out")
+    node.run(commands.Publish(TENANT, "shop", "c", [packed], dead_letters=0))
+    assert node.bodies("out") == [b"x"]
+
+
+def test_a_replay_brings_what_the_queues_bindings_take(node):
+    node.run(commands.PutReplayLog(TENANT, ReplayLogSettings()))
+    node.send(b"red", exchange="amq.headers", properties=(("colour", "red"),))
+    node.send(b"blue", exchange="amq.headers", properties=(("colour", "blue"),))
+    node.send(b"direct", exchange="amq.direct", key="")
+    node.send(b"other", exchange="amq.direct", key="other")
+    node.queue("q", "amq.direct")
+    node.run(AddBinding(TENANT, checks.binding("amq.headers", "q", "", {"colour": "red"})))
+    node.run(commands.StartReplay(TENANT, "q", ReplayPlan()))
+    assert node.bodies("q") == [b"red", b"direct"]
