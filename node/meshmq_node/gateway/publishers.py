@@ -150,7 +150,9 @@ class Publishers:
         self._submit(login, command, partial(self._committed, login, [], answer), 0)
 
     def _committed(self, login: Login, run: list[bytes], answer: Answer, result: Result) -> None:
-        if isinstance(result, Published) and not result.repeats:
+        if isinstance(result, Published) and result.repeats:
+            self._access.limits.refund(login.tenant, len(run))
+        elif isinstance(result, Published):
             if (problem := result.outcomes[0].problem) is None:
                 self.transaction_counts.committed += 1
             else:

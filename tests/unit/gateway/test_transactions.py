@@ -5,7 +5,7 @@ import pytest
 from meshmq import envelope, transaction_limits
 from meshmq.envelope import Header
 from meshmq_node.gateway.security.login import Login
-from meshmq_node.statemachine.commands import PutQueue, PutTenant
+from meshmq_node.statemachine.commands import ProducerSequence, PutQueue, PutTenant
 from meshmq_node.statemachine.settings import QueueChanges, TenantSettings
 from tests.support.memory_node import MemoryNode
 
@@ -76,6 +76,16 @@ def test_the_rate_limit_takes_a_transaction_whole_and_charges_for_it_afterwards(
     assert commit(node, filled(node, 5)) == "rate-limited"
     node.step(0.4)
     assert commit(node, filled(node, 5)) == 5
+
+
+def test_a_resent_commit_spends_the_rate_only_once(node):
+    node.core.batcher.submit(PutTenant("default", TenantSettings(max_publish_rate=10)))
+    node.settle()
+    numbers = ProducerSequence(bytes(16), 0, 0, node.clock.wall_ms)
+    for _ in range(2):
+        node.gateway.transactions.commit(filled(node, 4), lambda _: None, numbers)
+        node.settle()
+    assert commit(node, filled(node, 6)) == 6
 
 
 def test_a_refused_transaction_spends_none_of_the_rate(node):

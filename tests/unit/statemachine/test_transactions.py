@@ -75,6 +75,14 @@ def test_last_values_use_the_room_of_those_that_they_replace(site):
     assert (commit(site, packed=keyed("yyx")), site.depth("out")) == ("ok", 2)
 
 
+def test_a_replaced_value_that_a_consumer_holds_frees_none_of_the_tenant(site):
+    site.put("out", subscriptions=("a",), last_value="one")
+    site.run(commands.PutTenant(TENANT, TenantSettings(max_bytes=4 * BYTES)))
+    assert [commit(site, "a"), commit(site, "a")] == ["ok", "ok"]
+    site.run(bind(2, "out"))
+    assert commit(site, "a") == "tenant-full"
+
+
 def test_a_message_that_its_consumer_no_longer_holds_refuses_all(site):
     assert commit(site, "a", 1, epoch=2) == "stale-consumer-epoch"
     site.run(Settle(1, 1, ACK, [(1, 2)]))

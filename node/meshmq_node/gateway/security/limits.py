@@ -55,7 +55,7 @@ class Limits:
         return allowed
 
     def refund(self, tenant: str, count: int) -> None:
-        """Give back a refused transaction's allowance, which may be many seconds' worth."""
+        """Give back the allowance of a transaction that stored nothing. It may be large."""
         if (bucket := self._buckets.get(tenant)) is not None:
             self._buckets[tenant] = bucket[0] + count, bucket[1]
 

@@ -71,7 +71,11 @@ class Demand:
             self._queues[queue].add(-1, -earlier, 0)
             self._tenant_bytes -= earlier
         elif (stored := queue.keys.newest.get(key)) is not None:
+            # A value that a consumer holds takes the tenant's room until it is settled.
+            tenant_bytes = self._tenant_bytes
             self.free(queue, stored, stored + 1)
+            if stored in queue.in_flight:
+                self._tenant_bytes = tenant_bytes
         self._value_sizes[queue, key] = size
 
     def refusal(self) -> Problem | None:
