@@ -38,6 +38,7 @@ if TYPE_CHECKING:
     from meshmq.client.client import Client, connect
     from meshmq.client.commit import Receipt
     from meshmq.client.consumer import Consumer, Replay
+    from meshmq.client.exchanges import Exchange
     from meshmq.client.management import Queue, ReplayLog, TopicEndpoint
     from meshmq.client.message import Message
     from meshmq.client.stored_message import StoredMessage
@@ -51,6 +52,7 @@ else:
         "Receipt": "commit",
         "Consumer": "consumer",
         "Replay": "consumer",
+        "Exchange": "exchanges",
         "Queue": "management",
         "ReplayLog": "management",
         "TopicEndpoint": "management",
@@ -79,6 +81,7 @@ __all__ = [
     "ConnectionFailed",
     "Consumer",
     "DeadLetter",
+    "Exchange",
     "InvalidInput",
     "LoginFailed",
     "MeshMQError",

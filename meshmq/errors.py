@@ -76,6 +76,7 @@ _ERROR_BY_CODE: dict[str, type[MeshMQError]] = {
     "body-too-large": InvalidInput,
     "client-closed": ClientClosed,
     "connection-failed": ConnectionFailed,
+    "exchange-not-found": NotFound,
     "login-failed": LoginFailed,
     "message-not-found": NotFound,
     "outcome-unknown": OutcomeUnknown,

@@ -13,6 +13,7 @@ from meshmq.client.commit import Receipt
 from meshmq.client.consumer import Consumer, OnActivity, Replay
 from meshmq.client.credentials import OnRefused, Secret
 from meshmq.client.encoding import Body, PublishOptions, RequestOptions, compose, utf8
+from meshmq.client.exchanges import Exchange
 from meshmq.client.inbox import Inbox
 from meshmq.client.management import Queue, ReplayLog, TopicEndpoint
 from meshmq.client.message import Message
@@ -316,6 +317,10 @@ class Client:
         """Return a handle with which to make, change or replay a topic endpoint."""
         return TopicEndpoint(self._get_session, name)
 
+    def exchange(self, name: str) -> Exchange:
+        """Return a handle with which to make, change or bind an exchange."""
+        return Exchange(self._get_session, name)
+
     def replay_log(self) -> ReplayLog:
         """Return a handle with which to make, browse or trim the tenant's replay log."""
         return ReplayLog(self._get_session)
@@ -331,6 +336,10 @@ class Client:
     async def queues(self) -> list[Document]:
         """Describe each of the tenant's queues, the broker's own included."""
         return list((await self._get_session().manage("GET", "queues"))["queues"])
+
+    async def exchanges(self) -> list[Document]:
+        """Describe each of the tenant's exchanges, the built-in ones included."""
+        return list((await self._get_session().manage("GET", "exchanges"))["exchanges"])
 
     async def topic_endpoints(self) -> list[Document]:
         """Describe each of the tenant's topic endpoints."""

@@ -150,6 +150,11 @@ class Queue(Consumable):
         """
         return self._browse(selector, body_bytes, state)
 
+    async def bindings(self) -> list[Document]:
+        """Describe each binding that leads to it from an exchange."""
+        target = f"bindings?queue={quote(self.name, safe='')}"
+        return list((await self._get_session().manage("GET", target))["bindings"])
+
     async def get_message(self, message_id: str) -> StoredMessage:
         """Return one message without consuming it. Raises NotFound.
 

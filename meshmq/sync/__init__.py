@@ -10,13 +10,14 @@ To read the source, start with `client`. `runner` holds the thread that runs the
 """
 
 from meshmq.sync.client import Client, connect
-from meshmq.sync.management import Queue, ReplayLog, TopicEndpoint
+from meshmq.sync.management import Exchange, Queue, ReplayLog, TopicEndpoint
 from meshmq.sync.streams import Consumer, Message, Subscription
 from meshmq.sync.transaction import Transaction
 
 __all__ = [
     "Client",
     "Consumer",
+    "Exchange",
     "Message",
     "Queue",
     "ReplayLog",

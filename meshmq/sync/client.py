@@ -16,7 +16,7 @@ from meshmq.client.encoding import Body, PublishOptions, RequestOptions
 from meshmq.client.settings import Settings
 from meshmq.client.topic_template import TopicTemplate
 from meshmq.errors import ClientClosed
-from meshmq.sync.management import Queue, ReplayLog, TopicEndpoint
+from meshmq.sync.management import Exchange, Queue, ReplayLog, TopicEndpoint
 from meshmq.sync.runner import Arguments, Runner, Wrapper, blocking
 from meshmq.sync.streams import Consumer, Message, Subscription
 from meshmq.sync.transaction import Transaction
@@ -105,6 +105,7 @@ class Client(Wrapper[client.Client]):
     flush = blocking(client.Client.flush)
     publish = blocking(client.Client.publish)
     queues = blocking(client.Client.queues)
+    exchanges = blocking(client.Client.exchanges)
     topic_endpoints = blocking(client.Client.topic_endpoints)
     topic_template = blocking(client.Client.topic_template)
     consume = _consuming(client.Client.consume)
@@ -174,6 +175,10 @@ class Client(Wrapper[client.Client]):
     def topic_endpoint(self, name: str) -> TopicEndpoint:
         """Return a handle with which to make, change or replay a topic endpoint."""
         return TopicEndpoint(self._runner, self._inner.topic_endpoint(name))
+
+    def exchange(self, name: str) -> Exchange:
+        """Return a handle with which to make, change or bind an exchange."""
+        return Exchange(self._runner, self._inner.exchange(name))
 
     def replay_log(self) -> ReplayLog:
         """Return a handle with which to make, browse or trim the tenant's replay log."""

@@ -1,6 +1,6 @@
-"""Blocking handles for queues, topic endpoints and the replay log."""
+"""Blocking handles for queues, topic endpoints, exchanges and the replay log."""
 
-from meshmq.client import management
+from meshmq.client import exchanges, management
 from meshmq.sync.runner import Wrapper, blocking, iterating
 
 
@@ -28,6 +28,7 @@ class Queue(_Consumable):
     """A handle for managing one queue. Get one from `Client.queue`."""
 
     browse = iterating(management.Queue.browse)
+    bindings = blocking(management.Queue.bindings)
     get_message = blocking(management.Queue.get_message)
     delete_message = blocking(management.Queue.delete_message)
     copy_message = blocking(management.Queue.copy_message)
@@ -35,6 +36,22 @@ class Queue(_Consumable):
     move_all = blocking(management.Queue.move_all)
     send_back = blocking(management.Queue.send_back)
     send_back_all = blocking(management.Queue.send_back_all)
+
+
+class Exchange(Wrapper[exchanges.Exchange]):
+    """A handle for managing one exchange. Get one from `Client.exchange`."""
+
+    create = blocking(exchanges.Exchange.create)
+    update = blocking(exchanges.Exchange.update)
+    describe = blocking(exchanges.Exchange.describe)
+    delete = blocking(exchanges.Exchange.delete)
+    bind = blocking(exchanges.Exchange.bind)
+    unbind = blocking(exchanges.Exchange.unbind)
+    bindings = blocking(exchanges.Exchange.bindings)
+
+    @property
+    def name(self) -> str:
+        return self._inner.name
 
 
 class ReplayLog(Wrapper[management.ReplayLog]):

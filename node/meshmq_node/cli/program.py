@@ -34,6 +34,9 @@ COMMAND_GROUPS = {
         "replay": "meshmq_node.cli.queues.replay:replay",
         "replay-log": "meshmq_node.cli.queues.replay_log:replay_log",
     },
+    "Exchanges": {
+        "exchange": "meshmq_node.cli.exchanges.exchange:exchange",
+    },
     "Rules and webhooks": {
         "rule": "meshmq_node.cli.rules.rule:rule",
         "receiver": "meshmq_node.cli.rules.rule:receiver",

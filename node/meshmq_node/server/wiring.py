@@ -17,6 +17,7 @@ from meshmq_node.admin.api import (
     client_routes,
     definition_routes,
     dependent_routes,
+    exchange_routes,
     http_server,
     overview_routes,
     queue_routes,
@@ -71,6 +72,7 @@ class Wiring:
         users = UserManagement(management, gateway)
         # The native client reaches these through its own connection as well.
         tunnelled = queue_routes.routes(management, gateway)
+        tunnelled += exchange_routes.routes(management)
         tunnelled += rule_routes.routes(management, gateway, core.router)
         of_users = user_routes.routes(users)
         whoami = [each for each in of_users if each.path == "whoami"]

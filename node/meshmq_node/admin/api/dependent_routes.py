@@ -9,10 +9,12 @@ from meshmq import topics
 from meshmq.errors import MeshMQError, quoted
 from meshmq_node.admin.api import schemas
 from meshmq_node.admin.api.calls import Call, Route
+from meshmq_node.admin.services import exchanges
 from meshmq_node.admin.services.management import Document, Management
 from meshmq_node.rules.plans import CLIENT_PREFIX
 from meshmq_node.statemachine import problems
 from meshmq_node.statemachine.apply import user_commands
+from meshmq_node.statemachine.exchanges.settings import BUILT_IN
 from meshmq_node.statemachine.queues.kinds import QueueKind
 from meshmq_node.statemachine.rules import problems as rule_problems
 from meshmq_node.statemachine.rules.parts import Kind, Rule, TopicTemplate
@@ -44,6 +46,7 @@ def routes(management: Management) -> list[Route]:
         "topic-endpoint": lambda tenant, name: _of_queue(
             tenant, QueueKind.TOPIC_ENDPOINT.queue_name(name)
         ),
+        "exchange": _of_exchange,
         "user": _of_user,
         "profile": _of_profile,
         "receiver": partial(_of_part, "receiver"),
@@ -55,7 +58,7 @@ def routes(management: Management) -> list[Route]:
             "GET",
             f"{kind}s/*/dependents",
             partial(answer, find),
-            f"Say what deleting a {kind.replace('-', ' ')} would affect",
+            f"Say what deleting one {kind.replace('-', ' ')} would affect",
             returns=schemas.Dependents,
         )
         for kind, find in finders.items()
@@ -91,10 +94,32 @@ def _of_queue(tenant: Tenant, name: str) -> Iterator[_Group]:
         (each.name for each in tenant.queues.values() if each.settings.dead_letter_queue == name),
         f"will send dead letters to {topics.DEAD_MESSAGE_QUEUE} instead",
     )
+    sources = (each.source for each in tenant.exchanges.bindings_to(name))
+    yield _Group("exchange", sources, "will be unbound from it")
     yield _Group("client", tenant.mqtt.members.get(name, ()), "will lose its MQTT session")
     consumers = (each.client_id for each in tenant.queues[name].consumers)
     clients = (each for each in consumers if not each.startswith(CLIENT_PREFIX))
     yield _Group("client", clients, "will stop consuming")
+
+
+def _of_exchange(tenant: Tenant, name: str) -> Iterator[_Group]:
+    table, leaving = tenant.exchanges, exchanges.find(tenant, name).bindings
+    for kind, to_exchange in ("queue", False), ("exchange", True):
+        ends = (each.destination for each in leaving if each.to_exchange == to_exchange)
+        yield _Group(kind, ends, "will get no more messages from it")
+    sources = (each.source for each in table.bindings_to(name, to_exchange=True))
+    yield _Group("exchange", sources, "will be unbound from it")
+    yield _Group(
+        "exchange",
+        (each.name for each in table.by_name.values() if each.settings.alternate == name),
+        "will have no alternate for what no binding matches",
+    )
+    queues = tenant.queues.values()
+    yield _Group(
+        "queue",
+        (each.name for each in queues if each.settings.dead_letter_exchange == name),
+        "will send dead letters to a dead-letter queue instead",
+    )
 
 
 def _fixed_topic(tenant: Tenant, rule: Rule) -> str | None:
@@ -151,6 +176,7 @@ def _of_tenant(tenant: Tenant, name: str) -> Iterator[_Group]:
             for each in tenant.queues.values()
             if each.kind is QueueKind.TOPIC_ENDPOINT
         ),
+        "exchange": tenant.exchanges.by_name.keys() - BUILT_IN.keys(),
         "user": tenant.users,
         "mqtt-session": tenant.mqtt.sessions,
     }

@@ -21,9 +21,10 @@ def _in_tenant(kind: str, tenant: str, name: str) -> ObjectName:
     return tenant, kind, name
 
 
+_NAMED_KINDS = "queue", "exchange", "user", "profile", *SHAPES
 # Each route's path maps to a function that names its object, from the request's tenant and name.
 _SUBJECTS: dict[str, Callable[[str, str], ObjectName]] = {
-    **{f"{kind}s/*": partial(_in_tenant, kind) for kind in ("queue", "user", "profile", *SHAPES)},
+    **{f"{kind}s/*": partial(_in_tenant, kind) for kind in _NAMED_KINDS},
     "topic-endpoints/*": lambda tenant, name: (
         tenant,
         "queue",

@@ -14,6 +14,7 @@ from meshmq_node.cluster.standby.standby import StandbyView
 from meshmq_node.federation.remote_queues.frames import HomeStatus
 from meshmq_node.statemachine import settings
 from meshmq_node.statemachine.access import users
+from meshmq_node.statemachine.exchanges.settings import ExchangeType
 
 Time = Annotated[str, Meta(description="RFC 3339")]
 JsonObject = dict[str, Any]
@@ -74,10 +75,12 @@ def _section(kind: Kind) -> Any:
     if restricted := restrictions.RESTRICTED.get(kind.key):
         field = restrictions.KEY, restricted.shape | UnsetType, UNSET
         one = msgspec.defstruct(f"{kind.shape.__name__}InFile", [field], bases=(one,), frozen=True)
+    if kind.is_list:
+        one = list[one]
     return one if kind.is_single else dict[str, one]
 
 
-_Pending = list[str] | UnsetType
+Pending = list[str] | UnsetType
 Error = shape("Error", code=str, message=str, remedy=str, messages=int | UnsetType)
 Named = shape("Named", name=str)
 Deleted = shape("Deleted", deleted_messages=int)
@@ -117,7 +120,7 @@ QUEUE_STATUS_FIELDS = {
     "consumers": list[_Consumer],  # type: ignore[valid-type]
     "home_status": HomeStatus | None,
     "home_problem": Error | None,
-    "pending_sites": _Pending,
+    "pending_sites": Pending,
 }
 Queue = shape("Queue", settings.QueueSettings, **QUEUE_STATUS_FIELDS)
 Endpoint = shape(
@@ -202,7 +205,7 @@ Mesh = shape(
     links=list[JsonObject],
     counters=dict[str, int],
 )
-SitePolicy = shape("SitePolicy", Policy, pending_sites=_Pending, warnings=_Pending)
+SitePolicy = shape("SitePolicy", Policy, pending_sites=Pending, warnings=Pending)
 Forgotten = shape(
     "Forgotten", name=str, dead_lettered_messages=int, still_moving=int, discarded_messages=int
 )
@@ -234,14 +237,26 @@ Client = shape(
     "Client",
     **dict.fromkeys(("id", "client_id", "tenant", "node", "address"), str),
     user=str | None,
-    protocol=Literal["native", "mqtt", "amqp", "rest"],
+    protocol=Literal["native", "mqtt", "amqp", "amqp091", "rest"],
     connected_at=Time,
     transactions=shape("OpenTransactions", OpenTransactions) | None,
+)
+Binding: Any = shape(
+    "Binding", source=str, queue=str | None, exchange=str | None, key=str, arguments=JsonObject
+)
+_ExchangeStep: Any = shape(
+    "ExchangeStep",
+    name=str,
+    type=ExchangeType,
+    bindings=list[Binding],
+    more_bindings=int,
+    alternate=str | None,
 )
 Trace = shape(
     "Trace",
     id=str,
     stale=bool,
+    exchanges=list[_ExchangeStep],
     places=list[JsonObject],
     kept_from=list[JsonObject],
     hidden=int,
@@ -252,6 +267,7 @@ Trace = shape(
 Forecast = shape(
     "Forecast",
     topic=str,
+    exchanges=list[_ExchangeStep],
     queues=list[JsonObject],
     subscribers=list[JsonObject],
     truncated=bool,

@@ -8,12 +8,15 @@ import msgspec
 from msgspec import NODEFAULT, Struct
 
 from meshmq.topics import DEAD_MESSAGE_QUEUE
-from meshmq_node.admin.definitions import layout
-from meshmq_node.admin.definitions.kinds import ENDPOINT, ONLY, QUEUE, Kind
+from meshmq_node.admin.definitions import bindings, layout
+from meshmq_node.admin.definitions.kinds import BINDING, ENDPOINT, EXCHANGE, ONLY, QUEUE, Kind
 from meshmq_node.admin.definitions.restrictions import Notes
+from meshmq_node.statemachine.exchanges.settings import BUILT_IN, ExchangeBinding
 from meshmq_node.statemachine.settings import DEAD_QUEUE_SETTINGS, QueueSettings
 from meshmq_node.statemachine.state import State
+from meshmq_node.statemachine.tenant import Tenant
 
+_PASSING = "auto_delete", "exclusive"
 _fields_of = cache(msgspec.structs.fields)
 
 
@@ -24,7 +27,15 @@ def held(state: State, tenant: str, kind: Kind) -> Mapping[str, Any]:
 
 
 def portable(state: State, tenant: str, kind: Kind) -> Mapping[str, Any]:
-    """Like `held`, but a dead-letter queue that the export lacks is replaced by the default one."""
+    """Like `held`, but with no reference to an object that an export leaves out.
+
+    Such a dead-letter queue is replaced by the default one, and such a binding is dropped.
+    """
+    if kind is BINDING:
+        return {
+            source: [each for each in listed if _has_portable_ends(state.tenants[tenant], each)]
+            for source, listed in held(state, tenant, kind).items()
+        }
     return {
         name: msgspec.structs.replace(stored, dead_letter_queue=DEAD_MESSAGE_QUEUE)
         if unexported_dead_letter_queue(state, tenant, stored)
@@ -33,29 +44,50 @@ def portable(state: State, tenant: str, kind: Kind) -> Mapping[str, Any]:
     }
 
 
+def _has_portable_ends(tenant: Tenant, binding: ExchangeBinding) -> bool:
+    exchanges = tenant.exchanges.by_name
+    destination = (exchanges if binding.to_exchange else tenant.queues)[binding.destination]
+    return not (
+        is_left_out(exchanges[binding.source].settings) or is_left_out(destination.settings)
+    )
+
+
 def unexported_dead_letter_queue(state: State, tenant: str, stored: object) -> str | None:
-    """Return the dead-letter queue that these settings name, if it is deleted or is local."""
+    """Return the dead-letter queue that these settings name, if it is deleted or is left out."""
     name = stored.dead_letter_queue if isinstance(stored, QueueSettings) else None
     if name is None or name == DEAD_MESSAGE_QUEUE:
         return None
     queue = state.find_queue(tenant, name)
-    return name if queue is None or queue.settings.local else None
+    return name if queue is None or is_left_out(queue.settings) else None
 
 
 def is_local(stored: object) -> bool:
     return bool(getattr(stored, "local", False))
 
 
+def is_left_out(stored: object) -> bool:
+    """Exports and pruning pass over what is local, and what comes and goes with clients."""
+    return is_local(stored) or any(getattr(stored, each, False) for each in _PASSING)
+
+
 def is_built_in(kind: Kind, name: str) -> bool:
-    return kind is QUEUE and name == DEAD_MESSAGE_QUEUE
+    return _built_in_settings(kind, name) is not None
+
+
+def _built_in_settings(kind: Kind, name: str) -> Struct | None:
+    if kind is EXCHANGE:
+        return BUILT_IN.get(name)
+    return DEAD_QUEUE_SETTINGS if kind is QUEUE and name == DEAD_MESSAGE_QUEUE else None
 
 
 def section(kind: Kind, objects: Mapping[str, Any], notes: Notes) -> dict[str, Any] | None:
     """Return one kind's section of the file, or None if there is nothing to export."""
+    if kind is BINDING:
+        return bindings.section(objects) or None
     shown = {
         name: brief(kind, name, objects[name]) | notes.shown(kind.key, name)
         for name in sorted(objects)
-        if not is_local(objects[name])
+        if not is_left_out(objects[name])
     }
     if kind.is_single:
         return shown.get(ONLY)
@@ -65,7 +97,7 @@ def section(kind: Kind, objects: Mapping[str, Any], notes: Notes) -> dict[str, A
 
 
 def brief(kind: Kind, name: str, stored: Struct) -> dict[str, Any]:
-    defaults = DEAD_QUEUE_SETTINGS if is_built_in(kind, name) else None
+    defaults = _built_in_settings(kind, name)
     same = set()
     for field in _fields_of(type(stored)):
         made = field.default if field.default_factory is NODEFAULT else field.default_factory()

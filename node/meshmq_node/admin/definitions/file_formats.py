@@ -3,6 +3,7 @@
 import datetime
 import json
 import re
+from collections import Counter
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any, NamedTuple
@@ -211,9 +212,13 @@ def _from_toml(value: object) -> object:
 
 def _toml_lines(text: str) -> Iterator[tuple[KeyPath, int]]:
     table: KeyPath = ()
+    lengths = Counter[KeyPath]()  # Of the lists that are written as repeated [[tables]].
     for number, line in enumerate(text.split("\n"), 1):
         if found := _TOML_LINE.match(line):
             key = tuple(map(_unquoted, re.findall(_TOML_PART, found[1] or found[2])))
+            if line.lstrip().startswith("[["):
+                lengths[key] += 1
+                key = *key, str(lengths[key] - 1)
             table = key if found[1] else table
             yield key if found[1] else table + key, number
 

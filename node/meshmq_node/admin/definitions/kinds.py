@@ -19,13 +19,15 @@ from meshmq.errors import MeshMQError
 from meshmq.topics import DEAD_MESSAGE_QUEUE
 from meshmq_mesh.policy import Policy
 from meshmq_mesh.versions import OLDEST
-from meshmq_node.admin.definitions import restrictions, rules, users_and_links
-from meshmq_node.admin.services import checks, users
+from meshmq_node.admin.definitions import bindings, restrictions, rules, users_and_links
+from meshmq_node.admin.services import checks, exchanges, users
+from meshmq_node.admin.services.bindings import BindingRequest
 from meshmq_node.admin.services.link_secrets import LinkRequest
 from meshmq_node.admin.services.queues import EndpointChanges
 from meshmq_node.admin.services.restrictions import OfClientProfile
 from meshmq_node.gateway.security.login import Login
 from meshmq_node.statemachine import commands, formats, problems
+from meshmq_node.statemachine.exchanges.commands import AddBinding, DeleteExchange, PutExchange
 from meshmq_node.statemachine.queues.kinds import QueueKind, kind_of
 from meshmq_node.statemachine.settings import (
     DEAD_QUEUE_SETTINGS,
@@ -61,6 +63,7 @@ class Kind(NamedTuple):
     # Settings that pause or disable the object. Like secrets, they are kept if a file omits them.
     switches: tuple[str, ...] = ()
     is_single: bool = False  # There is at most one such object, and its name is ONLY.
+    is_list: bool = False  # Each name has a list of objects, which have no names of their own.
     is_of_site: bool = False
     is_for_operator: bool = False
     # For a kind whose secrets may be in any key, `hide` replaces them with a placeholder. `adopt`
@@ -132,6 +135,25 @@ ENDPOINT = Kind(
     _check_endpoint,
     switches=_PAUSES,
 )
+EXCHANGE = Kind(
+    "exchanges",
+    "exchange",
+    exchanges.ExchangeChanges,
+    lambda tenant: {name: each.settings for name, each in tenant.exchanges.by_name.items()},
+    lambda tenant, name, settings: (
+        DeleteExchange(tenant, name) if settings is None else PutExchange(tenant, name, settings)
+    ),
+    exchanges.checked,
+)
+BINDING = Kind(
+    "bindings",
+    "binding",
+    BindingRequest,
+    bindings.by_source,
+    lambda tenant, _, binding: AddBinding(tenant, binding),
+    lambda source, request: request.checked(source),
+    is_list=True,
+)
 CLIENT_PROFILE = Kind(
     restrictions.CLIENT_PROFILES,
     "client profile",
@@ -156,6 +178,8 @@ KINDS = (
     TENANT,
     QUEUE,
     ENDPOINT,
+    EXCHANGE,
+    BINDING,
     Kind(
         "replay_log",
         "replay log",

@@ -71,7 +71,11 @@ def entries(tenant: str, part: Part, kind: Kind) -> Iterator[Entry]:
         yield Entry(kind, tenant, ONLY, key, _mapping(key, section))
         return
     for name, value in _mapping(key, section).items():
-        yield Entry(kind, tenant, name, (*key, name), _mapping((*key, name), value))
+        if not kind.is_list:
+            yield Entry(kind, tenant, name, (*key, name), _mapping((*key, name), value))
+            continue
+        for at, item in enumerate(_list((*key, name), value)):
+            yield Entry(kind, tenant, name, (*key, name, str(at)), item)
 
 
 def holder_of(settings: dict[str, Any], path: str) -> tuple[dict[str, Any] | None, str]:
@@ -111,6 +115,15 @@ def _mapping(key: KeyPath, value: object) -> dict[str, Any]:
         remedy = "Give each thing under its name, as in: queues: {orders: {access: exclusive}}"
         raise file_errors.invalid_at(key, "It must hold keys, each with a value.", remedy)
     return value or {}
+
+
+def _list(key: KeyPath, value: object) -> list[dict[str, Any]]:
+    if not value:
+        return []
+    if not isinstance(value, list) or not all(isinstance(each, dict) for each in value):
+        remedy = "List them under their exchange, as in: orders: [{queue: billing, key: new}]"
+        raise file_errors.invalid_at(key, "It must be a list of bindings.", remedy)
+    return value
 
 
 def _check_keys(above: KeyPath, given: dict[str, Any], known: list[str]) -> None:

@@ -1,26 +1,38 @@
 """Compares a file with the site, and lists the commands that would make the site match it."""
 
 import asyncio
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from copy import deepcopy
 from typing import Any, NamedTuple
 
 from msgspec import Struct
 from msgspec.structs import replace
 
-from meshmq.errors import MeshMQError, Problem
+from meshmq.errors import MeshMQError, Problem, quoted
 from meshmq.topics import DEFAULT_TENANT
-from meshmq_node.admin.definitions import exporting, file_errors, layout, restrictions
+from meshmq_node.admin.definitions import bindings, exporting, file_errors, layout, restrictions
 from meshmq_node.admin.definitions.file_errors import KeyPath
-from meshmq_node.admin.definitions.kinds import CLIENT_PROFILE, ONLY, POLICY, QUEUE, TENANT, Kind
+from meshmq_node.admin.definitions.kinds import (
+    BINDING,
+    CLIENT_PROFILE,
+    ONLY,
+    POLICY,
+    QUEUE,
+    TENANT,
+    Kind,
+)
 from meshmq_node.admin.definitions.layout import SITE, Entry, Part
 from meshmq_node.admin.definitions.restrictions import Notes
 from meshmq_node.admin.services import pattern_checks, private_receivers, request_bodies
+from meshmq_node.admin.services.bindings import sort_key
 from meshmq_node.admin.services.restrictions import Restrictions
 from meshmq_node.admin.services.rule_secrets import HIDDEN
 from meshmq_node.gateway.gateway import Gateway, Login
 from meshmq_node.statemachine import commands
 from meshmq_node.statemachine.commands import Command
+from meshmq_node.statemachine.exchanges.commands import RemoveBinding
+from meshmq_node.statemachine.exchanges.settings import ExchangeBinding
 from meshmq_node.statemachine.queues.kinds import QueueKind, kind_of
 from meshmq_node.statemachine.rules.parts import Receiver
 from meshmq_node.statemachine.settings import QueueChanges
@@ -73,6 +85,11 @@ class Plan:
             part = part._replace(sections={TENANT.key: {}} | part.sections)
         notes, first_deletion = Notes(self._state, tenant), len(self._deletions)
         for kind in layout.kinds_of(tenant):
+            if kind is BINDING:
+                listed = await self._add_bindings(tenant, part, self._deletions[first_deletion:])
+                if kind in pruned:
+                    self._prune_bindings(tenant, listed)
+                continue
             objects, named = exporting.held(self._state, tenant, kind), set()
             first = len(self._puts)
             for entry in layout.entries(tenant, part, kind):
@@ -86,6 +103,36 @@ class Plan:
         if CLIENT_PROFILE in pruned:
             named = {entry.name for entry in layout.entries(tenant, part, CLIENT_PROFILE)}
             self._prune_client_profiles(tenant, notes, named, first_deletion)
+
+    async def _add_bindings(
+        self, tenant: str, part: Part, deletions: list[Step]
+    ) -> set[ExchangeBinding]:
+        """Return all the bindings that the file lists."""
+        held = exporting.held(self._state, tenant, BINDING).values()
+        present, listed = {each for some in held for each in some}, set()
+        deleted = {bindings.end_deleted_by(step.command) for step in deletions}
+        for entry in layout.entries(tenant, part, BINDING):
+            await asyncio.sleep(0)
+            with _located(entry, entry.settings, None):
+                binding = _checked(entry, entry.settings, None)
+            for noun, name in (each for each in bindings.ends_of(binding) if each in deleted):
+                message = f"It needs {noun} {quoted(name)}, which pruning would delete."
+                raise file_errors.invalid_at(entry.key, message, f"List that under `{noun}s`.")
+            if binding in present:
+                self.unchanged += 1
+            elif binding not in listed:
+                change = bindings.change("create", tenant, binding)
+                command = BINDING.put(tenant, entry.name, binding)
+                self._add(self._puts, Step(command, entry.key, change))
+            listed.add(binding)
+        return listed
+
+    def _prune_bindings(self, tenant: str, listed: set[ExchangeBinding]) -> None:
+        held = exporting.portable(self._state, tenant, BINDING).values()
+        unlisted = [each for some in held for each in some if each not in listed]
+        for binding in sorted(unlisted, key=sort_key, reverse=True):
+            change = bindings.change("delete", tenant, binding)
+            self._add(self._deletions, Step(RemoveBinding(tenant, binding), (), change))
 
     def _with_dead_letter_queue(self, entry: Entry, old: Struct | None, part: Part) -> Entry:
         """Keep a dead-letter queue that exports leave out, unless the file lists that queue."""
@@ -120,8 +167,11 @@ class Plan:
             return  # Their defaults would lift limits, so only a file that names them resets them.
         if kind is CLIENT_PROFILE:
             return  # Client profiles are pruned after users, because those in use must stay.
+        if kind is BINDING:
+            self._prune_bindings(tenant, set())
+            return
         for name in sorted(objects.keys() - named, reverse=True):
-            if not (exporting.is_local(objects[name]) or exporting.is_built_in(kind, name)):
+            if not (exporting.is_left_out(objects[name]) or exporting.is_built_in(kind, name)):
                 change = _change("delete", kind, tenant, name, {})
                 self._add(self._deletions, Step(kind.put(tenant, name, None), (), change))
 
@@ -163,7 +213,7 @@ class Plan:
         kind, name = entry.kind, entry.name
         given = _completed(entry, old)
         limits = self._new_limits(entry, given, notes)
-        try:
+        with _located(entry, given, old):
             new = _checked(entry, given, old)
             new = await kind.prepare(new, old) if kind.prepare else new
             new = kind.adopt(new, old, self._login) if kind.adopt else new
@@ -177,13 +227,6 @@ class Plan:
             self._check_right(kind)
             noted = new if kind is CLIENT_PROFILE else limits
             restriction = None if noted is None else notes.put(kind.key, name, noted)
-        except request_bodies.BadSetting as error:
-            raise file_errors.error_at(
-                (*entry.key, *filter(None, [error.key])), error.problem
-            ) from None
-        except MeshMQError as error:
-            key = (*entry.key, *_key_at_fault(entry, given, old, error.problem))
-            raise file_errors.error_at(key, error.problem) from None
         action = "create" if old is None else "change"
         differences = _differences(kind, name, old, new)
         if limits is not None:
@@ -202,6 +245,19 @@ class Plan:
         if len(self._puts) + len(self._deletions) >= CHANGES_MAX:
             raise MeshMQError(_TOO_MANY)
         steps.append(step)
+
+
+@contextmanager
+def _located(entry: Entry, given: dict[str, Any], old: Struct | None) -> Iterator[None]:
+    """Add the key at fault to an error about an entry."""
+    try:
+        yield
+    except request_bodies.BadSetting as error:
+        key = (*entry.key, *filter(None, [error.key]))
+        raise file_errors.error_at(key, error.problem) from None
+    except MeshMQError as error:
+        key = (*entry.key, *_key_at_fault(entry, given, old, error.problem))
+        raise file_errors.error_at(key, error.problem) from None
 
 
 def _completed(entry: Entry, old: Struct | None) -> dict[str, Any]:

@@ -20,7 +20,7 @@ from meshmq_node.transport import ports
 from meshmq_node.transport.sockets import CONNECTIONS_MAX
 from meshmq_node.transport.throttles import Throttles
 
-_PROTOCOLS = "native", "mqtt", "amqp", "rest"
+_PROTOCOLS = "native", "mqtt", "amqp", "amqp091", "rest"
 # A series that first appears above 0 shows no increase, so the usual reasons are always there.
 _REFUSALS = (
     *("queue-full", "queue-paused", "outbox-full", "tenant-full", "disk-full", "no-match"),

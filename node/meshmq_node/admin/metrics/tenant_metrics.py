@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable
 from heapq import nlargest
 
 from meshmq_node.admin.metrics.collector import MetricsCollector, Rows
+from meshmq_node.statemachine.exchanges.settings import BUILT_IN
 from meshmq_node.statemachine.queues.backlog import Backlog
 from meshmq_node.statemachine.queues.queue import Queue
 from meshmq_node.statemachine.state import State
@@ -71,6 +72,14 @@ def _add_tenants(collector: MetricsCollector, tenants: list[Tenant]) -> None:
     collector.gauge("tenant_bytes", "What all its queues and outboxes hold.", rows(_bytes_of))
     collector.gauge(
         "tenant_queues", "Its queues, of every kind.", rows(lambda each: len(each.queues))
+    )
+    collector.gauge(
+        "tenant_exchanges",
+        "Its exchanges, apart from the built-in ones.",
+        rows(lambda each: len(each.exchanges.by_name) - len(BUILT_IN)),
+    )
+    collector.gauge(
+        "tenant_bindings", "Its bindings.", rows(lambda each: each.exchanges.binding_count)
     )
     collector.gauge(
         "tenant_fullness_ratio",

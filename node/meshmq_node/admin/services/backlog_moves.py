@@ -8,7 +8,7 @@ from typing import NamedTuple
 from meshmq import topics
 from meshmq.errors import MeshMQError, Problem, invalid, quoted
 from meshmq_node.admin.services.management import Document, Management
-from meshmq_node.admin.services.queues import refuse_outbox
+from meshmq_node.admin.services.queues import refuse_read_only
 from meshmq_node.admin.services.remote_queues import check_move_target
 from meshmq_node.delivery.scanning import browsing
 from meshmq_node.gateway.gateway import Gateway
@@ -75,7 +75,7 @@ class BacklogMoves:
 
     def _checked_source(self, tenant: str, name: str, target: str) -> Source:
         topics.check_queue_name(target)
-        refuse_outbox(target)
+        refuse_read_only(target)
         state, queues = self._status.state, self._management.find_tenant(tenant).queues
         if state.version == 1:
             raise MeshMQError(self._gateway.upgrade_unfinished("way to move a whole backlog"))

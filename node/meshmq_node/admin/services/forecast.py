@@ -4,15 +4,17 @@ from typing import Any
 
 import msgspec
 
-from meshmq.topics import QUEUE_PREFIX, share_of
+from meshmq.topics import EXCHANGE_PREFIX, QUEUE_PREFIX, share_of
 from meshmq_mesh.fan_out_set import FanOutSets, listeners
 from meshmq_mesh.router import Router
 from meshmq_mesh.topology import SiteRoute
+from meshmq_node.admin.services import exchange_steps
 from meshmq_node.cluster.node_status import NodeStatus
 from meshmq_node.federation.tracing import conditions
 from meshmq_node.federation.tracing.conditions import QUEUES_MAX, Condition, TopicEvaluator
 from meshmq_node.federation.tracing.tracer import SiteTrace
 from meshmq_node.statemachine import problems
+from meshmq_node.statemachine.exchanges.table import INTEREST_PREFIX, Step
 from meshmq_node.statemachine.queues.kinds import QueueKind, kind_of
 from meshmq_node.statemachine.route import Route
 from meshmq_node.statemachine.sites.retirement import NOT_ACCEPTING
@@ -26,6 +28,7 @@ _WHY_NOT = {
     "export-list": "This site's export list keeps the topic from that site.",
     "import-list": "That site's import list keeps the topic out.",
     "noexport": "The subscription is #noexport, so it draws nothing from other sites.",
+    "not-mesh": "The exchange here does not have `mesh`, so its messages stay at this site.",
     "no-route": "There is no route to it now.",
     "no-relay": _NO_RELAY + ".",
     "nearer-member": "The shared subscription has a nearer member.",
@@ -51,11 +54,10 @@ def remote_queues(tenant: Tenant, topic: str) -> list[tuple[str, str]]:
 def forecast(
     status: NodeStatus, router: Router, tenant: Tenant, topic: str, remote: dict[str, SiteTrace]
 ) -> dict[str, Any]:
-    route = tenant.route(topic)
-    queues, subscribers = (
-        _queues(status, tenant, topic, route),
-        _subscribers(status, router, tenant, topic),
-    )
+    route, steps = tenant.route(topic), tenant.exchanges.follow(topic, None)
+    queues = _with_bound(status, topic, _queues(status, tenant, topic, route, steps), steps)
+    is_for_queues_only = topic.startswith(EXCHANGE_PREFIX)
+    subscribers = [] if is_for_queues_only else _subscribers(status, router, tenant, topic)
     listed = queues[:QUEUES_MAX]
     names = [row["queue"] for row in listed if row["site"] == status.me.site]
     known = {site: findings.conditions for site, findings in remote.items()}
@@ -63,7 +65,7 @@ def forecast(
     judge, is_by_name = TopicEvaluator(topic), topic.startswith(QUEUE_PREFIX)
     for row in listed:
         # No selector applies to a message that is sent by name.
-        if row["barrier"] is None and not (is_by_name and route.sites):
+        if row["barrier"] is None and not (is_by_name and route.sites) and "exchange" not in row:
             _apply_conditions(row, known.get(row["site"], {}).get(row["queue"]), judge, is_by_name)
     here = {row["queue"]: row for row in listed if row["site"] == status.me.site}
     refusal = _refusal(tenant, route, here, is_by_name)
@@ -75,6 +77,7 @@ def forecast(
             _mark_blocked(row, problem.code, _WHY_NOT[problem.code])
     return {
         "topic": topic,
+        "exchanges": exchange_steps.describe(steps),
         "queues": listed,
         "subscribers": subscribers[:QUEUES_MAX],
         "truncated": max(len(queues), len(subscribers)) > QUEUES_MAX,
@@ -82,7 +85,9 @@ def forecast(
     }
 
 
-def _queues(status: NodeStatus, tenant: Tenant, topic: str, route: Route) -> list[Row]:
+def _queues(
+    status: NodeStatus, tenant: Tenant, topic: str, route: Route, steps: list[Step]
+) -> list[Row]:
     if topic.startswith(QUEUE_PREFIX):
         why = "The topic names it."
         if route.sites:
@@ -98,12 +103,28 @@ def _queues(status: NodeStatus, tenant: Tenant, topic: str, route: Route) -> lis
     passed_over[""] = tuple(each.name for each in route.passed_over)
     for (site, queue), (subscriptions, exceptions) in sorted(tenant.matches(topic).items()):
         barrier = "exception" if exceptions else tenant.barrier(site, topic)
+        if site and steps and not steps[0].exchange.settings.mesh:
+            barrier = "not-mesh"
         if not barrier and (site not in passed_over or queue in passed_over[site]):
             barrier = "other-member"
         why = f"It subscribes to {', '.join(subscriptions)}.{_delay(status, site, topic)}"
         facts = {"queue": queue, "subscriptions": subscriptions + exceptions, "conditions": []}
+        if queue.startswith(INTEREST_PREFIX):
+            facts["exchange"] = queue.removeprefix(INTEREST_PREFIX)
+            why = f"It has a binding that may match.{_delay(status, site, topic)}"
         rows.append(_row(status, site, topic, barrier, why, **facts))
     return rows
+
+
+def _with_bound(status: NodeStatus, topic: str, rows: list[Row], steps: list[Step]) -> list[Row]:
+    """Add the queues that bindings lead to. A queue's exceptions do not apply to its bindings."""
+    bound = exchange_steps.bound_queues(steps)
+    here = {row["queue"]: row for row in rows if row["site"] == status.me.site}
+    for name, (is_sure, why) in sorted(bound.items()):
+        if name not in here or here[name]["barrier"] is not None:
+            here[name] = _row(status, "", topic, None, why, queue=name, conditions=[])
+            here[name]["delivered"] = is_sure or None
+    return [*here.values(), *(row for row in rows if row["site"] != status.me.site)]
 
 
 def _delay(status: NodeStatus, site: str, topic: str) -> str:
@@ -142,17 +163,21 @@ def _apply_conditions(
 def _refusal(tenant: Tenant, route: Route, rows: dict[str, Row], is_by_name: bool) -> str | None:
     """Return why a publish would be refused, or None if it would be accepted.
 
-    A full or paused queue refuses only the messages that its selector matches.
+    A full or paused queue refuses only the messages that its selector and its bindings match.
     """
     verdicts = {name: row["delivered"] for name, row in rows.items()}
     sure, possible = [], []
     for queue in route.queues:
         is_selective = queue.settings.selector and not is_by_name
-        if (verdict := verdicts.get(queue.name) if is_selective else True) is not False:
+        is_in_doubt = is_selective or route.needs_headers
+        if (verdict := verdicts.get(queue.name) if is_in_doubt else True) is not False:
             possible.append(queue)
         if verdict:
             sure.append(queue)
-    for queues, ending in (sure, "."), (possible, " if the queue's selector matches it."):
+    doubt = (
+        "its headers lead it there" if route.needs_headers else "the queue's selector matches it"
+    )
+    for queues, ending in (sure, "."), (possible, f" if {doubt}."):
         if problem := tenant.refusal(route._replace(queues=tuple(queues)), [1]):
             return str(problem).replace(problems.NOWHERE, f"It would be refused{ending}")
     return None

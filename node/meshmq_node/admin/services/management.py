@@ -21,10 +21,12 @@ from meshmq_node.federation.remote_queues.frames import HomeStatus
 from meshmq_node.gateway.gateway import Gateway
 from meshmq_node.gateway.security import permissions
 from meshmq_node.statemachine import commands, problems
+from meshmq_node.statemachine.apply import preconditions
 from meshmq_node.statemachine.effects import Result
 from meshmq_node.statemachine.entries import fault_in
 from meshmq_node.statemachine.queues.queue import Queue
 from meshmq_node.statemachine.semp_notes import OVERTAKEN
+from meshmq_node.statemachine.state import ObjectName
 from meshmq_node.statemachine.tenant import Tenant
 from meshmq_node.transport import waiting
 
@@ -65,6 +67,17 @@ class Management:
         pattern_checks.check_command(self.status.state, command)
         request = self._request()
         return await self._ask(partial(request.commit, command), request.timed_out)
+
+    def require_unchanged(self, subject: ObjectName) -> None:
+        """Have the request's change refused if the object's settings change before it is made.
+
+        That is needed if the change is worked out from them. A caller's own condition still holds.
+        """
+        request, state = self._request(), self.status.state
+        if problem := request.precondition and preconditions.refusal(state, request.precondition):
+            raise MeshMQError(problem)
+        if (tag := preconditions.entity_tag(state, subject)) is not None:
+            request.precondition = commands.Precondition(subject, (tag,), None)
 
     async def audit_start(self) -> None:
         """Write an audit entry ahead of a change that is not a command, such as a node's removal.

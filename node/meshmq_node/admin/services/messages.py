@@ -10,7 +10,7 @@ from meshmq import topics
 from meshmq.errors import MeshMQError, Problem, quoted
 from meshmq.wire import DeadLetter
 from meshmq_node.admin.services.management import Document, Management
-from meshmq_node.admin.services.queues import QueueManagement, refuse_outbox
+from meshmq_node.admin.services.queues import QueueManagement, refuse_read_only
 from meshmq_node.delivery.scanning import browsing, message_json
 from meshmq_node.delivery.scanning.browsing import Moving, Query
 from meshmq_node.gateway.gateway import Gateway
@@ -89,7 +89,7 @@ class MessageManagement:
         """Move or copy a message. With no target, a dead letter goes back to its original queue."""
         if target is not None:
             topics.check_queue_name(target)
-            refuse_outbox(target)
+            refuse_read_only(target)
             if kind_of(target) is QueueKind.TOPIC_ENDPOINT:
                 raise MeshMQError(problems.not_for_endpoints("published to by name"))
         queue = await self._changeable(tenant, name)
@@ -207,7 +207,7 @@ class MessageManagement:
         return queue.backlog, queue
 
     async def _changeable(self, tenant: str, name: str) -> Queue:
-        refuse_outbox(name)
+        refuse_read_only(name)
         await self._management.catch_up()
         self._readable(tenant, name)
         return self._queues.find(tenant, name)

@@ -73,7 +73,7 @@ class QueueManagement:
         self, tenant: str, name: str, changes: QueueChanges, *, replace: bool
     ) -> Document:
         """Return once this site routes by the change, and list the sites that do not yet."""
-        refuse_outbox(name)
+        refuse_read_only(name)
         checks.queue(changes)
         command = commands.PutQueue(tenant, name, changes, replace)
         if remote_queues.mentions_sites(command):
@@ -87,12 +87,12 @@ class QueueManagement:
         return self.describe(queue) | {"pending_sites": pending}
 
     async def delete(self, tenant: str, name: str) -> Document:
-        refuse_outbox(name)
+        refuse_read_only(name)
         deleted = await self._management.commit(commands.DeleteQueue(tenant, name))
         return {"name": QueueKind.TOPIC_ENDPOINT.short_name(name), "deleted_messages": deleted}
 
     async def purge(self, tenant: str, name: str) -> Document:
-        refuse_outbox(name)
+        refuse_read_only(name)
         queue = self._status.state.find_queue(tenant, name)
         if problem := queue and only_at_home(queue, "purged"):
             raise MeshMQError(problem)
@@ -125,6 +125,6 @@ class QueueManagement:
         return views.outbox(outbox, *limits, state.now_ms) | {"missed": missed}
 
 
-def refuse_outbox(name: str) -> None:
+def refuse_read_only(name: str) -> None:
     if kind_of(name).is_read_only:
         raise MeshMQError(problems.queue_protected(name, "changed or consumed"))

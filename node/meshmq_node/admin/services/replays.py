@@ -5,7 +5,7 @@ from meshmq.wire import ReplayRequest
 from meshmq_node.admin.services import checks, views
 from meshmq_node.admin.services.management import Document, Management
 from meshmq_node.admin.services.messages import MessageManagement
-from meshmq_node.admin.services.queues import QueueManagement, refuse_outbox
+from meshmq_node.admin.services.queues import QueueManagement, refuse_read_only
 from meshmq_node.delivery.scanning import replays
 from meshmq_node.delivery.scanning.browsing import Query
 from meshmq_node.gateway.gateway import Gateway, Login
@@ -68,7 +68,7 @@ class ReplayManagement:
     async def start(
         self, tenant: str, name: str, request: ReplayRequest, dry_run: bool
     ) -> Document:
-        refuse_outbox(name)
+        refuse_read_only(name)
         replays.check_request(request)
         await self._management.catch_up()
         self._queues.find(tenant, name)
@@ -98,7 +98,7 @@ class ReplayManagement:
         }
 
     async def cancel(self, tenant: str, name: str) -> Document:
-        refuse_outbox(name)
+        refuse_read_only(name)
         await self._management.commit(commands.CancelReplay(tenant, name))
         return await self._describe_with_counts(tenant, name)
 

@@ -1,8 +1,10 @@
 """Asks the mesh where a message went, or where one would go. Methods raise MeshMQError."""
 
-from meshmq import topics
+from collections.abc import Callable
+
+from meshmq import envelope, topics
 from meshmq_mesh.router import Router
-from meshmq_node.admin.services import forecast, trace_report
+from meshmq_node.admin.services import exchange_steps, forecast, trace_report
 from meshmq_node.admin.services.management import Document, Management
 from meshmq_node.federation.tracing.tracer import SiteTrace, TraceQuery, Tracer
 from meshmq_node.gateway.gateway import Gateway, Login
@@ -32,7 +34,23 @@ class TraceManagement:
         found = await self._inquire(self._tracer.open(tenant, wanted))
         sites = {status.me.site, *status.known_sites()}
         told = trace_report.describe(found, sites, status.routes, visible.may_use)
-        return {"id": message_id.strip().lower(), "stale": is_stale, **told}
+        passed = self._exchanges_passed(tenant, found.get(status.me.site), visible.may_use)
+        return {"id": message_id.strip().lower(), "stale": is_stale, "exchanges": passed, **told}
+
+    def _exchanges_passed(
+        self, tenant: str, here: SiteTrace | None, may_see: Callable[[str], bool]
+    ) -> list[Document]:
+        """The history holds no topics, so the message is read, and followed by today's bindings."""
+        table = self._management.find_tenant(tenant).exchanges
+        fate = next((each for each in here.fates if may_see(each.queue)), None) if here else None
+        if fate is None or not table.is_used:
+            return []
+        try:
+            _, (packed,) = self._management.reader.run_at([fate.position], 0, None)
+        except LookupError:  # Nothing holds the message any more, and its segment has gone.
+            return []
+        topic, header = envelope.topic_of(packed).decode(), envelope.header_of(packed)
+        return exchange_steps.describe(table.follow(topic, header.properties), may_see)
 
     async def forecast(self, tenant: str, topic: str) -> Document:
         topics.encode_topic(topic)

@@ -61,6 +61,11 @@ class Joined:
                 self._origins.setdefault((*above, kind.key), (file, (*part.key, kind.key)))
             for entry in layout.entries(tenant, part, kind):
                 key = *above, *entry.key[len(part.key) :]
+                if kind.is_list:  # Several files may add to one list.
+                    items = holder.setdefault(entry.name, [])
+                    self._origins[*key[:-1], str(len(items))] = file, entry.key
+                    items.append(entry.settings)
+                    continue
                 first, first_key = self._origins.setdefault(key, (file, entry.key))
                 if holder.setdefault(key[-1], entry.settings) != entry.settings:
                     place = file_errors.place_of(first.name, first.source.line_of(first_key))

@@ -163,6 +163,8 @@ def _diff(answer: Document) -> list[str]:
 
 
 def _values(change: Document) -> str:
+    if "to" not in change:  # It only says which of several objects is deleted.
+        return _shown(change["from"])
     old, new = change.get("from"), change["to"]
     if isinstance(old, list) and isinstance(new, list) and len(old + new) > 2 * _ITEMS_SHOWN_WHOLE:
         before, after = dict.fromkeys(map(_shown, old)), dict.fromkeys(map(_shown, new))

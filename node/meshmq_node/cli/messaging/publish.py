@@ -13,6 +13,7 @@ import meshmq
 from meshmq import topics, transaction_limits, units
 from meshmq.envelope import PRIORITY_MAX
 from meshmq.errors import MeshMQError, Problem, error_for, invalid
+from meshmq_node.base.exchange_topics import topic_for
 from meshmq_node.cli.common import event_loop, message_input, quantities
 from meshmq_node.cli.common.shared_options import content_type_option, property_option
 from meshmq_node.tools import output, target
@@ -25,6 +26,7 @@ _IN_FLIGHT_BYTES_MAX = 32 * 2**20
     epilog=output.examples(
         "meshmq publish orders/uk/1 '{\"total\": 12}' --property country=uk",
         "meshmq publish --queue orders --file order.json",
+        "meshmq publish --exchange orders order.created hello",
         "meshmq publish reminders/42 call --delay 2h --ttl 30m --priority 7",
         "meshmq publish orders/import --file orders.jsonl --lines --transaction",
         "date | meshmq publish clock/tick --direct",
@@ -33,6 +35,9 @@ _IN_FLIGHT_BYTES_MAX = 32 * 2**20
 )
 @click.argument("words", nargs=-1, metavar="TOPIC [BODY]")
 @click.option("--queue", metavar="NAME", help="Send straight to this queue, and give no TOPIC.")
+@click.option(
+    "--exchange", metavar="NAME", help="Send to this exchange, with a routing key as TOPIC."
+)
 @click.option("--template", metavar="NAME", help="Build the topic with this, and give no TOPIC.")
 @click.option("--file", type=click.File("rb"), help="Read the body from this file.")
 @click.option("--lines", is_flag=True, help="Send each line that is not empty as a message.")
@@ -75,6 +80,7 @@ _IN_FLIGHT_BYTES_MAX = 32 * 2**20
 def publish(
     words: tuple[str, ...],
     queue: str | None,
+    exchange: str | None,
     template: str | None,
     file: BinaryIO | None,
     lines: bool,
@@ -93,8 +99,12 @@ def publish(
 
     The body is BODY, or --file, or else standard input.
     """
-    if queue is not None and template is not None:
-        raise click.UsageError("Choose one of --queue and --template.")
+    if [queue, exchange, template].count(None) < 2:
+        raise click.UsageError("Choose one of --queue, --exchange and --template.")
+    if exchange is not None:
+        if not words:
+            raise click.UsageError("Give a routing key after --exchange NAME, or '' for none.")
+        words = topic_for(exchange, words[0]), *words[1:]
     words = words if template is None else (template, *words)
     if queue is None and not words:
         raise click.UsageError("Give a TOPIC, or --queue NAME.")
@@ -127,7 +137,7 @@ def publish(
     if as_json:
         output.say_json({"published": total, **receipt._asdict()})
     else:
-        output.say(_summary(receipt, total))
+        output.say(_summary(receipt, total, topic))
 
 
 async def _publish(
@@ -193,11 +203,13 @@ async def _send_all(
     raise error_for(Problem(failure.code, progress + failure.message, failure.remedy))
 
 
-def _summary(receipt: meshmq.Receipt, count: int) -> str:
+def _summary(receipt: meshmq.Receipt, count: int, topic: str) -> str:
     if receipt.id is None:
         return f"Sent {output.counted(count, 'direct message')}."
     subject = receipt.id if count == 1 else f"{count:,} messages, the last as {receipt.id}"
     if not receipt.queues and not receipt.sites:
+        if topic.startswith(topics.EXCHANGE_PREFIX):
+            return f"Accepted {subject}. No queue got it: no binding matched, or no such exchange."
         return f"Accepted {subject}. It matched no queue, so only current subscribers get it."
     sites = f" and {output.counted(receipt.sites, 'other site')}" if receipt.sites else ""
     return f"Accepted {subject}, for {output.counted(receipt.queues, 'queue')}{sites}."

@@ -1,6 +1,7 @@
 """Shows queues and topic endpoints as text."""
 
 from meshmq_node.cli.common import quantities
+from meshmq_node.cli.exchanges import binding_text
 from meshmq_node.cli.queues import queue_settings
 from meshmq_node.tools import output
 from meshmq_node.tools.api_client import Document
@@ -75,6 +76,7 @@ def _settings(queue: Document) -> list[tuple[str, object]]:
         ("paused", " and ".join(paused_ends(queue)) or "no"),
         *(("restriction", each) for each in queue.get("restrictions", ())),
         *(("subscription", each) for each in subscriptions_of(queue)),
+        *(("binding", binding_text.incoming(each)) for each in queue.get("bindings", ())),
     ]
 
 

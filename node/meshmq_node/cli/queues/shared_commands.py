@@ -7,6 +7,7 @@ import click
 from meshmq import topics
 from meshmq.errors import MeshMQError, Problem, quoted
 from meshmq_node.cli.common import prompts
+from meshmq_node.cli.exchanges import binding_text
 from meshmq_node.cli.queues import queue_tables
 from meshmq_node.tools import output, target
 from meshmq_node.tools.api_client import Api, Document, WouldLose, path_of
@@ -97,8 +98,11 @@ def list_all(kind: Collection, url: str, as_json: bool) -> None:
 @output.json_option
 @click.pass_obj
 def show(kind: Collection, name: str, url: str, as_json: bool) -> None:
-    """Show the depth, rates, consumers, replay and settings."""
-    document = Api(url).get(kind.path(name))
+    """Show the depth, rates, consumers, replay, settings and bindings."""
+    api = Api(url)
+    document = api.get(kind.path(name))
+    if document["kind"] == "queue":
+        document["bindings"] = binding_text.fetch(api, queue=name)
     if as_json:
         output.say_json(document)
     else:

@@ -48,6 +48,7 @@ class Fate(Struct):
     delivered_ms: int | None = None  # The time of the last delivery.
     ended_ms: int | None = None
     reason: str | None = None  # Which of a rule's filters dropped the message, if one did.
+    position: int = 0  # The message's, in the log of the site that tells of it.
 
 
 class Exclusion(Struct):
@@ -97,7 +98,7 @@ def _find_at(
         for event, place, start, count, time_ms, first_position in _records(page):
             if event == Event.ARRIVED and 0 <= position - first_position < count:
                 if place[0] == tenant and len(found) < _FATES_MAX:
-                    found.append(Fate(place[1], time_ms))
+                    found.append(Fate(place[1], time_ms, position=position))
                     open_fates.setdefault(place, {})[start + position - first_position] = found[-1]
             elif event in _BARRIERS:
                 if place[0] == tenant and 0 <= position - first_position < count:

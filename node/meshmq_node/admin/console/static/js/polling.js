@@ -12,9 +12,10 @@ export const refresh = () => changes.set({ count: changes.state.count + 1 });
 
 /**
  * Fetches the target now and every `everyMs`, or only now if that is 0. A null target is skipped.
- * While requests fail or are overdue, the last answer stays and `isStale` is set.
+ * While requests fail or are overdue, the last answer stays and `isStale` is set. `options` are
+ * those of `api`.
  */
-export function usePoll(target, query = {}, everyMs = 2000) {
+export function usePoll(target, query = {}, everyMs = 2000, options = {}) {
   const [state, setState] = useState({});
   const { count } = changes.use();
   const asked = JSON.stringify(query);
@@ -29,7 +30,7 @@ export function usePoll(target, query = {}, everyMs = 2000) {
       isAsking = true;
       const overdue = setTimeout(update, OVERDUE_MS, { isStale: true });
       try {
-        const data = await get(target, query);
+        const data = await get(target, query, options);
         update({ data, asked, at: Date.now(), error: null, isStale: Boolean(data.stale) });
       } catch (error) {
         update({ error, isStale: true, ...(isRefusal(error) && { data: null }) });
@@ -57,12 +58,12 @@ export function usePoll(target, query = {}, everyMs = 2000) {
 }
 
 /** One page of a list, with the cursors that lead back. A new query starts from the first. */
-export function usePages(target, query = {}, everyMs = 2000, limit = 50) {
+export function usePages(target, query = {}, everyMs = 2000, { limit = 50, ...options } = {}) {
   const key = JSON.stringify([target, query]);
   const [trail, setTrail] = useState({ key, cursors: [] });
   const cursors = trail.key === key ? trail.cursors : [];
   const wanted = { ...query, limit, cursor: cursors.at(-1) };
-  const poll = usePoll(target, wanted, everyMs);
+  const poll = usePoll(target, wanted, everyMs, options);
   const next = poll.asked === JSON.stringify(wanted) ? poll.data?.next_cursor : null;
   const turn = (list) => () => setTrail({ key, cursors: list });
   return {

@@ -8,7 +8,13 @@ import { usePages } from "../polling.js";
 import { link } from "../router.js";
 import { html } from "../ui.js";
 
-const PROTOCOLS = { native: "Native", mqtt: "MQTT", amqp: "AMQP", rest: "REST" };
+const PROTOCOLS = {
+  native: "Native",
+  mqtt: "MQTT",
+  amqp: "AMQP 1.0",
+  amqp091: "AMQP 0-9-1",
+  rest: "REST",
+};
 
 function disconnect({ id, client_id: name }) {
   const text =

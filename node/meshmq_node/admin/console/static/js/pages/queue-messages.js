@@ -8,6 +8,7 @@ import { Browser } from "../parts/messages.js";
 import { link, setQuery } from "../router.js";
 import { html } from "../ui.js";
 import { moveAll, TO_QUEUE } from "./backlog-move.js";
+import { isReadOnly } from "./queue-settings.js";
 
 const STATES = ["ready", "in-flight", "scheduled", "retrying", "blocked"];
 const targetOf = (queue, message) => path`queues/${queue.name}/messages/${message.ref}`;
@@ -61,7 +62,7 @@ function sendAllBack(queue) {
 }
 
 export function Messages({ queue, query }) {
-  const isEditable = mayChange() && queue.kind !== "outbox";
+  const isEditable = mayChange() && !isReadOnly(queue);
   const actionsFor = (message) => html`
     ${message.dead_letter?.queue && html`<${Button} kind="small"
       onClick=${() => sendBack(queue, message)}>Send back<//>`}

@@ -12,11 +12,23 @@ export const FAMILIES = {
   "topic-endpoints": { place: "topic-endpoints", noun: "topic endpoint", isEndpoint: true },
 };
 
+export const isReadOnly = (queue) => ["outbox", "pending-dead-letters"].includes(queue.kind);
+
+// An empty field means no value, so an empty name or key is typed as a pair of quotes.
+const EMPTY = '""';
+const mayBeEmpty = (text) => (text === EMPTY ? "" : text);
+
 // The node declares the settings. Only how a few of them are laid out is decided here.
 const LAYOUT = {
   subscriptions: { rows: 2, hint: "One on each line. You can add them later." },
   selector: { code: true },
   dead_letter_queue: { wide: true },
+  dead_letter_exchange: {
+    read: mayBeEmpty,
+    show: (name) => name || EMPTY,
+    hint: `Publish failed messages to this exchange instead. ${EMPTY} is the default exchange.`,
+  },
+  dead_letter_routing_key: { read: mayBeEmpty, show: (key) => key || EMPTY },
   remote_sites: { rows: 2 },
 };
 const FIELDS = QUEUE_FIELDS.map((field) => ({ ...field, ...LAYOUT[field.key] }));

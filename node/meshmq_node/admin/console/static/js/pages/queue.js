@@ -21,8 +21,9 @@ import { usePoll } from "../polling.js";
 import { link } from "../router.js";
 import { recordQueue } from "../samples.js";
 import { html } from "../ui.js";
+import { Bindings } from "./bindings.js";
 import { Messages } from "./queue-messages.js";
-import { deleteQueue, editQueue, purgeQueue, SETTINGS } from "./queue-settings.js";
+import { deleteQueue, editQueue, isReadOnly, purgeQueue, SETTINGS } from "./queue-settings.js";
 import { Subscriptions, subscriptionsOf } from "./queue-subscriptions.js";
 import { ReplayProgress, startReplay } from "./replay-start.js";
 
@@ -37,9 +38,11 @@ export function QueueBadges({ queue }) {
     "Mqtt session": "MQTT session",
     "Mqtt group": "MQTT group",
     "Dead letter": "Dead letters",
+    "Pending dead letters": "Dead letters for exchanges",
   };
   return html`
     <${Badge} tone=${isOrdinary(queue) ? "info" : null}>${names[kind] ?? kind}<//>
+    ${queue.auto_delete && html`<${Badge}>Auto-delete<//>`}
     ${(queue.publishing_paused || queue.delivery_paused) && html`<${Badge} tone="warn">Paused<//>`}
     ${["active", "pending"].includes(queue.replay_state) && html`<${Badge} tone="warn">Replaying<//>`}
     ${queue.missed > 0 && html`<${Badge} tone="bad">Missed ${format.count(queue.missed)}<//>`}
@@ -47,20 +50,27 @@ export function QueueBadges({ queue }) {
   `;
 }
 
-function settingText({ kind, options }, value) {
+function settingText({ kind, options, show }, value) {
   if (kind === "check") return value && "Yes";
   if (value == null) return null;
+  if (show) return show(value);
   if (kind === "lines") return value.join(", ") || null;
   if (options) return options.find(([each]) => each === value)[1];
   return ({ size: format.size, span: format.span, number: format.count }[kind] ?? String)(value);
 }
 
 function Summary({ queue, samples }) {
+  // These settings have no effect without another.
+  const isIdle = {
+    redelivery_delay_max_ms: !queue.redelivery_delay_ms,
+    waiting_overflow: queue.max_waiting_messages === null && queue.max_waiting_bytes === null,
+  };
   const facts = [
     ["Subscriptions", html`<${Patterns} list=${subscriptionsOf(queue)} none="None" most=${6} />`],
-    ...SETTINGS.filter(
-      ({ key }) => key !== "redelivery_delay_max_ms" || queue.redelivery_delay_ms,
-    ).map((field) => [field.label, settingText(field, queue[field.key])]),
+    ...SETTINGS.filter(({ key }) => !isIdle[key]).map((field) => [
+      field.label,
+      settingText(field, queue[field.key]),
+    ]),
     ["Restrictions", queue.restrictions?.join(" ")],
   ];
   return html`<div class="columns">
@@ -141,9 +151,13 @@ function AtHome({ queue }) {
   `;
 }
 
+const QueueBindings = ({ queue, query }) =>
+  html`<${Bindings} end=${{ queue: queue.name }} search=${query.search} />`;
+
 const TABS = {
   summary: Summary,
   subscriptions: Subscriptions,
+  bindings: QueueBindings,
   consumers: Consumers,
   messages: Messages,
   statistics: Statistics,
@@ -164,7 +178,8 @@ function Actions({ family, queue }) {
 export function Queue({ family, name, tab, query }) {
   const poll = usePoll(targetOf(family.place, name), {}, 1000);
   const queue = poll.data;
-  const tabs = Object.keys(TABS).filter((each) => !(family.isEndpoint && each === "messages"));
+  const lacks = { messages: family.isEndpoint, bindings: queue?.kind !== "queue" };
+  const tabs = Object.keys(TABS).filter((each) => !lacks[each]);
   const current = tabs.includes(tab) ? tab : "summary";
   const draw = () => html`
     <${Stats} items=${[
@@ -199,7 +214,7 @@ export function Queue({ family, name, tab, query }) {
   return html`<${Page} title=${name} isStale=${poll.isStale}
     parent=${{ label: `All ${family.noun}s`, href: link([family.place]) }}
     badges=${queue && html`<${QueueBadges} queue=${queue} />`}
-    actions=${queue && queue.kind !== "outbox" && mayChange() && html`<${Actions} family=${family}
+    actions=${queue && !isReadOnly(queue) && mayChange() && html`<${Actions} family=${family}
       queue=${queue} />`}>
     <${Loaded} poll=${poll}>${queue?.home ? () => html`<${AtHome} queue=${queue} />` : draw}<//>
   <//>`;

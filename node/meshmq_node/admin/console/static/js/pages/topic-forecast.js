@@ -7,25 +7,26 @@ import { Form } from "../parts/forms.js";
 import { usePoll } from "../polling.js";
 import { go, queueLink } from "../router.js";
 import { html, useState } from "../ui.js";
+import { ExchangeSteps } from "./bindings.js";
 
 const EVERY_MS = 5000;
 const SHOWN_AT_FIRST = 50;
 const FIELD = { key: "topic", label: "Topic", wraps: true, placeholder: "orders/uk/created/1" };
 const VERDICTS = { true: ["good", "At"], false: ["warn", "Kept from"], null: ["info", "Perhaps at"] };
 
-function Taker({ queue, node, site, path: way, delivered, why }) {
+function Taker({ queue, exchange, node, site, path: way, delivered, why }) {
   const [tone, verdict] = VERDICTS[delivered];
   const name =
     queue && way?.length === 0
       ? html`<a href=${queueLink(queue)}>${queue}</a>`
-      : (queue ?? `A subscriber on ${node}`);
+      : ((exchange && `Exchange ${exchange}`) ?? queue ?? `A subscriber on ${node}`);
   return html`<li class="place">
     <div class="row spread"><strong>${name}</strong><${Badge} tone=${tone}>${verdict} ${site}<//></div>
     <span class="muted">${why}</span>
   </li>`;
 }
 
-function Takers({ forecast: { queues, subscribers, refusal, truncated } }) {
+function Takers({ forecast: { queues, subscribers, exchanges, refusal, truncated } }) {
   const [showsAll, setShowsAll] = useState(false);
   const all = [...queues, ...subscribers];
   const shown = showsAll ? all : all.slice(0, SHOWN_AT_FIRST);
@@ -33,6 +34,7 @@ function Takers({ forecast: { queues, subscribers, refusal, truncated } }) {
   return html`
     ${refusal && html`<${Notice} tone="warn">For a persistent message: ${refusal}<//>`}
     ${truncated && html`<${Notice}>There are more than the node lists.<//>`}
+    ${exchanges.length > 0 && html`<${ExchangeSteps} steps=${exchanges} />`}
     ${
       all.length
         ? html`<div class="row spread">

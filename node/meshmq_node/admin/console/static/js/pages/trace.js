@@ -7,6 +7,7 @@ import { Form } from "../parts/forms.js";
 import { usePoll } from "../polling.js";
 import { go, queueLink } from "../router.js";
 import { html } from "../ui.js";
+import { ExchangeSteps } from "./bindings.js";
 
 const OUTBOX = "#OUTBOX/";
 const TONES = { waiting: "warn", delivered: "info", acknowledged: "good", "dead-lettered": "bad" };
@@ -101,6 +102,15 @@ function Journey({ trace, here }) {
       : html`<${Place} place=${each} start=${start} isHere=${each.site === here} />`;
   return html`
     ${gapsOf(trace).map((gap) => html`<${Notice} tone="warn">${gap}<//>`)}
+    ${
+      trace.exchanges.length > 0 &&
+      html`<${Card} title="Exchanges">
+        <div class="stack tight">
+          <p class="hint">At this site, by the bindings as they are now.</p>
+          <${ExchangeSteps} steps=${trace.exchanges} />
+        </div>
+      <//>`
+    }
     <${Card} title="Its way">
       ${
         steps.length === 0

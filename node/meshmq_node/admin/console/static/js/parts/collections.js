@@ -11,11 +11,11 @@ import { openForm, withLatest } from "./dialogs.js";
 /** `nouns` has the noun of each collection on the page's tabs, and `place` is the one shown. */
 export function ListPage({ title, about, nouns, place, poll, onNew, children }) {
   const labelOf = (each) => format.words(`${nouns[each]}s`);
+  const tabs = Object.keys(nouns).map((each) => [labelOf(each), link([each])]);
   const actions =
     mayChange() && html`<${Button} kind="primary" icon="plus" onClick=${onNew}>New ${nouns[place]}<//>`;
   return html`<${Page} title=${title} about=${about} actions=${actions}>
-    <${Tabs} current=${labelOf(place)}
-      tabs=${Object.keys(nouns).map((each) => [labelOf(each), link([each])])} />
+    ${tabs.length > 1 && html`<${Tabs} current=${labelOf(place)} tabs=${tabs} />`}
     <${Card} flush actions=${html`<${Search} label="Search ${nouns[place]}s" />`}>
       <${Loaded} poll=${poll}>${children}<//>
       <${Pager} pages=${poll} />

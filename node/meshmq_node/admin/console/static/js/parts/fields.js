@@ -1,9 +1,9 @@
 // The kinds of form field: how each shows a setting, and reads it back.
 //
 // A field is { key, label, kind, hint, placeholder, options, initial, required, wide, wraps, group,
-// when, blank, read, codes, says }. `when(draft)` says whether it applies. `blank` is what an empty
-// one stands for, null by default. `read` replaces the parser of its kind. An error is shown beside
-// the field if the error has one of the `codes`, or if its message matches `says`.
+// when, blank, read, show, codes, says }. `when(draft)` says whether it applies. `blank` is what an empty
+// one stands for, null by default. `read` and `show` replace those of its kind. An error is shown
+// beside the field if the error has one of the `codes`, or if its message matches `says`.
 //
 // What is typed is trimmed, except in the kinds `password`, `area` and `verbatim`.
 
@@ -78,7 +78,8 @@ export function draftOf(fields, settings = {}) {
   const entries = fields.map((field) => {
     const value = field.key in settings ? settings[field.key] : field.initial;
     if (field.kind === "check") return [field.key, Boolean(value)];
-    return [field.key, value == null ? (field.options?.[0][0] ?? "") : kindOf(field).show(value)];
+    const show = field.show ?? kindOf(field).show;
+    return [field.key, value == null ? (field.options?.[0][0] ?? "") : show(value)];
   });
   return Object.fromEntries(entries);
 }

@@ -59,7 +59,7 @@ export function Browser({ target, query, hasStates, tools, actionsFor, fetchWhol
     target,
     { ...filter, body_bytes: SHOWN_BYTES },
     filter.selector ? 0 : 3000,
-    PAGE_SIZE,
+    { limit: PAGE_SIZE },
   );
   const peek = (message) => () => {
     const whole = () => fetchWhole(message, JSON.parse(pages.asked));

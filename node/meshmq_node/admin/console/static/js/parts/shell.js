@@ -3,6 +3,7 @@
 import { session } from "../api.js";
 import * as format from "../format.js";
 import { Clients } from "../pages/clients.js";
+import { Exchanges } from "../pages/exchanges.js";
 import { Mesh } from "../pages/mesh.js";
 import { Queues } from "../pages/queues.js";
 import { Replay } from "../pages/replay.js";
@@ -31,6 +32,7 @@ const PAGES = [
     places: ["queues", "topic-endpoints"],
     heading: "Messages",
   },
+  { label: "Exchanges", icon: "exchange", View: Exchanges, places: ["exchanges"] },
   { label: "Replay", icon: "replay", View: Replay, places: ["replay"] },
   { label: "Trace", icon: "trace", View: Trace, places: ["trace"] },
   { label: "Topics", icon: "topics", View: Topics, places: ["topics"], heading: "Events" },
