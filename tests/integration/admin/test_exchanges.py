@@ -287,7 +287,7 @@ async def test_the_python_clients_manage_an_exchange(node, tenant, client):
 async def test_the_commands_make_bind_publish_and_delete(node, tenant, client, command):
     await client.queue("q").create()
     assert (await command("exchange", "create", ODD, "--type=headers", "--mesh")).status == 0
-    binding = ODD, "--queue=q", "--argument=size:=3", "--argument=at=3"
+    binding = ODD, "q", "--argument=size:=3", "--argument=at=3"
     words = f"from exchange '{ODD}' to queue 'q', with at=\"3\" size=3"
     assert (await command("exchange", "bind", *binding)).text == f"Added a binding {words}.\n"
     assert f"from exchange '{ODD}', with" in (await command("queue", "show", "q")).text

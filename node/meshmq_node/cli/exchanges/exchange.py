@@ -51,8 +51,8 @@ _setting_options = stacked(
 )
 _binding_options = stacked(
     click.argument("name"),
-    click.option("--queue", metavar="NAME", help="The queue that the binding leads to."),
-    click.option("--exchange", metavar="NAME", help="The exchange that it leads to instead."),
+    click.argument("destination"),
+    click.option("--to-exchange", is_flag=True, help="DESTINATION is an exchange, not a queue."),
     click.option("--key", metavar="KEY", default="", help="The binding key, such as 'order.*'."),
     click.option(
         "--argument",
@@ -70,7 +70,7 @@ _binding_options = stacked(
     commands=[each for each in _EXCHANGE.commands() if each.name == "list"],
     epilog=output.examples(
         "meshmq exchange create orders --type topic",
-        "meshmq exchange bind orders --queue billing --key 'order.*'",
+        "meshmq exchange bind orders billing --key 'order.*'",
         "meshmq publish --exchange orders order.created hello",
     ),
 )
@@ -141,22 +141,20 @@ def delete(name: str, if_unused: bool, yes: bool, url: str, as_json: bool) -> No
 
 @exchange.command(
     epilog=output.examples(
-        "meshmq exchange bind orders --queue billing --key 'order.*'",
-        "meshmq exchange bind orders --exchange audit --key '#'",
-        "meshmq exchange bind amq.headers --queue big --argument region=eu --argument size:=3",
+        "meshmq exchange bind orders billing --key 'order.*'",
+        "meshmq exchange bind orders audit --to-exchange --key '#'",
+        "meshmq exchange bind amq.headers big --argument region=eu --argument size:=3",
     )
 )
 @_binding_options
 def bind(name: str, url: str, as_json: bool, **flags: Any) -> None:
-    """Add a binding from the exchange NAME to a queue, or to another exchange."""
+    """Add a binding from the exchange NAME to the queue DESTINATION."""
     document = Api(url).request("POST", f"{_EXCHANGE.path(name)}/bind", _binding(**flags))
     verb = "Added a" if document["changed"] else "There is already a"
     output.say_change(document, f"{verb} {_words(document)}.", as_json)
 
 
-@exchange.command(
-    epilog=output.examples("meshmq exchange unbind orders --queue billing --key 'order.*'")
-)
+@exchange.command(epilog=output.examples("meshmq exchange unbind orders billing --key 'order.*'"))
 @_binding_options
 def unbind(name: str, url: str, as_json: bool, **flags: Any) -> None:
     """Remove the binding that has just this key and these arguments. Its queue's messages stay."""
@@ -168,11 +166,9 @@ def unbind(name: str, url: str, as_json: bool, **flags: Any) -> None:
     output.say_change(document, f"Removed the {_words(document)}.", as_json)
 
 
-def _binding(queue: str | None, exchange: str | None, key: str, pairs: tuple[str, ...]) -> Document:
-    if (queue is None) == (exchange is None):
-        raise click.UsageError("Say where the binding leads, with one of --queue and --exchange.")
+def _binding(destination: str, to_exchange: bool, key: str, pairs: tuple[str, ...]) -> Document:
     arguments = dict(map(_argument, pairs))
-    return {"queue": queue, "exchange": exchange, "key": key, "arguments": arguments}
+    return {"exchange" if to_exchange else "queue": destination, "key": key, "arguments": arguments}
 
 
 def _argument(pair: str) -> tuple[str, object]:
