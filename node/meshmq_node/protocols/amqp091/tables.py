@@ -29,6 +29,7 @@ ARRAY: Final = 0x41  # A
 TABLE: Final = 0x46  # F
 VOID: Final = 0x56  # V
 
+_LONG: Final = 0x6C  # l
 _SIGNED_WIDTHS: Final = {"b": 1, "s": 2, "I": 4, "l": 8, "L": 8}
 _UNSIGNED_WIDTHS: Final = {"B": 1, "u": 2, "i": 4, "T": 8}
 _WIDTHS: Final = {**_SIGNED_WIDTHS, **_UNSIGNED_WIDTHS, "V": 0, "t": 1, "f": 4, "D": 5, "d": 8}
@@ -117,11 +118,12 @@ def decode_value(data: bytes, at: int, end: int) -> FieldValue:
         return None
     if kind == BOOLEAN:
         return data[at + 1] != 0
+    if kind == TIMESTAMP:
+        return Timestamp(unsigned(data, at + 1, end))
     if _IS_SIGNED[kind] or _IS_UNSIGNED[kind]:
         number = unsigned(data, at + 1, end)
-        if _IS_SIGNED[kind] and data[at + 1] > 127:
-            number -= 1 << 8 * _WIDTH[kind]
-        return Timestamp(number) if kind == TIMESTAMP else number
+        is_negative = _IS_SIGNED[kind] and data[at + 1] > 127
+        return number - (1 << 8 * _WIDTH[kind]) if is_negative else number
     return _decode_rare(data, at, end)
 
 
@@ -161,8 +163,9 @@ def encode_value(value: object) -> bytes:
         return b"V"
     if isinstance(value, bool):
         return b"t\x01" if value else b"t\x00"
+    # This comes first, because compiled code forgets the subclass of what it knows to be an int.
+    kind = TIMESTAMP if type(value) is Timestamp else _LONG
     if isinstance(value, int):
-        kind = TIMESTAMP if isinstance(value, Timestamp) else ord("l")
         return encode_integer(kind, int(value)) or encode_value(str(value))
     if isinstance(value, float):
         return b"d" + _DOUBLE.pack(value)
