@@ -16,8 +16,9 @@ from meshmq.topics import (
 )
 from meshmq_node.statemachine import problems, work
 from meshmq_node.statemachine.access.users import Profile, User
+from meshmq_node.statemachine.exchanges.candidates import Properties
 from meshmq_node.statemachine.exchanges.routes import BoundRoutes
-from meshmq_node.statemachine.exchanges.table import ExchangeTable, Properties
+from meshmq_node.statemachine.exchanges.table import ExchangeTable
 from meshmq_node.statemachine.mqtt import retained
 from meshmq_node.statemachine.mqtt.session_table import SessionTable
 from meshmq_node.statemachine.queues.delivery_attributes import NO_ATTRIBUTES, DeliveryAttributes

@@ -17,7 +17,7 @@ from meshmq_node.statemachine.exchanges.commands import (
     PutExchange,
     RemoveBinding,
 )
-from meshmq_node.statemachine.exchanges.settings import ExchangeSettings
+from meshmq_node.statemachine.exchanges.settings import EXCHANGES_PASSED_MAX, ExchangeSettings
 from meshmq_node.statemachine.settings import TenantSettings
 from meshmq_node.statemachine.sites.forwarding_flags import Routing
 from tests.support.state_machine import TENANT, Site, far_interest, snapshot_of
@@ -179,6 +179,16 @@ def test_cycles_of_bindings_and_of_alternates_end(broker):
     broker.bind("c", "q", "k")
     assert broker.send("a", "k") == ["q"]
     assert broker.send("a", "other") == []
+
+
+def test_a_message_may_pass_only_so_many_exchanges(broker):
+    for n in range(EXCHANGES_PASSED_MAX + 1):
+        broker.exchange(f"x{n}", "fanout", alternate=f"x{n + 1}", mesh=True)
+    broker.bind(f"x{EXCHANGES_PASSED_MAX}", "q")
+    broker.join("x0", "x1")
+    assert (broker.send("x1"), broker.send("x0")) == (["q"], [])
+    assert broker.result.outcomes[0].problem.code == "limit-reached"
+    assert broker.receive("x0") == [DEAD_MESSAGE_QUEUE]
 
 
 def test_an_alternate_gets_only_what_no_binding_takes(broker):

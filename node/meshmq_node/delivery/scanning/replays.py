@@ -16,7 +16,8 @@ from meshmq_node.delivery.scanning.walk import Found, selected, walk
 from meshmq_node.statemachine import problems
 from meshmq_node.statemachine.apply import replay_commands
 from meshmq_node.statemachine.commands import Replayed, ReplayScanned
-from meshmq_node.statemachine.exchanges.table import ExchangeTable, Properties
+from meshmq_node.statemachine.exchanges.candidates import Properties
+from meshmq_node.statemachine.exchanges.table import ExchangeTable
 from meshmq_node.statemachine.history.search import parse_id
 from meshmq_node.statemachine.queues import attribute_reading
 from meshmq_node.statemachine.queues.backlog import Backlog

@@ -156,7 +156,7 @@ def _runs(
         for topic, low, high in by_topic(envelopes[first:end], str):
             if not policy.may_import(topic):
                 yield Route(), first + low, first + high
-            elif is_turned_down or (may_be_bound and tenant.exchanges.attracts(topic)):
+            elif is_turned_down or (may_be_bound and tenant.exchanges.may_turn_down(topic)):
                 # A binding, like a selector, may turn down what its patterns have asked for.
                 is_lost = _may_have_lost_its_queue(state, tenant, command, topic)
                 yield local._replace(is_selective=not is_lost), first + low, first + high

@@ -1,9 +1,16 @@
 """The refusals that concern exchanges and bindings."""
 
 from meshmq.errors import Problem, quoted
+from meshmq_node.statemachine.exchanges.settings import EXCHANGES_PASSED_MAX
 from meshmq_node.statemachine.problems import NOWHERE
 
 NOT_FOUND = "exchange-not-found"
+
+TOO_FAR = Problem(
+    "limit-reached",
+    f"The message's bindings lead through more than {EXCHANGES_PASSED_MAX:,} exchanges. {NOWHERE}",
+    "Bind its queues to fewer exchanges.",
+)
 
 
 def not_found(name: str) -> Problem:

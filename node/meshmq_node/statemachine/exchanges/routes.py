@@ -5,7 +5,8 @@ from typing import Final
 
 from meshmq_node.base.exchange_topics import TOPIC_EXCHANGE
 from meshmq_node.statemachine.exchanges import problems
-from meshmq_node.statemachine.exchanges.table import Exchange, ExchangeTable, Properties, Reach
+from meshmq_node.statemachine.exchanges.candidates import Properties, Reach
+from meshmq_node.statemachine.exchanges.table import Exchange, ExchangeTable
 from meshmq_node.statemachine.queues.queue import Queue
 from meshmq_node.statemachine.route import ROUTE_SIZE, MatchCost, Route, with_queues
 
@@ -47,6 +48,8 @@ class BoundRoutes:
 
 
 def _extended(route: Route, exchange: Exchange, reach: Reach, queues: Mapping[str, Queue]) -> Route:
+    if reach.is_too_far:
+        return Route(problem=problems.TOO_FAR, match_cost=MatchCost(reach.cost_ns))
     if not exchange.settings.mesh:
         route = route._replace(sites=(), flags=(), barred=())
     if exchange.settings.internal:

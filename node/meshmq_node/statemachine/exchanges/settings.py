@@ -9,8 +9,9 @@ from meshmq_node.base.exchange_topics import TOPIC_EXCHANGE
 ExchangeType = Literal["direct", "fanout", "topic", "headers"]
 
 EXCHANGES_PER_TENANT_MAX = 10_000
+EXCHANGES_PASSED_MAX = 1000  # By one message, whose routing cannot be split between entries.
 BINDINGS_PER_TENANT_MAX = 100_000
-# No tree can decide these, so a message may be tried against each: see routers.py.
+# No tree can decide these, so a message may be tried against each: see patterns.py.
 TESTED_BINDINGS_PER_TENANT_MAX = 10_000
 BINDING_ARGUMENTS_MAX = 32
 BINDING_ARGUMENT_BYTES_MAX = 2048  # For all the names and values of one binding.

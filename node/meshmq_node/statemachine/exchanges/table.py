@@ -6,26 +6,24 @@ from typing import Final, NamedTuple
 from msgspec import Struct
 
 from meshmq.automaton import Match, TopicAutomaton
-from meshmq.envelope import PropertyValue
 from meshmq.matching import SubscriptionTree
 from meshmq.topics import EXCHANGE_PREFIX, level_count
 from meshmq_node.base.exchange_topics import PRIVATE_PREFIXES, TOPIC_EXCHANGE, exchange_root
-from meshmq_node.statemachine import work
+from meshmq_node.statemachine.exchanges.candidates import Candidates, Properties, Reach, Selection
 from meshmq_node.statemachine.exchanges.dead_letters import FormerAddress, FormerAddresses
 from meshmq_node.statemachine.exchanges.patterns import (
-    HeaderFacts,
     Matcher,
     exported_forms,
-    header_facts,
 )
-from meshmq_node.statemachine.exchanges.settings import BUILT_IN, ExchangeBinding, ExchangeSettings
+from meshmq_node.statemachine.exchanges.settings import (
+    BUILT_IN,
+    EXCHANGES_PASSED_MAX,
+    ExchangeBinding,
+    ExchangeSettings,
+)
 
 # Where another site's interest has the name of a queue, a binding has this and its exchange's.
 INTEREST_PREFIX: Final = "#EXCHANGE/"
-
-Properties = Iterable[tuple[str, PropertyValue]]
-
-_EXCHANGE_NS: Final = 2000  # For a message to pass one exchange.
 
 
 class Exchange:
@@ -42,32 +40,6 @@ class Step(NamedTuple):
     exchange: Exchange
     bindings: list[ExchangeBinding]
     alternate: Exchange | None  # Where the message goes on to, because no binding takes it.
-
-
-class Reach(NamedTuple):
-    """Where the bindings lead a message."""
-
-    queues: tuple[str, ...]
-    cost_ns: int
-    # If true, headers decide and none were given, so these are all the queues that it might reach.
-    needs_headers: bool = False
-
-
-class _Candidates:
-    """The bindings whose patterns match a key."""
-
-    def __init__(self, matchers: list[Matcher], visits: int) -> None:
-        self.matchers = sorted(matchers, key=_order)
-        self.cost_ns = (visits + len(matchers)) * work.VISIT_NS
-        # In the usual case the patterns decide everything, so one answer serves every message.
-        self.reach: Reach | None = None
-        if matchers and not any(each.is_tested or each.binding.to_exchange for each in matchers):
-            names = dict.fromkeys([each.binding.destination for each in self.matchers])
-            self.reach = Reach(tuple(names), self.cost_ns)
-
-
-def _order(matcher: Matcher) -> tuple[str, str]:
-    return matcher.binding.destination, matcher.binding.key
 
 
 class ExchangeTableSnapshot(Struct, array_like=True, forbid_unknown_fields=True):
@@ -159,45 +131,54 @@ class ExchangeTable:
     def reach(self, entrance: Exchange, topic: str, properties: Properties | None) -> Reach:
         """Return the queues that a message's bindings lead it to, in the order of their names."""
         path = _path(entrance, topic)
-        if (reach := self._candidates.look_up(entrance.root + path).reach) is not None:
+        reach = self._candidates.look_up(entrance.root + path).reach
+        if reach is not None and (
+            not reach.needs_headers or (properties is None and not entrance.settings.alternate)
+        ):
             return reach
-        walk = self._walk(entrance, path, properties)
+        selection = Selection(path, properties)
+        if len(steps := self._walk(entrance, path, selection)) > EXCHANGES_PASSED_MAX:
+            return Reach((), selection.cost_ns, is_too_far=True)
         queues = {
             binding.destination
-            for step in walk.steps
+            for step in steps
             for binding in step.bindings
             if not binding.to_exchange
         }
-        return Reach(tuple(sorted(queues)), walk.cost_ns, walk.needs_headers)
+        return Reach(tuple(sorted(queues)), selection.cost_ns, selection.needs_headers)
 
     def follow(self, topic: str, properties: Properties | None) -> list[Step]:
         """Return the exchanges that a message passes. Without properties, all that it might."""
         if (entrance := self.entrance(topic)) is None:
             return []
-        return self._walk(entrance, _path(entrance, topic), properties).steps
+        path = _path(entrance, topic)
+        return self._walk(entrance, path, Selection(path, properties))
 
-    def attracts(self, topic: str) -> bool:
-        """Whether a binding's patterns match, so that other sites would send such a message."""
+    def may_turn_down(self, topic: str) -> bool:
+        """Whether other sites are asked for such messages, and bindings then decide on each."""
         if (entrance := self.entrance(topic)) is None or not entrance.settings.mesh:
             return False
-        return bool(self._candidates.look_up(entrance.root + _path(entrance, topic)).matchers)
+        candidates = self._candidates.look_up(entrance.root + _path(entrance, topic))
+        return candidates.count > 0 and not self.reach(entrance, topic, None).is_too_far
 
-    def _walk(self, entrance: Exchange, path: str, properties: Properties | None) -> "_Walk":
-        """Each exchange is passed once at most, so a cycle ends."""
-        walk, waiting, seen = _Walk(path, properties), [entrance], {entrance.name}
-        for exchange in waiting:
-            taken, is_sure = walk.select(self._candidates.look_up(exchange.root + path))
+    def _walk(self, entrance: Exchange, path: str, selection: Selection) -> list[Step]:
+        """Each exchange is passed once at most, so a cycle ends. It stops just past the limit."""
+        steps: list[Step] = []
+        waiting, seen = [entrance], {entrance.name}
+        while len(steps) < len(waiting) and len(steps) <= EXCHANGES_PASSED_MAX:
+            exchange = waiting[len(steps)]
+            taken, is_sure = selection.select(self._candidates.look_up(exchange.root + path))
             alternate = None if is_sure else self.by_name.get(exchange.settings.alternate or "")
-            walk.steps.append(Step(exchange, taken, alternate))
+            steps.append(Step(exchange, taken, alternate))
             onward = [each.destination for each in taken if each.to_exchange]
             for name in onward if alternate is None else [*onward, alternate.name]:
                 if name not in seen:
                     seen.add(name)
                     waiting.append(self.by_name[name])
-        return walk
+        return steps
 
-    def _find_candidates(self, match: Match) -> _Candidates:
-        return _Candidates(self._tree.targets(match.patterns), match.visits)
+    def _find_candidates(self, match: Match) -> Candidates:
+        return Candidates(self._tree.targets(match.patterns), match.visits)
 
     def capture(self) -> ExchangeTableSnapshot | None:
         former = self.former_addresses.capture()
@@ -226,45 +207,8 @@ class ExchangeTable:
         return copy
 
 
-class _Walk:
-    """One message on its way through exchanges."""
-
-    def __init__(self, path: str, properties: Properties | None) -> None:
-        self.steps: list[Step] = []
-        self.cost_ns = 0
-        self.needs_headers = False
-        self._levels = path.split("/")[1:]
-        self._properties = properties
-        self._facts: HeaderFacts | None = None
-
-    def select(self, candidates: _Candidates) -> tuple[list[ExchangeBinding], bool]:
-        """Return the bindings that take the message or might, and whether any surely does."""
-        self.cost_ns += _EXCHANGE_NS + candidates.cost_ns
-        taken, is_sure = [], False
-        for each in candidates.matchers:
-            verdict: bool | None = True
-            if each.key_test is not None:
-                self.cost_ns += len(self._levels) * work.VISIT_NS
-                verdict = each.key_test.passes(self._levels)
-            elif each.headers_test is not None:
-                self.cost_ns += len(each.binding.arguments) * work.VISIT_NS
-                facts = self._header_facts()
-                verdict = None if facts is None else each.headers_test.passes(facts)
-            if verdict is not False:
-                taken.append(each.binding)
-                is_sure = is_sure or verdict is True
-        return taken, is_sure
-
-    def _header_facts(self) -> HeaderFacts | None:
-        if self._properties is None:
-            self.needs_headers = True
-        elif self._facts is None:
-            self._facts = header_facts(self._properties)
-        return self._facts
-
-
-def _weight(candidates: _Candidates) -> int:
-    return 2 * len(candidates.matchers)
+def _weight(candidates: Candidates) -> int:
+    return 16 * candidates.count
 
 
 def _path(entrance: Exchange, topic: str) -> str:
