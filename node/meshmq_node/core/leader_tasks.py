@@ -147,7 +147,7 @@ class LeaderTasks:
         status = self._status
         membership = self._replica.log.membership
         for node, boot in status.state.boots.items():
-            is_idle = not (boot.consumers or boot.clients)
+            is_idle = not (boot.consumers or boot.clients or boot.owners)
             if is_idle or node == status.me.id or node in self._losing:
                 continue
             since = self.down_since.get(node, self._started_at + _START_GRACE_S)

@@ -22,6 +22,8 @@ from meshmq_node.statemachine.queues.ranges import Range, Ranges
 from meshmq_node.statemachine.queues.replay import ReplayPlan
 
 Finished = Callable[[Problem | None], None]
+# Is told how many messages are left, just before one is delivered, or None if there was none.
+Got = Callable[[Problem | int | None], None]
 
 
 class ConsumerSink(Protocol):
@@ -90,6 +92,12 @@ class Binding:
     at_home: AtHome | None = None  # Set if the queue is remote. `Consumers` then has no part in it.
     site: str = ""  # The site of the client, if this node binds for another site.
     screen: Callable[[str], bool] | None = None  # Returns whether a topic may go to that site.
+    is_sole: bool = False
+    priority: int = 0
+    is_auto_ack: bool = False  # Each message is acknowledged as soon as it has been sent.
+    is_cancelled: bool = False  # It is sent nothing more, but may settle what it has.
+    is_getter: bool = False  # It gets only the messages that it asks for: see getters.py.
+    got: Got | None = None  # Set while a getter waits for its answer.
     number: int = 0
     epoch: int = 0
     is_started: bool = False
@@ -123,4 +131,5 @@ class Binding:
     @property
     def may_be_sent(self) -> bool:
         is_allowed = self.link_credit is None or self.link_credit.allowance > 0
-        return is_allowed and bool(self.unsent) and not self.rewinds and self.sink.has_room
+        is_held_back = self.rewinds > 0 or self.is_cancelled
+        return is_allowed and bool(self.unsent) and not is_held_back and self.sink.has_room

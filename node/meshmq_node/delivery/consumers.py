@@ -19,12 +19,14 @@ from meshmq_node.cluster.batching import Batcher
 from meshmq_node.cluster.log_view import ObservedLog
 from meshmq_node.cluster.message_reader import WORK_PER_STEP, MessageReader
 from meshmq_node.delivery.binding import Binding, Finished
+from meshmq_node.delivery.getters import Getters
 from meshmq_node.delivery.link_credit import LinkCredits
 from meshmq_node.delivery.scanning.walk import screened, selected, walk
 from meshmq_node.statemachine import problems
 from meshmq_node.statemachine.apply import late_commands
 from meshmq_node.statemachine.apply.consumer_commands import STALE
 from meshmq_node.statemachine.commands import Bind, Matched, Settle, Unbind
+from meshmq_node.statemachine.declared.commands import Cancel, SetCredit
 from meshmq_node.statemachine.effects import (
     Activated,
     CheckedOut,
@@ -59,6 +61,7 @@ class Consumers:
         self.is_stopping = False
         self.bind_remote: Callable[[Binding], None] = lambda _: None  # A higher layer sets this.
         self.link_credits: LinkCredits[Binding] = LinkCredits(batcher, self._unexamined_end)
+        self.getters = Getters(batcher, lambda each: self.bindings.get(each.number) is each)
         self._batcher = batcher
         self._reader = reader
         self._state = state
@@ -72,6 +75,9 @@ class Consumers:
     def bind(self, binding: Binding) -> None:
         number = binding.number = next(self._numbers)
         self.bindings[number] = binding
+        if binding.is_getter:  # The site learns of it with each Get.
+            binding.is_started = True
+            return
         self.link_credits.restart(binding)
         view, sent_at = self._batcher.view, self._batcher.view.clock.now
         log_at_request = binding.log_at_request = binding.log_at_request or ObservedLog(view)
@@ -120,6 +126,7 @@ class Consumers:
         command = Bind(number, *facts, binding.owner, binding.create, binding.replay)
         command.ticket, command.is_metered = binding.ticket, binding.link_credit is not None
         command.site, command.is_screened = binding.site, binding.screen is not None
+        command.is_sole, command.priority = binding.is_sole, binding.priority
         if is_temporary and self._state().version > 1:
             command.claim = binding.claim = binding.claim or log_at_request.claim(number)
         guard = log_at_request.guard(binding.audit) if is_change else None
@@ -148,6 +155,27 @@ class Consumers:
         self._batcher.submit(
             command, lambda result: finish(_problem(result)), source=binding.source
         )
+
+    def cancel(self, binding: Binding, done: Finished) -> None:
+        """Send a consumer nothing more. `done` is called once its unsent messages are back."""
+
+        def cancelled(_: Result) -> None:
+            # Only now does this node know of all that the consumer was handed.
+            unsent = [
+                (each.sequence, each.sequence + len(each.positions)) for each in binding.unsent
+            ]
+            if not unsent:
+                done(None)
+                return
+            unsent[0] = unsent[0][0] + binding.offset, unsent[0][1]
+            self._withdraw(binding, Withdrawn(binding.number, 0, NO_END))
+            command = Cancel(binding.number, binding.epoch, unsent)
+            self._batcher.submit(command, lambda _: done(None), source=binding.source)
+
+        self._batcher.submit(Cancel(binding.number), cancelled, source=binding.source)
+
+    def set_credit(self, binding: Binding) -> None:
+        self._batcher.submit(SetCredit(binding.number, binding.credit), source=binding.source)
 
     def settle(
         self,
@@ -227,7 +255,7 @@ class Consumers:
             self._unexamined[binding] = None
         elif isinstance(effect, Withdrawn):
             self._withdraw(binding, effect)
-        elif effect.problem is None:
+        elif effect.problem is None or binding.is_getter:
             self._bind_again(binding)
         else:
             self._forget(binding)
@@ -259,7 +287,8 @@ class Consumers:
             if binding.unsent:
                 self._backed_up[binding] = None
                 ready.append(binding)
-        return self._examine() | self.link_credits.step(self.bindings) | bool(ready)
+        has_more = self._examine() | self.link_credits.step(self.bindings) | self.getters.step()
+        return has_more or bool(ready)
 
     def is_examining(self, binding: Binding) -> bool:
         return binding in self._unexamined
@@ -325,7 +354,13 @@ class Consumers:
             binding.offset = 0
         binding.unsettled.add(sequence, sequence + count)
         if is_readable:
-            binding.sink.deliver(runs, binding.epoch, sequence, checked_out.history)
+            epoch = binding.epoch
+            if binding.is_getter:
+                self.getters.announce(binding)
+            binding.sink.deliver(runs, epoch, sequence, checked_out.history)
+            if binding.is_auto_ack:
+                sent = [(sequence, sequence + count)]
+                self.settle(binding, epoch, MessageDisposition.ACK, sent, None)
             return
         # A shared queue's message may be meant for another user, so one that this user may not read
         # becomes a dead letter instead of being dropped.
@@ -376,7 +411,8 @@ class Consumers:
             binding.sink.epoch_changed(0)
         if not binding.is_closed:  # The sink may have closed the binding in `epoch_changed`.
             self.unbind(binding, seen=[], is_interrupted=True)
-            self.bind(binding)
+            if not binding.is_cancelled:
+                self.bind(binding)
 
     def _forget(self, binding: Binding) -> None:
         self.bindings.pop(binding.number, None)

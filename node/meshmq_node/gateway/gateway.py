@@ -1,8 +1,9 @@
 """The one interface through which every protocol's clients reach the node. It does no I/O.
 
 `Gateway` itself logs clients in, manages direct subscriptions, and reports the node's condition.
-Its attributes do the rest: `publishers`, `queues`, `exchanges`, `transactions`, `queries`, `access`
-and `authenticator`. Answers come as callbacks, in the order of the requests that they answer.
+Its attributes do the rest: `publishers`, `queues`, `declarations`, `exchanges`, `transactions`,
+`queries`, `access` and `authenticator`. Answers come as callbacks, in the order of the requests
+that they answer.
 """
 
 from collections import Counter
@@ -22,6 +23,7 @@ from meshmq_node.core.node import Core
 from meshmq_node.delivery.binding import Finished
 from meshmq_node.delivery.mqtt_sessions import Sessions
 from meshmq_node.delivery.subscribers import SUBSCRIPTIONS_MAX, Subscriber, SubscriberSink
+from meshmq_node.gateway.declarations import Declarations
 from meshmq_node.gateway.exchanges import Exchanges
 from meshmq_node.gateway.publishers import Publishers
 from meshmq_node.gateway.queries import Queries
@@ -100,6 +102,9 @@ class Gateway:
             wake=wake,
             flush=self.flush,
         )
+        self.declarations = Declarations(
+            status, core.batcher, self.access, wake, self.change_request
+        )
         self.exchanges = Exchanges(
             status, self.access, wake=wake, flush=self.flush, reach_sites=self.reach_sites
         )
@@ -124,6 +129,7 @@ class Gateway:
     def _step(self) -> None:
         self.publishers.step()
         self.transactions.step()
+        self.declarations.step()
         self._encoded, self._encodings = [], {}
         self._passwords.step()
         if self.access.step():

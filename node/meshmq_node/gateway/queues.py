@@ -12,7 +12,7 @@ from meshmq_node.cluster.change_requests import ChangeRequest
 from meshmq_node.cluster.log_view import LogView, ObservedLog
 from meshmq_node.cluster.message_reader import MessageReader
 from meshmq_node.cluster.node_status import NodeStatus
-from meshmq_node.delivery.binding import Binding, ConsumerSink, Finished
+from meshmq_node.delivery.binding import Binding, ConsumerSink, Finished, Got
 from meshmq_node.delivery.consumers import Consumers
 from meshmq_node.delivery.link_credit import LinkCredit
 from meshmq_node.delivery.scanning import browsing, replays
@@ -33,6 +33,9 @@ from meshmq_node.statemachine.queues.queue import Queue
 from meshmq_node.statemachine.queues.ranges import Range
 from meshmq_node.statemachine.queues.replay import ReplayPlan
 from meshmq_node.statemachine.sites.remote_queues import only_at_home
+
+# No credit limits a getter. This only lets its acknowledgements share an entry with its next get.
+_GETTER_CREDIT = 2**16
 
 
 class Queues:
@@ -82,12 +85,17 @@ class Queues:
         replay: ReplayRequest | None = None,
         ticket: bytes = b"",
         is_metered: bool = False,
+        is_sole: bool = False,
+        is_auto_ack: bool = False,
+        is_getter: bool = False,
+        priority: int = 0,
     ) -> Binding:
         """Start consuming a queue. The sink is told of success or failure. Raises Refused.
 
         `create` declares a topic endpoint, or a temporary queue that only the same `owner` may bind
         to again. A consumer with a `ticket` gets one batch, which `settle_pull` settles. A consumer
-        that `is_metered` gets only as many messages as `allow` grants.
+        that `is_metered` gets only as many messages as `allow` grants. `is_sole`, `priority`,
+        and the calls `getter`, `cancel` and `set_credit`, need version 2.
         """
         self._wake()
         topics.check_queue_name(queue)
@@ -105,6 +113,8 @@ class Queues:
             login.tenant, queue, credit, login.client_id, sink, selector, owner, create
         )
         binding.ticket, binding.link_credit = ticket, LinkCredit() if is_metered else None
+        binding.is_sole, binding.priority = is_sole, priority
+        binding.is_auto_ack, binding.is_getter = is_auto_ack, is_getter
         binding.log_at_request = ObservedLog(self._view)
         binding.refusal = lambda: (
             self._access.pause(login)
@@ -152,6 +162,34 @@ class Queues:
         self._consumers.link_credits.allow(binding, count, drained)
         if binding.at_home is not None:
             self._remote.credit_changed(binding)
+
+    def getter(
+        self, login: Login, queue: str, sink: ConsumerSink, *, owner: bytes = b""
+    ) -> Binding:
+        """Return a binding for `get`, which is started at once and in silence. Raises Refused."""
+        return self.bind(login, queue, _GETTER_CREDIT, sink, owner=owner, is_getter=True)
+
+    def get(self, binding: Binding, is_auto_ack: bool, done: Got) -> None:
+        """Ask for one message. `done` is called once, unless the getter is unbound first."""
+        self._wake()
+        binding.is_auto_ack = is_auto_ack
+        self._consumers.getters.get(binding, done)
+
+    def cancel(self, binding: Binding, done: Finished) -> None:
+        """Stop deliveries at once. Those made so far can still be settled, until `unbind`."""
+        self._wake()
+        binding.is_cancelled = True
+        if binding.at_home is None:
+            self._consumers.cancel(binding, done)
+        else:
+            done(None)  # The home takes back what it has sent ahead when the consumer is unbound.
+
+    def set_credit(self, binding: Binding, credit: int) -> None:
+        """Change how many messages a consumer may hold. One of a remote queue keeps its credit."""
+        self._wake()
+        if binding.at_home is None and credit != binding.credit:
+            binding.credit = credit
+            self._consumers.set_credit(binding)
 
     def is_examining(self, binding: Binding) -> bool:
         """Whether messages in the queue have yet to be tried against the binding's selector."""

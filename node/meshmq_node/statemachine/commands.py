@@ -13,6 +13,7 @@ from meshmq.wire import MessageDisposition, QueueDeclaration
 from meshmq_mesh.generations import Generation
 from meshmq_mesh.policy import Policy
 from meshmq_node.statemachine.access.users import AuditEntry, Profile, User
+from meshmq_node.statemachine.declared.commands import DeclaredCommand
 from meshmq_node.statemachine.exchanges.commands import ExchangeCommand
 from meshmq_node.statemachine.mqtt.commands import MqttCommand, Sender
 from meshmq_node.statemachine.queues.delivery_attributes import DeliveryAttributes
@@ -124,7 +125,7 @@ class Bind(Base, tag=3):
     credit: int
     client_id: str
     selector: str = ""
-    owner: bytes = b""  # Proves that the client owns a temporary queue.
+    owner: bytes = b""  # Proves that the client owns a temporary or an exclusive queue.
     create: QueueDeclaration | None = None
     replay: ReplayPlan | None = None
     ticket: bytes = b""  # See apply/pull_tickets.py.
@@ -132,6 +133,8 @@ class Bind(Base, tag=3):
     claim: LeaseClaim | None = None  # For a temporary queue.
     site: str = ""  # The other site for whose client the node binds.
     is_screened: bool = False  # The consumer gets only what Matched names, as with a selector.
+    is_sole: bool = False  # No other consumer may be on the queue at the same time.
+    priority: int = 0  # A consumer gets messages only while those above it have no room.
 
 
 class Unbind(Base, tag=4):
@@ -549,6 +552,7 @@ Command = (
     | MqttCommand
     | RuleCommand
     | SalvageCommand
+    | DeclaredCommand
     | ExchangeCommand
 )
 WithMessages = Publish | Import | Salvage

@@ -26,6 +26,15 @@ class Moved:
     problem: Problem | None  # Why the rest stayed.
 
 
+@dataclass(frozen=True, slots=True)
+class Counted:
+    """The answer to a client that declares, purges or deletes a queue."""
+
+    messages: int
+    consumers: int
+    is_change: bool = False
+
+
 @dataclass(slots=True)
 class Salvaged:
     stored: int = 0
@@ -48,13 +57,15 @@ class RefusedChange:
 
 
 # Most commands give a problem, None, or a number that the function applying them explains.
-Result = Published | Moved | Salvaged | Subscribed | RefusedChange | Problem | int | None
+Result = Published | Moved | Counted | Salvaged | Subscribed | RefusedChange | Problem | int | None
 
 
 def is_change(command: Command, result: Result) -> bool:
     """Whether a management command did what it was sent for."""
     if isinstance(result, Moved):
         return result.count > 0
+    if isinstance(result, Counted):
+        return result.is_change
     is_void = isinstance(command, Remove | ExchangeCommand) and not result
     return not (is_void or isinstance(result, Problem | RefusedChange))
 

@@ -24,10 +24,11 @@ ADDED_FIELDS = {
     # Not released yet. It is fixed once tests/data has its format-2.json.
     2: {
         "Batch": "tenant_index asked_ms",
-        "Bind": "claim site is_screened",
-        "ConsumerSnapshot": "site is_screened",
+        "Bind": "claim site is_screened is_sole priority",
+        "ConsumerSnapshot": "site is_screened is_passive is_sole priority",
         "SessionTableSnapshot": "dead_positions",
         "Counters": "missed",
+        "DeliveryAttributes": "ranks framing_bytes",
         "DisplacedSnapshot": "backlog returning",
         "BeginGeneration": "generation is_in_doubt",
         "ForgetSite": "keeps_messages",
@@ -52,7 +53,7 @@ ADDED_FIELDS = {
         "QueueChanges": _QUEUE_SETTINGS_2,
         "QueueSettings": _QUEUE_SETTINGS_2,
         "QueueSnapshot": "displaced pending restored failing exempt exempt_bytes is_held_up "
-        "acknowledged_end fences",
+        "acknowledged_end fences declaration lifetime framing_bytes in_flight_framing_bytes",
         "RaiseVersion": "version",
         "Receiver": "allow_private",
         "Reclaim": "site tenant stream end is_forgotten",
@@ -82,6 +83,18 @@ ADDED_FIELDS = {
         "ValueWriter": "index time_ms missed",
         "WithdrawnSnapshot": "ends forgotten",
         "Withhold": "site tenant review end ranges",
+        # Queues that clients declare.
+        "Cancel": "consumer epoch unsent",
+        "ClientDeclaration": "is_durable is_exclusive is_auto_delete is_quorum arguments",
+        "DeclareQueue": "tenant queue connection user declaration changes",
+        "DeleteDeclared": "tenant queue connection if_unused if_empty",
+        "Get": "tenant queue connection consumer client_id",
+        "InspectQueue": "tenant queue connection",
+        "KeepQueues": "connection",
+        "Lifetime": "used_ms unconsumed_ends_ms connection user node unowned_ends_ms",
+        "PurgeWaiting": "tenant queue connection",
+        "ReleaseQueues": "connection",
+        "SetCredit": "consumer credit",
         # Exchanges.
         "AddBinding": "tenant binding connection",
         "DeadLetterAddress": "exchange routing_key fallback",

@@ -13,6 +13,7 @@ from meshmq_node.statemachine.apply import (
     generation_commands,
     import_commands,
     late_commands,
+    lifetimes,
     message_admin,
     outbox_commands,
     publish_commands,
@@ -28,6 +29,8 @@ from meshmq_node.statemachine.apply import (
     user_commands,
 )
 from meshmq_node.statemachine.commands import Batch, Command
+from meshmq_node.statemachine.declared import apply_commands as declared
+from meshmq_node.statemachine.declared import commands as declared_commands
 from meshmq_node.statemachine.effects import (
     Answered,
     Effect,
@@ -158,6 +161,7 @@ class Machine:
     def _lose(self, node: str, boot: Boot) -> None:
         """End the MQTT connections and consumers of a boot that has ended or is presumed dead."""
         session_lifecycle.lose(self.state, boot)
+        lifetimes.lose(self.state, boot)
         for number in sorted(boot.consumers):
             unbinding.unbind(self.state, boot, commands.Unbind(number, is_interrupted=True))
             if node == self._local_node:
@@ -234,6 +238,8 @@ class Machine:
                 return apply_commands.run(state, node, command)
             case rule_commands.Base():
                 return rules.run(state, boot, command)
+            case declared_commands.Base():
+                return declared.run(state, node, boot, command)
             case exchange_commands.Base():
                 return exchanges.run(state, command)
             case LogSalvaged() | OldStreamConfirmed():
@@ -242,6 +248,7 @@ class Machine:
                 boot.parts.append(index)
                 boot.part_bytes += len(command.data)
             case commands.Bind():
+                dispatch.prepare_for_consumer(state, command.tenant, command.queue)
                 return consumer_commands.bind(state, node, command)
             case commands.Unbind():
                 unbinding.unbind(state, boot, command)

@@ -5,6 +5,7 @@ from meshmq_node.statemachine.queues.kinds import QueueKind, kind_of
 
 NOWHERE = "The message was stored nowhere."
 TENANT_FULL = "tenant-full"
+_ALONE_REMEDY = "Let its consumers catch up, or raise that limit."
 
 
 def queue_not_found(name: str) -> Problem:
@@ -41,6 +42,17 @@ def queue_full(name: str, setting: str, limit: int) -> Problem:
         f"Queue {quoted(name)} has no room within its {setting} of {limit:,}. {NOWHERE}",
         f"Let its consumers catch up, or raise its {setting}.",
     )
+
+
+def too_much_waits(name: str, setting: str, limit: int, is_alone: bool) -> Problem:
+    """`is_alone` means that the message was for no other queue or site."""
+    full = queue_full(name, setting, limit)
+    return Problem(full.code, full.message, _ALONE_REMEDY) if is_alone else full
+
+
+def is_declined_by_its_only_queue(problem: Problem) -> bool:
+    """Whether a message met `x-overflow: reject-publish`, and nothing else missed it by that."""
+    return problem.remedy == _ALONE_REMEDY
 
 
 def tenant_full(name: str, limit: int) -> Problem:
@@ -148,10 +160,10 @@ def endpoint_in_use(name: str) -> Problem:
     return Problem("queue-in-use", message, "Stop that consumer first.")
 
 
-def queue_not_empty(name: str) -> Problem:
+def queue_not_empty(name: str, settings: str = "order_by_key and last_value") -> Problem:
     return Problem(
         "queue-in-use",
-        f"Queue {quoted(name)} holds messages, so order_by_key and last_value cannot change.",
+        f"Queue {quoted(name)} holds messages, so {settings} cannot change.",
         "Nothing was changed. Pause publishing, and let it drain first.",
     )
 

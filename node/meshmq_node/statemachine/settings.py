@@ -23,6 +23,8 @@ SUBSCRIPTIONS_PER_TENANT_MAX = 250_000
 SUBSCRIPTION_LEVELS_MAX = 1_500_000  # In a tenant's queues, and in a node's direct subscriptions.
 QUEUES_PER_TENANT_MAX = 100_000
 CONSUMERS_PER_QUEUE_MAX = 1000
+# How long an exclusive or auto-delete queue waits for a client whose node was lost.
+LOST_CLIENT_GRACE_MS = 60_000
 TENANTS_MAX = 1000
 LINKS_MAX = 256
 
@@ -294,12 +296,12 @@ class QueueSettings(Struct, frozen=True, omit_defaults=True, forbid_unknown_fiel
         ),
     ] = None
     waiting_overflow: Annotated[
-        Literal["refuse", "dead-letter-oldest"],
+        Literal["refuse", "drop-head"],
         Setting(
             "When too much waits",
-            "Whether a waiting limit refuses publishers, or dead-letters the oldest messages.",
+            "Whether a waiting limit refuses publishers, or drops the messages next in line.",
             _LIMITS,
-            choice_labels=("Refuse new messages", "Dead-letter the oldest"),
+            choice_labels=("Refuse new messages", "Drop the next in line"),
             is_hidden_at_default=True,
         ),
     ] = "refuse"

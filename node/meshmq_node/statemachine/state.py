@@ -16,6 +16,7 @@ from meshmq_node.statemachine.mqtt import retained
 from meshmq_node.statemachine.mqtt.session_table import DueWill, MqttSession
 from meshmq_node.statemachine.producers import Producers
 from meshmq_node.statemachine.queues.backlog import Run
+from meshmq_node.statemachine.queues.declaration import Lifetime
 from meshmq_node.statemachine.queues.queue import Consumer, Queue
 from meshmq_node.statemachine.queues.replay import ReplayLog
 from meshmq_node.statemachine.queues.timers import Timers
@@ -48,6 +49,7 @@ class Boot:
     parts: list[int] = field(default_factory=list)  # The entries of an unfinished large message.
     part_bytes: int = 0
     clients: dict[int, MqttSession] = field(default_factory=dict)  # By connection.
+    owners: set[bytes] = field(default_factory=set)  # The connections that have exclusive queues.
 
 
 class State:
@@ -90,6 +92,8 @@ class State:
         self.retirement: retirement.Retirement | None = None
         # The remaining fields are not replicated. Most describe the entry that is being applied.
         self.work = Work()
+        self.effort_spent = 0  # On timed work: see apply/dispatch.py.
+        self.owned_queues: dict[bytes, dict[Queue, Lifetime]] = {}  # By connection.
         self.asked: tuple[str, int] | None = None  # The node of the batch, and its `asked_ms`.
         self.newest_tenant_index = 0  # No tenant was made by a later entry.
         self.effects: list[Effect] = []

@@ -21,6 +21,7 @@ from meshmq_node.statemachine.exchanges.routes import BoundRoutes
 from meshmq_node.statemachine.exchanges.table import ExchangeTable
 from meshmq_node.statemachine.mqtt import retained
 from meshmq_node.statemachine.mqtt.session_table import SessionTable
+from meshmq_node.statemachine.queues import waiting_limits
 from meshmq_node.statemachine.queues.delivery_attributes import NO_ATTRIBUTES, DeliveryAttributes
 from meshmq_node.statemachine.queues.kinds import QueueKind
 from meshmq_node.statemachine.queues.queue import Queue
@@ -272,12 +273,16 @@ class Tenant:
         count, size, largest = len(sizes), 0, 0
         for each in sizes:
             size, largest = size + each, max(largest, each)
+        body_bytes = size - sum(attributes.framing_bytes)
+        is_alone = len(route.queues) == 1 and not route.sites
         for queue in route.queues:
             more, more_bytes = count, size
             may_replace = count == 1 and queue.settings.last_value != "none"
             if may_replace and (replaced := queue.replaced_by(attributes, now_ms)) is not None:
                 more, more_bytes = 0, size - queue.backlog.sizes(replaced, replaced + 1)[0]
             if problem := queue_refusal(queue, more, more_bytes, largest):
+                return problem
+            if problem := waiting_limits.refusal(queue, more, body_bytes, is_alone=is_alone):
                 return problem
             # Only an operator's move has a remote queue on its route.
             if (home := queue.settings.home) is not None:

@@ -281,6 +281,7 @@ class ReplayFeeder:
                 attributes = attribute_reading.read(
                     envelopes, found.stamp.time_ms, keys=queue.settings.is_keyed, expiry=False
                 )
+                attributes = attribute_reading.completed(attributes, envelopes, (queue,))
                 matches.append((first, last, attributes))
                 room, room_bytes = room - len(envelopes), room_bytes - size
                 cost += len(envelopes) + _RUN_COST

@@ -48,7 +48,8 @@ class RemoteConsumer:
     def may_be_sent(self) -> bool:
         binding = self.binding
         is_allowed = binding.link_credit is None or binding.link_credit.allowance > 0
-        return is_allowed and bool(self._waiting) and binding.sink.has_room
+        is_wanted = is_allowed and not binding.is_cancelled
+        return is_wanted and bool(self._waiting) and binding.sink.has_room
 
     def start(self) -> None:
         if not (self.binding.is_started or self.binding.is_closed):
@@ -97,6 +98,9 @@ class RemoteConsumer:
         self.at_home.is_sending = self._has_more or bool(self._waiting)
         binding.unsettled.add(sequence, sequence + count)
         binding.sink.deliver(runs, binding.epoch, sequence, delivery.history)
+        if binding.is_auto_ack and (sent := binding.take_unsettled([(sequence, sequence + count)])):
+            ack = MessageDisposition.ACK
+            self._channel.post(frames.Settle(binding.number, binding.epoch, ack, sent, 0))
         return weight
 
     def credit_changed(self) -> None:

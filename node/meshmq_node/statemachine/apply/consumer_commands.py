@@ -12,6 +12,7 @@ from meshmq_node.statemachine.apply import (
     replay_commands,
 )
 from meshmq_node.statemachine.commands import Bind, Grant, LiftFence, Matched, Retire, Settle
+from meshmq_node.statemachine.declared import problems as declared_problems
 from meshmq_node.statemachine.effects import Evicted
 from meshmq_node.statemachine.history.message_history import Event
 from meshmq_node.statemachine.mqtt.commands import BINDING_OWNER
@@ -53,6 +54,9 @@ def bind(state: State, node: str, command: Bind) -> Problem | None:
     consumer = Consumer(node, command.consumer, queue, command.credit, command.client_id, selector)
     consumer.ticket = command.ticket
     consumer.site, consumer.is_screened = command.site, command.is_screened
+    consumer.is_sole, consumer.priority = _is_sole(queue, command), command.priority
+    if queue.lifetime is not None and not command.ticket:
+        queue.lifetime.unconsumed_ends_ms = NEVER
     consumer.limit = 0 if command.is_metered else None
     state.boots[node].consumers[consumer.number] = consumer
     queue.consumers.append(consumer)
@@ -93,11 +97,15 @@ def _refusal(tenant: Tenant, queue: Queue | None, command: Bind, now_ms: int) ->
     elif queue.settings.home is not None:
         if command.create is not None:
             return remote_queues.only_at_home(queue, "subscribed")
+        if command.is_sole or command.priority:
+            return remote_queues.only_at_home(queue, "consumed exclusively, or by priority")
         if command.replay is None:
             return remote_queues.IS_REMOTE
     elif queue.lease is not None:
         if queue.lease.owner != command.owner:
             return problems.not_the_owner(name)
+    elif problem := _exclusion(queue, command):
+        return problem
     elif len(queue.consumers) >= CONSUMERS_PER_QUEUE_MAX:
         return problems.too_many("consumers on a queue", CONSUMERS_PER_QUEUE_MAX)
     elif command.replay is not None and (queue.consumers or not queue.is_exclusive):
@@ -105,6 +113,25 @@ def _refusal(tenant: Tenant, queue: Queue | None, command: Bind, now_ms: int) ->
     return (
         replay_commands.refusal(tenant, queue, command.replay, now_ms) if command.replay else None
     )
+
+
+def _exclusion(queue: Queue, command: Bind) -> Problem | None:
+    """Say why an exclusive queue, or an exclusive consumer, keeps this one out."""
+    if queue.is_locked_against(command.owner):
+        return declared_problems.queue_locked(queue.name)
+    if not _is_sole(queue, command):
+        is_taken = any(each.is_sole and not each.is_passive for each in queue.consumers)
+        return declared_problems.in_sole_use(queue.name) if is_taken else None
+    if queue.is_exclusive and queue.declaration is not None:
+        code, action = "queue-in-sole-use", "an exclusive consumer"
+        return declared_problems.single_active(code, queue.name, action)
+    is_taken = any(not each.is_passive for each in queue.consumers)
+    return declared_problems.in_sole_use(queue.name) if is_taken else None
+
+
+def _is_sole(queue: Queue, command: Bind) -> bool:
+    """RabbitMQ's quorum queues ignore the flag, so their applications expect to share them."""
+    return command.is_sole and not (queue.declaration is not None and queue.declaration.is_quorum)
 
 
 def _create(state: State, tenant: Tenant, queue: Queue | None, command: Bind) -> Problem | None:

@@ -4,6 +4,7 @@ from collections import defaultdict
 
 from meshmq.errors import Problem
 from meshmq_node.statemachine import work
+from meshmq_node.statemachine.queues import waiting_limits
 from meshmq_node.statemachine.queues.backlog import Run
 from meshmq_node.statemachine.queues.delivery_attributes import DeliveryAttributes
 from meshmq_node.statemachine.queues.queue import Queue
@@ -20,6 +21,8 @@ class _Growth:
         self.count = 0
         self.size = 0
         self.largest = 0  # It stays 0 unless a message is added.
+        # What is added, alone. Acknowledging frees no room among the messages that wait.
+        self.arriving = self.arriving_body_bytes = 0
 
     def add(self, count: int, size: int, largest: int) -> None:
         self.count += count
@@ -57,7 +60,10 @@ class Demand:
         self._state.work.add(places * work.COPY_NS)
         self._tenant_bytes += run.size * places
         for queue in route.queues:
-            self._queues[queue].add(count, run.size, largest)
+            growth = self._queues[queue]
+            growth.add(count, run.size, largest)
+            growth.arriving += count
+            growth.arriving_body_bytes += run.size - sum(attributes.framing_bytes)
             if queue.settings.last_value != "none":
                 for at, size in enumerate(run.sizes):
                     self._replace_value(queue, size, attributes.cut(at, at + 1))
@@ -82,6 +88,8 @@ class Demand:
         growing = {queue: each for queue, each in self._queues.items() if each.largest}
         for queue, each in growing.items():
             if problem := queue_refusal(queue, each.count, each.size, each.largest):
+                return problem
+            if problem := waiting_limits.refusal(queue, each.arriving, each.arriving_body_bytes):
                 return problem
         for site, each in self._outboxes.items():
             if problem := self._tenant.outbox_refusal(site, each.count, each.size):

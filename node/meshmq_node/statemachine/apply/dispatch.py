@@ -10,6 +10,7 @@ from meshmq_node.statemachine import problems, work
 from meshmq_node.statemachine.apply import (
     bulk_dead_letters,
     displacement,
+    lifetimes,
     message_lifecycle,
     pull_tickets,
     queue_commands,
@@ -25,10 +26,10 @@ from meshmq_node.statemachine.effects import (
     Unexamined,
 )
 from meshmq_node.statemachine.history.message_history import Event
+from meshmq_node.statemachine.queues import waiting_limits
 from meshmq_node.statemachine.queues.backlog import Backlog, Column
 from meshmq_node.statemachine.queues.queue import Consumer, Queue
 from meshmq_node.statemachine.queues.ranges import equal_runs
-from meshmq_node.statemachine.queues.timetable import NEVER
 from meshmq_node.statemachine.state import State
 
 # However much is due at once, one entry does about 10 ms of the work. Later ticks do the rest.
@@ -44,21 +45,44 @@ def run(state: State) -> None:
     """Visit every queue and replay log that this entry marked dirty, or whose timer is due."""
     for tenant, name in state.timers.take_due(state.now_ms, _TIMERS_MAX):
         state.mark_dirty(tenant, name)
-    effort = _EFFORT_MAX
     while state.dirty_queues or state.dirty_logs:
         while state.dirty_logs:
             replay_commands.retain(state, state.dirty_logs.popitem()[0])
         for queue in list(state.dirty_queues):  # Dead-lettering may mark more queues dirty.
-            state.work.add(work.DISPATCH_NS)
-            if _next_work_ms(queue) <= state.now_ms:
-                effort = _do_due_work(state, queue, effort)
-            if queue.lease is not None and queue.lease.ends_ms <= state.now_ms:
-                queue_commands.delete(state, queue)
-                continue
-            _dispatch_queue(state, queue)
-            set_timer(state, queue)
-            queue.meter.sample(state.now_ms, queue.counters)
-            del state.dirty_queues[queue]
+            _visit(state, queue)
+    state.effort_spent = 0
+
+
+def _visit(state: State, queue: Queue) -> None:
+    state.work.add(work.DISPATCH_NS)
+    if _next_work_ms(queue) <= state.now_ms:
+        _do_due_work(state, queue)
+    if lifetimes.ends_ms(queue) <= state.now_ms and not lifetimes.is_reprieved(state, queue):
+        queue_commands.delete(state, queue)
+        return
+    _dispatch_queue(state, queue)
+    set_timer(state, queue)
+    queue.meter.sample(state.now_ms, queue.counters)
+    state.dirty_queues.pop(queue, None)
+
+
+def bring_up_to_date(state: State, tenant: str, name: str) -> Queue | None:
+    """Dispatch one queue in the middle of an entry, and return it unless that has ended it.
+
+    A command that counts or takes messages then sees the same, however the commands before it
+    were batched.
+    """
+    if (queue := state.find_queue(tenant, name)) is None:
+        return None
+    _visit(state, queue)
+    return state.find_queue(tenant, name)
+
+
+def prepare_for_consumer(state: State, tenant: str, name: str) -> None:
+    """Keep a new consumer from saving what had overflowed before it came, or a queue that ended."""
+    queue = state.find_queue(tenant, name)
+    if queue is not None and (queue.declaration is not None or queue.lifetime is not None):
+        _visit(state, queue)
 
 
 def _dispatch_queue(state: State, queue: Queue) -> None:
@@ -75,9 +99,20 @@ def _dispatch_queue(state: State, queue: Queue) -> None:
     queue.has_leftovers = _hand_out(state, queue)
     if queue.settings.overflow == "drop-oldest" and not queue.has_leftovers:
         queue.has_leftovers = message_lifecycle.drop_overflow(state, queue, _EFFORT_MAX)
+    if queue.settings.waiting_overflow == "drop-head" and not queue.has_leftovers:
+        queue.has_leftovers = _drop_head(state, queue)
     _prune(queue)
     if queue.ready.count and before != (queue.counters.dropped, queue.expiry_times.next_ms):
         queue.has_leftovers |= _hand_out(state, queue)
+
+
+def _drop_head(state: State, queue: Queue) -> bool:
+    """Returns whether more must go. Queues may feed each other, so all share the entry's effort."""
+    while (effort := _EFFORT_MAX - state.effort_spent) > 0:
+        if not (count := message_lifecycle.drop_head(state, queue, effort)):
+            return False
+        state.effort_spent += count + _RUN_EFFORT
+    return waiting_limits.excess(queue, 1) is not None
 
 
 def _report_failed_replay(state: State, queue: Queue) -> None:
@@ -91,7 +126,7 @@ def _report_failed_replay(state: State, queue: Queue) -> None:
 
 
 def set_timer(state: State, queue: Queue) -> None:
-    time_ms = min(_next_work_ms(queue), queue.lease.ends_ms if queue.lease else NEVER)
+    time_ms = min(_next_work_ms(queue), lifetimes.ends_ms(queue))
     time_ms = 0 if queue.has_leftovers else time_ms
     state.timers.set((queue.tenant, queue.name), time_ms)
     if queue.fences:  # The log's time may jump, so a node times these by its own steady clock.
@@ -125,11 +160,12 @@ def _prune(queue: Queue) -> None:
         queue.expiry_times.prune(queue.backlog.held)
 
 
-def _do_due_work(state: State, queue: Queue, effort: int) -> int:
+def _do_due_work(state: State, queue: Queue) -> None:
     _time_out(state, queue)
-    while effort > 0 and (count := _do_one_run(state, queue, effort)) is not None:
-        effort -= count + _RUN_EFFORT
-    return effort
+    while (effort := _EFFORT_MAX - state.effort_spent) > 0:
+        if (count := _do_one_run(state, queue, effort)) is None:
+            return
+        state.effort_spent += count + _RUN_EFFORT
 
 
 def _do_one_run(state: State, queue: Queue, count_max: int) -> int | None:
@@ -188,18 +224,18 @@ def _time_out(state: State, queue: Queue) -> None:
 
 def _hand_out(state: State, queue: Queue) -> bool:
     """Give ready messages to consumers. Returns whether it stopped to keep the entry short."""
+    for consumer in [each for each in queue.consumers if each.is_passive and not each.in_flight]:
+        message_lifecycle.leave(state, consumer)
     if not queue.consumers or queue.fences:
         return False
     runs = 0
     pull_tickets.dismiss_spent(state, queue)
     for consumer in queue.activate():
         state.notify(consumer, Activated(consumer.number, consumer.epoch))
-    if queue.expiry_times.next_ms > state.now_ms and not _is_withdrawing(queue):
+    if may_hand_out(state, queue):
         for consumer, span in islice(queue.check_out(state.version), _RUNS_MAX):
             runs += 1
-            state.history.record(Event.DELIVERED, queue.place, *span)
-            for history, start, end in _runs_by_history(queue.backlog, *span):
-                _deliver(state, consumer, history, start, end)
+            _report(state, consumer, *span)
         pull_tickets.mark_served(queue)
     for consumer in queue.consumers if queue.selective else ():
         if consumer.is_selective and consumer.epoch:
@@ -211,6 +247,27 @@ def _hand_out(state: State, queue: Queue) -> bool:
                 state.now_ms,
             )
     return runs == _RUNS_MAX
+
+
+def may_hand_out(state: State, queue: Queue) -> bool:
+    """False while messages that must not be delivered have yet to be removed."""
+    return queue.expiry_times.next_ms > state.now_ms and not _is_withdrawing(queue)
+
+
+def hand_one(state: State, consumer: Consumer) -> None:
+    """Give a consumer its queue's next ready message, whatever its credit."""
+    queue = consumer.queue
+    start = queue.ready.first()[0]
+    queue.hand_over(consumer, start, start + 1, queue.backlog.sizes(start, start + 1)[0])
+    _report(state, consumer, start, start + 1)
+    state.dirty_queues[queue] = None
+
+
+def _report(state: State, consumer: Consumer, start: int, end: int) -> None:
+    queue = consumer.queue
+    state.history.record(Event.DELIVERED, queue.place, start, end)
+    for history, first, stop in _runs_by_history(queue.backlog, start, end):
+        _deliver(state, consumer, history, first, stop)
 
 
 def _deliver(

@@ -43,7 +43,7 @@ def import_messages(state: State, command: Import, arrival: Run) -> None:
         is_dead = is_untaken and not route.is_selective
         copies = len(route.queues) + is_dead
         attributes = NO_ATTRIBUTES
-        if not is_bare:
+        if not is_bare or attribute_reading.needs_framing(route.queues):
             some = command.envelopes[first:end]
             attributes = publish_commands.attributes_for(route, some, counted_from)
         whole = tenant.has_import_room(arrival.cut(first, end).size * copies)

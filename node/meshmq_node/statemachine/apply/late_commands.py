@@ -14,6 +14,7 @@ from meshmq.errors import Problem
 from meshmq_node.statemachine import commands, problems
 from meshmq_node.statemachine.apply import losses, preconditions
 from meshmq_node.statemachine.commands import Command, Guard
+from meshmq_node.statemachine.declared.commands import DeleteDeclared, OnQueue, PurgeWaiting
 from meshmq_node.statemachine.exchanges.commands import (
     AddBinding,
     DeleteExchange,
@@ -134,7 +135,13 @@ def _objects(command: Command) -> Iterator[ObjectName]:
             yield command.name, "tenant", ""
         case commands.PutQueue() | commands.DeleteQueue() | commands.Retire():
             yield command.tenant, "queue", command.name
-        case commands.Purge() | commands.Remove() | commands.Bind():
+        case (
+            commands.Purge()
+            | commands.Remove()
+            | commands.Bind()
+            | PurgeWaiting()
+            | DeleteDeclared()
+        ):
             yield command.tenant, "queue", command.queue
         case commands.Move() | commands.MoveBacklog():
             yield command.tenant, "queue", command.queue
@@ -190,6 +197,7 @@ def tenant_refusal(state: State, command: Command, tenant_index: int) -> Problem
             | commands.Bind()
             | commands.Retire()
             | commands.Redeem()
+            | OnQueue()
             | Open()
             | Sighted()
         ) if is_for_earlier_tenant(state, command.tenant, tenant_index):

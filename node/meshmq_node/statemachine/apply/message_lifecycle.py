@@ -1,17 +1,18 @@
 """How messages enter a queue, come back to it and leave it, with every count kept in step."""
 
+from meshmq.topics import DEAD_MESSAGE_QUEUE
 from meshmq.wire import DeadLetter
 from meshmq_node.statemachine import work
 from meshmq_node.statemachine.effects import Activated, Withdrawn
 from meshmq_node.statemachine.exchanges import dead_letters
 from meshmq_node.statemachine.history.message_history import Event
-from meshmq_node.statemachine.queues import backoff
+from meshmq_node.statemachine.queues import backoff, waiting_limits
 from meshmq_node.statemachine.queues.backlog import Column, Run
 from meshmq_node.statemachine.queues.delivery_attributes import NO_ATTRIBUTES, DeliveryAttributes
 from meshmq_node.statemachine.queues.departures import SESSION_OVER_QUOTA
 from meshmq_node.statemachine.queues.queue import Consumer, Queue
 from meshmq_node.statemachine.queues.ranges import NO_END, Ranges, equal_runs
-from meshmq_node.statemachine.settings import REDELIVERIES_MAX
+from meshmq_node.statemachine.settings import LOST_CLIENT_GRACE_MS, REDELIVERIES_MAX
 from meshmq_node.statemachine.state import State
 from meshmq_node.statemachine.tenant import Tenant, address_of
 
@@ -101,14 +102,19 @@ def purge(state: State, queue: Queue) -> int:
 
     Its consumers get new epochs, which makes their clients drop what they had fetched.
     """
+    count = remove_all(state, queue)
+    for consumer in queue.consumers:
+        deactivate(state, consumer)
+    return count
+
+
+def remove_all(state: State, queue: Queue) -> int:
     count = queue.backlog.count
     if count:
         state.history.record(Event.REMOVED, queue.place, 0, queue.backlog.end)
     state.tenants[queue.tenant].queued_bytes -= queue.backlog.bytes - queue.exempt_bytes
     queue.counters.removed += count
     queue.forget_all()
-    for consumer in queue.consumers:
-        deactivate(state, consumer)
     state.dirty_queues[queue] = None
     return count
 
@@ -123,8 +129,8 @@ def deactivate(state: State, consumer: Consumer) -> None:
         state.notify(consumer, Activated(consumer.number, 0))
 
 
-def leave(state: State, consumer: Consumer) -> None:
-    """Take a consumer off its queue."""
+def leave(state: State, consumer: Consumer, *, grace_ms: int = LOST_CLIENT_GRACE_MS) -> None:
+    """Take a consumer off its queue. An auto-delete queue waits `grace_ms` for it to come back."""
     queue = consumer.queue
     del state.boots[consumer.node].consumers[consumer.number]
     queue.consumers.remove(consumer)
@@ -132,7 +138,19 @@ def leave(state: State, consumer: Consumer) -> None:
         queue.selective.remove(consumer)
     consumer.epoch = 0  # Cleared first, so that `deactivate` does not notify the node.
     deactivate(state, consumer)
+    if not (consumer.is_passive or consumer.ticket):
+        note_departure(state, queue, grace_ms=grace_ms)
+    elif consumer.ticket and queue.lifetime is not None:
+        queue.lifetime.used_ms = state.now_ms
     state.dirty_queues[queue] = None
+
+
+def note_departure(state: State, queue: Queue, *, grace_ms: int) -> None:
+    """Start the clocks of a queue that ends when it has no consumer: see lifetimes.py."""
+    if (lifetime := queue.lifetime) is not None:
+        lifetime.used_ms = state.now_ms
+        if queue.settings.auto_delete and not queue.subscriber_count:
+            lifetime.unconsumed_ends_ms = state.now_ms + grace_ms
 
 
 def interrupt(state: State, consumer: Consumer) -> None:
@@ -218,10 +236,12 @@ def requeue(
     is_failure: bool,
     has_left: bool = False,
     is_late: bool = False,
+    is_unsent: bool = False,
 ) -> None:
     """Retry or dead-letter messages that have been taken back from a consumer.
 
-    A failure is a nack, unless the consumer `has_left`, or `is_late` with its answer.
+    A failure is a nack, unless the consumer `has_left`, or `is_late` with its answer. Messages that
+    are `is_unsent` never reached the client, and so will not be marked as redelivered.
     """
     state.work.add(work.RUN_NS)
     state.history.record(Event.RETURNED, queue.place, start, end)
@@ -232,6 +252,9 @@ def requeue(
             left.remove(*marked_span)
             dispose(state, queue, *marked_span)
     for span in left:
+        if is_unsent:
+            queue.offer(*span)
+            continue
         for attempts, first, stop in equal_runs(
             queue.backlog.values(Column.ATTEMPTS, *span), span[0]
         ):
@@ -271,6 +294,24 @@ def end_back_off(state: State, queue: Queue) -> None:
 def _supersede(state: State, queue: Queue, start: int, end: int) -> None:
     queue.counters.superseded += end - start
     remove(state, queue, start, end, Event.DROPPED)
+
+
+def drop_head(state: State, queue: Queue, count_max: int) -> int:
+    """Drop a run of the messages that are over the waiting limits. Returns how many that was.
+
+    They become dead letters only if the queue names a place for those, because a queue that is used
+    as a ring buffer would fill the tenant's built-in dead-letter queue.
+    """
+    if (span := waiting_limits.excess(queue, count_max)) is None:
+        return 0
+    settings, (start, end) = queue.settings, span
+    queue.counters.dropped += end - start
+    has_own_queue = settings.dead_letter_queue not in (None, DEAD_MESSAGE_QUEUE)
+    if has_own_queue or settings.dead_letter_exchange is not None:
+        dead_letter(state, queue, start, end, "maxlen")
+    else:
+        remove(state, queue, start, end, Event.DROPPED)
+    return end - start
 
 
 def drop_overflow(state: State, queue: Queue, count_max: int) -> bool:

@@ -150,7 +150,7 @@ class Publication:
         return routed_runs(self._state, self._tenant, envelopes, stamp, start, self._is_retained)
 
     def attributes(self, route: Route, first: int, end: int) -> DeliveryAttributes:
-        if self._is_bare:
+        if self._is_bare and not attribute_reading.needs_framing(route.queues):
             return NO_ATTRIBUTES
         return attributes_for(route, self._envelopes[first:end], self._stamp)
 
@@ -273,7 +273,8 @@ def attributes_for(route: Route, envelopes: list[bytes], stamp: Stamp) -> Delive
     if not route.queues:
         return NO_ATTRIBUTES
     is_keyed = route.tracks_keys and any(queue.settings.is_keyed for queue in route.queues)
-    return attribute_reading.read(envelopes, stamp.time_ms, keys=is_keyed)
+    attributes = attribute_reading.read(envelopes, stamp.time_ms, keys=is_keyed)
+    return attribute_reading.completed(attributes, envelopes, route.queues)
 
 
 def routed_runs(

@@ -7,7 +7,7 @@ from msgspec import structs
 from meshmq.errors import Problem
 from meshmq.topics import level_count
 from meshmq_node.statemachine import problems, settings, work
-from meshmq_node.statemachine.apply import message_lifecycle, replay_commands
+from meshmq_node.statemachine.apply import lifetimes, message_lifecycle, replay_commands
 from meshmq_node.statemachine.commands import DeleteQueue, PutQueue, PutTenant
 from meshmq_node.statemachine.effects import Evicted
 from meshmq_node.statemachine.exchanges import apply_commands as exchange_commands
@@ -111,6 +111,7 @@ def define(
     if new.ack_timeout_ms != queue.settings.ack_timeout_ms:
         for consumer in queue.consumers:
             consumer.timed_sequence = None
+    lifetimes.follow_settings(state, queue, new)
     _resettle(state, tenant, queue, new)
     _evict_unlisted(state, queue)
     state.dirty_queues[queue] = None
@@ -170,7 +171,19 @@ def _conflict(tenant: Tenant, queue: Queue, new: QueueSettings) -> Problem | Non
             return problems.dead_letter_queue_missing(new.dead_letter_queue)
         if tenant.queues[new.dead_letter_queue].settings.home is not None:
             return problems.bad_settings("The dead_letter_queue cannot be a remote queue")
-    return busy(queue, new)
+    return _misfit(queue, new) or busy(queue, new)
+
+
+def _misfit(queue: Queue, new: QueueSettings) -> Problem | None:
+    """Check the settings that stand for AMQP 0-9-1's arguments."""
+    ends = new.auto_delete or new.max_unused_ms is not None
+    if (ends or new.dead_letter_exchange is not None) and queue.kind is not QueueKind.ORDINARY:
+        return problems.bad_settings(
+            "Only an ordinary queue can have auto_delete, max_unused_ms or a dead_letter_exchange"
+        )
+    if new.dead_letter_routing_key is not None and new.dead_letter_exchange is None:
+        return problems.bad_settings("A dead_letter_routing_key needs a dead_letter_exchange")
+    return None
 
 
 def busy(queue: Queue, new: QueueSettings) -> Problem | None:
@@ -185,6 +198,8 @@ def busy(queue: Queue, new: QueueSettings) -> Problem | None:
     is_rekeyed = (new.order_by_key, new.last_value) != (old.order_by_key, old.last_value)
     if is_rekeyed and (queue.backlog.count or queue.is_replaying):
         return problems.queue_not_empty(queue.name)
+    if new.max_priority != old.max_priority and (queue.backlog.count or queue.is_replaying):
+        return problems.queue_not_empty(queue.name, "max_priority")
     return None
 
 
@@ -225,6 +240,7 @@ def delete(state: State, queue: Queue) -> int:
     count = message_lifecycle.purge(state, queue)
     exchange_commands.unbind_queue(state, tenant, queue.name)
     del tenant.queues[queue.name], state.dirty_queues[queue]
+    lifetimes.forget(state, queue)
     tenant.semp_notes.forget("queue", queue.name)
     for kind in ("queue", "replay"):
         state.record_deleted(tenant.name, kind, queue.name)

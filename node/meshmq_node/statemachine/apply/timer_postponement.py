@@ -6,6 +6,7 @@ Nothing is removed, so the operator has a day in which to move the messages, or 
 from msgspec.structs import replace
 
 from meshmq.errors import quoted
+from meshmq_node.statemachine.apply import lifetimes
 from meshmq_node.statemachine.mqtt import session_lifecycle
 from meshmq_node.statemachine.queues.queue import Queue
 from meshmq_node.statemachine.queues.ranges import NO_END
@@ -48,3 +49,4 @@ def _postpone_queue(queue: Queue, now_ms: int) -> None:
         consumer.timed_since_ms = later_ms
     if queue.lease is not None and queue.lease.ends_ms <= now_ms:
         queue.lease.ends_ms = later_ms
+    lifetimes.postpone(queue, now_ms, later_ms)

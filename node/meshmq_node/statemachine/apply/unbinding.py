@@ -3,6 +3,7 @@
 from meshmq_node.statemachine.apply import message_lifecycle, queue_commands
 from meshmq_node.statemachine.commands import Unbind
 from meshmq_node.statemachine.queues.timetable import NEVER
+from meshmq_node.statemachine.settings import LOST_CLIENT_GRACE_MS
 from meshmq_node.statemachine.state import Boot, State
 
 
@@ -22,6 +23,8 @@ def unbind(state: State, boot: Boot, command: Unbind) -> None:
         message_lifecycle.interrupt(state, consumer)
     if not command.has_let_go:
         queue.fence(consumer)
-    message_lifecycle.leave(state, consumer)
+    # An interrupted consumer's client has not left, and is likely to bind again.
+    grace_ms = LOST_CLIENT_GRACE_MS if command.is_interrupted else 0
+    message_lifecycle.leave(state, consumer, grace_ms=grace_ms)
     if queue.lease is not None:
         queue.lease.ends_ms = min(state.now_ms + queue.lease.grace_ms, NEVER)

@@ -7,6 +7,7 @@ from meshmq.topics import level_count
 from meshmq_node.base.exchange_topics import TOPIC_EXCHANGE
 from meshmq_node.statemachine import problems as common
 from meshmq_node.statemachine import work
+from meshmq_node.statemachine.declared.problems import queue_locked
 from meshmq_node.statemachine.effects import InterestChanged
 from meshmq_node.statemachine.exchanges import commands, problems
 from meshmq_node.statemachine.exchanges.patterns import MATCH_ARGUMENT, MATCH_MODES, Matcher
@@ -139,6 +140,8 @@ def _refuse_ends(
         return common.queue_not_found(binding.destination)
     if queue.kind is not QueueKind.ORDINARY or queue.settings.home is not None:
         return problems.not_bindable(queue.name)
+    if connection is not None and queue.is_locked_against(connection):
+        return queue_locked(queue.name)
     return None
 
 

@@ -1,19 +1,30 @@
 """Reads messages' delivery attributes from their headers."""
 
+from collections.abc import Sequence
 from hashlib import blake2b
 from typing import Final
 
 import msgspec
+from msgspec.structs import replace
 
 from meshmq import envelope
-from meshmq.envelope import PRIORITY_DEFAULT
-from meshmq.envelope_bytes import headers
+from meshmq.envelope import HIGH_PRIORITY_MAX, PRIORITY_DEFAULT
+from meshmq.envelope_bytes import body_start, headers
 from meshmq_node.statemachine.queues.delivery_attributes import (
     NO_ATTRIBUTES,
     DeliveryAttributes,
     HeaderFields,
 )
+from meshmq_node.statemachine.queues.queue import Queue
 
+
+class _HighPriority(msgspec.Struct, gc=False):
+    """It is decoded apart, because a release that did not know this field let it hold anything."""
+
+    value: int = msgspec.field(default=0, name="g")
+
+
+_decode_high: Final = msgspec.msgpack.Decoder(_HighPriority).decode
 _NO_FIELDS: Final = HeaderFields()
 _decode: Final = msgspec.msgpack.Decoder(HeaderFields).decode
 
@@ -45,6 +56,37 @@ def read(
     due = [envelope.due_ms(each, stamp_ms) for each in attributes]
     ends = [envelope.expiry_ms(each, stamp_ms) for each in attributes] if expiry else []
     return DeliveryAttributes(*map(_unless_zero, (digests, priorities, due, ends)))
+
+
+def needs_framing(queues: Sequence[Queue]) -> bool:
+    """Whether even messages with no header have attributes that one of these queues needs."""
+    for queue in queues:  # noqa: SIM110  This runs for every run, and a generator costs more.
+        if queue.settings.max_waiting_bytes is not None:
+            return True
+    return False
+
+
+def completed(
+    attributes: DeliveryAttributes, envelopes: list[bytes], queues: Sequence[Queue]
+) -> DeliveryAttributes:
+    """Add what `read` leaves out, if one of these queues needs it."""
+    if attributes is not NO_ATTRIBUTES and any(each.settings.max_priority for each in queues):
+        ranks: list[int] = []
+        for header, count in headers(envelopes):
+            ranks += [_rank(header)] * count
+        attributes = replace(attributes, ranks=_unless_zero(ranks))
+    if needs_framing(queues):
+        attributes = replace(attributes, framing_bytes=[body_start(each) for each in envelopes])
+    return attributes
+
+
+def _rank(header: bytes) -> int:
+    if not header or (priority := _decode(header).priority) is None:
+        return 0
+    try:
+        return max(priority, min(_decode_high(header).value, HIGH_PRIORITY_MAX))
+    except msgspec.ValidationError:
+        return priority
 
 
 def _digest(key: str) -> int:

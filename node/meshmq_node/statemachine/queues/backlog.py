@@ -33,9 +33,11 @@ class Column(IntEnum):
     # one.
     TURN = 6
     INTERRUPTIONS = 7  # Deliveries that the broker cut short. They do not count as failures.
+    RANK = 8  # It stands in for PRIORITY in a queue that has a `max_priority`.
+    FRAMING = 9  # With a `max_waiting_bytes`: the bytes of the message that are not its body.
 
 
-TYPECODES = "bHHQQQQH"
+TYPECODES = "bHHQQQQHBI"
 
 
 class Run:

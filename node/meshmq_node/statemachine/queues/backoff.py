@@ -17,7 +17,7 @@ def delay_ms(settings: QueueSettings, failures: int, *, has_left: bool, version:
     most_ms = settings.redelivery_delay_max_ms
     if (first_ms := settings.redelivery_delay_ms) and not has_left:
         return _doubled(first_ms, failures, max(most_ms, first_ms))
-    if version == 1:
+    if version == 1 or settings.redeliver_at_once:
         return 0
     prompt = _PROMPT_DEPARTURES if has_left else _PROMPT_FAILURES
     return _doubled(_FIRST_DELAY_MS, failures - prompt, most_ms)

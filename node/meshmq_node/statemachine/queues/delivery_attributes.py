@@ -10,13 +10,21 @@ class DeliveryAttributes(Struct, frozen=True, array_like=True, forbid_unknown_fi
     priorities: list[int] = []  # Each priority minus the default priority.
     due_ms: list[int] = []
     expiry_ms: list[int] = []
+    # These two are read only for the queues that need them.
+    ranks: list[int] = []  # Each priority as AMQP 0-9-1 has it: up to 255, and 0 if there is none.
+    framing_bytes: list[int] = []  # The size of each message, less that of its body.
 
     def cut(self, start: int, end: int) -> "DeliveryAttributes":
         if self is NO_ATTRIBUTES:
             return self
         part = slice(start, end)
         return DeliveryAttributes(
-            self.keys[part], self.priorities[part], self.due_ms[part], self.expiry_ms[part]
+            self.keys[part],
+            self.priorities[part],
+            self.due_ms[part],
+            self.expiry_ms[part],
+            self.ranks[part],
+            self.framing_bytes[part],
         )
 
 

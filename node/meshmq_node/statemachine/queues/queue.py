@@ -4,11 +4,13 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from itertools import repeat
 
+from meshmq.envelope import PRIORITY_DEFAULT
 from meshmq_node.base.selectors import Selector, compile_selector
 from meshmq_node.base.selectors.fields import Candidate
 from meshmq_node.statemachine.queues.backlog import Backlog, Column, Place, Run
 from meshmq_node.statemachine.queues.counters import Counters
-from meshmq_node.statemachine.queues.delivery_attributes import DeliveryAttributes
+from meshmq_node.statemachine.queues.declaration import ClientDeclaration, Lifetime
+from meshmq_node.statemachine.queues.delivery_attributes import NO_ATTRIBUTES, DeliveryAttributes
 from meshmq_node.statemachine.queues.departures import (
     SESSION_OVER_QUOTA,
     DisplacedMessages,
@@ -27,6 +29,9 @@ from meshmq_node.statemachine.settings import QueueSettings
 # Credit counts messages. This limit bounds their bytes too, and so a client's memory.
 IN_FLIGHT_BYTES_MAX = 64 * 2**20
 _TICKET_BYTES_MAX = 2**20  # A pull's messages are all in its node's memory at once.
+# Up to this many ready messages of a declared queue go to its consumers one by one, as RabbitMQ's
+# do. More go in runs, which is much quicker.
+_DEALT_SINGLY_MAX = 32
 _SINGLE_VALUE_KEY = 1  # The key of every message in a queue that keeps only one last value.
 
 
@@ -55,6 +60,10 @@ class Consumer:
     limit: int | None = None  # For a metered consumer, the most that `handed` may reach.
     site: str = ""  # The site of its client, if that is not this one.
     is_screened: bool = False  # Its node picks the messages that may go to that site.
+    # It has been cancelled, or only asks for single messages. It stays while it holds any.
+    is_passive: bool = False
+    is_sole: bool = False
+    priority: int = 0
 
     @property
     def is_selective(self) -> bool:
@@ -66,7 +75,7 @@ class Consumer:
 
     @property
     def room(self) -> int:
-        if self.is_served or self.room_bytes <= 0:
+        if self.is_served or self.is_passive or self.room_bytes <= 0:
             return 0
         room = self.credit - self.in_flight.count
         return room if self.limit is None else max(min(room, self.limit - self.handed), 0)
@@ -98,6 +107,8 @@ class Queue:
         self.settings = QueueSettings()
         self.epoch = epoch  # Rises whenever a consumer becomes active.
         self.lease: Lease | None = None
+        self.declaration: ClientDeclaration | None = None  # Set if a client declared the queue.
+        self.lifetime: Lifetime | None = None
         self.replay: Replay | None = None
         # In the order of binding or, on a non-exclusive queue, in the order of their turns.
         self.consumers: list[Consumer] = []
@@ -114,6 +125,7 @@ class Queue:
         self.keys = Keys(self.backlog)
         self.ready = ReadySet()
         self.in_flight = Ranges()
+        self.framing_bytes = self.in_flight_framing_bytes = 0  # Totals of Column.FRAMING.
         self.scheduled = Ranges()
         self.parked = Ranges()  # Live messages that wait for a replay to end.
         self.backing_off = Ranges()  # Messages in their redelivery back-off.
@@ -157,6 +169,23 @@ class Queue:
     @property
     def is_exclusive(self) -> bool:
         return self.settings.access == "exclusive"
+
+    @property
+    def connection(self) -> bytes:
+        """The connection that declared the queue as exclusive to itself, or else nothing."""
+        return b"" if self.lifetime is None else self.lifetime.connection
+
+    def is_locked_against(self, connection: bytes) -> bool:
+        return self.connection not in (b"", connection)
+
+    @property
+    def waiting_count(self) -> int:
+        return self.backlog.count - self.in_flight.count
+
+    @property
+    def subscriber_count(self) -> int:
+        """How many consumers are sent messages without asking for each."""
+        return sum([not (each.is_passive or each.ticket) for each in self.consumers])
 
     @property
     def name_at_home(self) -> str:
@@ -211,8 +240,11 @@ class Queue:
     def add(self, start: int, run: Run, attributes: DeliveryAttributes, now_ms: int) -> list[Range]:
         """Record the attributes of messages just added to the backlog. Returns those due now."""
         backlog, settings, count = self.backlog, self.settings, len(run.sizes)
-        if attributes.priorities:
-            backlog.set_values(Column.PRIORITY, start, attributes.priorities)
+        if attributes is not NO_ATTRIBUTES:
+            self._record_priorities(start, attributes)
+            if attributes.framing_bytes and settings.max_waiting_bytes is not None:
+                backlog.set_values(Column.FRAMING, start, attributes.framing_bytes)
+                self.framing_bytes += sum(attributes.framing_bytes)
         if settings.last_value == "one":
             backlog.set_values(Column.KEY, start, [_SINGLE_VALUE_KEY] * count)
         elif attributes.keys and settings.is_keyed:
@@ -236,6 +268,18 @@ class Queue:
             else:
                 due_now.append((first, end))
         return due_now
+
+    def _record_priorities(self, start: int, attributes: DeliveryAttributes) -> None:
+        priorities, highest = attributes.priorities, self.settings.max_priority
+        if highest is None and priorities:
+            self.backlog.set_values(Column.PRIORITY, start, priorities)
+        elif highest and (attributes.ranks or priorities):
+            # A message that an operator moves has no rank, so its priority is the nearest guess.
+            ranks = attributes.ranks or [each and each + PRIORITY_DEFAULT for each in priorities]
+            self.backlog.set_values(Column.RANK, start, [min(each, highest) for each in ranks])
+
+    def _framing_of(self, start: int, end: int) -> int:
+        return sum(self.backlog.values(Column.FRAMING, start, end)) if self.framing_bytes else 0
 
     def replaced_by(self, attributes: DeliveryAttributes, now_ms: int) -> int | None:
         """Return the last value that a new message would replace, and whose room it could use."""
@@ -265,8 +309,9 @@ class Queue:
     def offer(self, start: int, end: int) -> None:
         """Add messages to the ready set, and to that of each consumer that has selected them."""
         runs = [(0, start, end)]
-        if self.backlog.has(Column.PRIORITY, start, end):
-            runs = list(equal_runs(self.backlog.values(Column.PRIORITY, start, end), start))
+        column = Column.PRIORITY if self.settings.max_priority is None else Column.RANK
+        if self.backlog.has(column, start, end):
+            runs = list(equal_runs(self.backlog.values(column, start, end), start))
         for priority, first, stop in runs:
             self.ready.add(priority, first, stop)
             for consumer in self.selective:
@@ -303,6 +348,7 @@ class Queue:
                 replay.held - len(sizes),
                 replay.held_bytes - sum(sizes),
             )
+        self.framing_bytes -= self._framing_of(start, end)
         return self.backlog.release(start, end) - exempt_bytes
 
     def _tracked_ranges(self) -> tuple[Ranges, ...]:
@@ -323,6 +369,7 @@ class Queue:
         for stage in (self.in_flight, self.exempt, *self._tracked_ranges()):
             stage.clear()
         self.exempt_bytes, self.is_held_up = 0, False
+        self.framing_bytes = self.in_flight_framing_bytes = 0
         for consumer in self.consumers:
             consumer.in_flight, consumer.selected, consumer.ready = Ranges(), Ranges(), ReadySet()
             consumer.in_flight_bytes, consumer.timed_sequence = 0, None
@@ -335,13 +382,24 @@ class Queue:
         for begin, stop in taken:
             self.in_flight.remove(begin, stop)
             consumer.in_flight_bytes -= sum(self.backlog.sizes(begin, stop))
+            self.in_flight_framing_bytes -= self._framing_of(begin, stop)
         if consumer.timed_sequence is not None and start <= consumer.timed_sequence < end:
             consumer.timed_sequence = None
         return taken
 
     @property
     def candidates(self) -> list[Consumer]:
-        return self.consumers[:1] if self.is_exclusive else self.consumers
+        """The consumers that may be active.
+
+        A passive one that holds messages keeps the next waiting, so that none are worked on out of
+        order. A declared queue follows RabbitMQ instead, and moves on at once.
+        """
+        if not self.is_exclusive:
+            return self.consumers
+        for each in self.consumers:
+            if not each.is_passive or (each.in_flight.count and self.declaration is None):
+                return [each]
+        return []
 
     def activate(self) -> Iterator[Consumer]:
         """Give an epoch to each consumer that should now be active, and yield it."""
@@ -363,20 +421,18 @@ class Queue:
         consumer has already acknowledged a later one. The waiting message then only reserves its
         share of the credit, which it would use if it were redelivered at once.
         """
-        settings = self.settings
-        reserved = self.backing_off.count if self.backing_off.count and self.has_total_order else 0
-        is_strict = settings.redelivery_delay_ms or self.is_held_up or version == 1
-        if settings.delivery_paused or (
-            reserved and (is_strict or self.acknowledged_end <= self.backing_off.first()[0])
-        ):
+        if self._is_held_back(version):
             return
+        reserved = self.backing_off.count if self.backing_off.count and self.has_total_order else 0
         while self.ready.count:
             eligible = [
                 each for each in self.candidates if each.room > reserved and each.offered.count
             ]
             if not eligible:
                 return
-            shares = [max(each.offered.count // len(eligible), 1) for each in eligible]
+            shares = [max(eligible[0].offered.count, 1)]
+            if len(eligible) > 1:
+                eligible, shares = self._share_out(eligible)
             for consumer, share in zip(eligible, shares, strict=True):
                 if consumer.offered.count:
                     yield from self._check_out_to(consumer, min(share, consumer.room - reserved))
@@ -384,19 +440,45 @@ class Queue:
                         self.consumers.remove(consumer)
                         self.consumers.append(consumer)
 
+    def _is_held_back(self, version: int) -> bool:
+        settings = self.settings
+        if settings.delivery_paused or not (self.backing_off.count and self.has_total_order):
+            return settings.delivery_paused
+        is_strict = bool(settings.redelivery_delay_ms) or self.is_held_up or version == 1
+        return is_strict or self.acknowledged_end <= self.backing_off.first()[0]
+
+    def _share_out(self, eligible: list[Consumer]) -> tuple[list[Consumer], list[int]]:
+        """Return the consumers of the highest priority, and how many messages each may take."""
+        highest = max([each.priority for each in eligible])
+        first = [each for each in eligible if each.priority == highest]
+        if self.declaration is not None and self.ready.count <= _DEALT_SINGLY_MAX:
+            return first, [1] * len(first)
+        return first, [max(each.offered.count // len(first), 1) for each in first]
+
+    def has_message_for_get(self, getter: Consumer | None, version: int) -> bool:
+        """`getter` is None if the client that asks holds none of the queue's messages."""
+        if not self.ready.count or self.fences or self._is_held_back(version):
+            return False
+        is_shared = not self.is_exclusive or self.declaration is not None
+        return is_shared or all(each is getter for each in self.candidates)
+
     def _check_out_to(self, consumer: Consumer, count: int) -> Iterator[tuple[Consumer, Range]]:
         while count := min(count, consumer.room, consumer.offered.count):
             start, end = consumer.offered.first()
             end, size = self.backlog.fit(start, min(end, start + count), consumer.room_bytes)
-            self._remove_from_ready(start, end)
-            self.in_flight.add(start, end)
-            consumer.in_flight.add(start, end)
-            consumer.in_flight_bytes += size
-            if self.settings.ack_timeout_ms:
-                self.backlog.set_values(Column.TURN, start, [consumer.handed] * (end - start))
-            consumer.handed += end - start
+            self.hand_over(consumer, start, end, size)
             count -= end - start
             yield consumer, (start, end)
+
+    def hand_over(self, consumer: Consumer, start: int, end: int, size: int) -> None:
+        self._remove_from_ready(start, end)
+        self.in_flight.add(start, end)
+        self.in_flight_framing_bytes += self._framing_of(start, end)
+        consumer.in_flight.add(start, end)
+        consumer.in_flight_bytes += size
+        if self.settings.ack_timeout_ms:
+            self.backlog.set_values(Column.TURN, start, [consumer.handed] * (end - start))
+        consumer.handed += end - start
 
     def _remove_from_ready(self, start: int, end: int) -> None:
         if self.ready.count:

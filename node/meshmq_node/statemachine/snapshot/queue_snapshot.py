@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from meshmq_consensus.disk import Bytes
 from meshmq_node.statemachine.queues.backlog import Backlog, Place
 from meshmq_node.statemachine.queues.counters import Counters
+from meshmq_node.statemachine.queues.declaration import ClientDeclaration, Lifetime
 from meshmq_node.statemachine.queues.departures import DisplacedMessages, PendingDeadLetters
 from meshmq_node.statemachine.queues.lease import Lease
 from meshmq_node.statemachine.queues.queue import Consumer, Queue
@@ -50,6 +51,9 @@ class ConsumerSnapshot(Snapshot):
     limit: int | None
     site: str = ""
     is_screened: bool = False
+    is_passive: bool = False
+    is_sole: bool = False
+    priority: int = 0
 
 
 class StagesSnapshot(Snapshot):
@@ -95,6 +99,10 @@ class QueueSnapshot(Snapshot):
     is_held_up: bool = False
     acknowledged_end: int = 0
     fences: tuple[int, ...] = ()
+    declaration: ClientDeclaration | None = None
+    lifetime: Lifetime | None = None
+    framing_bytes: int = 0
+    in_flight_framing_bytes: int = 0
 
 
 def capture_queue(queue: Queue, collector: BacklogCollector) -> QueueSnapshot:
@@ -121,6 +129,10 @@ def capture_queue(queue: Queue, collector: BacklogCollector) -> QueueSnapshot:
         queue.is_held_up,
         queue.acknowledged_end,
         tuple(queue.fences),
+        queue.declaration,
+        queue.lifetime and copy(queue.lifetime),
+        queue.framing_bytes,
+        queue.in_flight_framing_bytes,
     )
 
 
@@ -159,6 +171,9 @@ def _capture_consumer(consumer: Consumer) -> ConsumerSnapshot:
         consumer.limit,
         consumer.site,
         consumer.is_screened,
+        consumer.is_passive,
+        consumer.is_sole,
+        consumer.priority,
     )
 
 
@@ -206,6 +221,9 @@ def restore_queue(queue: Queue, snapshot: QueueSnapshot, arrays: Iterator[Bytes]
     queue.consumers = [_restore_consumer(queue, each) for each in snapshot.consumers]
     queue.selective = [each for each in queue.consumers if each.is_selective]
     queue.fences = list(snapshot.fences)
+    queue.declaration, queue.lifetime = snapshot.declaration, snapshot.lifetime
+    queue.framing_bytes = snapshot.framing_bytes
+    queue.in_flight_framing_bytes = snapshot.in_flight_framing_bytes
     restore_backlog(queue.backlog, snapshot.backlog, arrays)
     _restore_departing(queue, snapshot, arrays)
     queue.is_held_up, queue.acknowledged_end = snapshot.is_held_up, snapshot.acknowledged_end
@@ -267,6 +285,9 @@ def _restore_consumer(queue: Queue, snapshot: ConsumerSnapshot) -> Consumer:
         snapshot.limit,
         snapshot.site,
         snapshot.is_screened,
+        snapshot.is_passive,
+        snapshot.is_sole,
+        snapshot.priority,
     )
 
 

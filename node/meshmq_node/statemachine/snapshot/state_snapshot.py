@@ -18,7 +18,7 @@ from meshmq_mesh.policy import Policy
 from meshmq_mesh.versions import NEWEST
 from meshmq_node.statemachine import formats, work
 from meshmq_node.statemachine.access.users import AuditEntry, Profile, User
-from meshmq_node.statemachine.apply import dispatch, replay_commands
+from meshmq_node.statemachine.apply import dispatch, lifetimes, replay_commands
 from meshmq_node.statemachine.commands import Interest, SiteInterest
 from meshmq_node.statemachine.exchanges.table import ExchangeTableSnapshot
 from meshmq_node.statemachine.history.history_page import Page, Summary
@@ -370,6 +370,7 @@ def _restore_tenant(state: State, snapshot: TenantSnapshot, arrays: Iterator[Byt
             state.boots[consumer.node].consumers[consumer.number] = consumer
         if queue.is_replaying:
             tenant.replaying[queue.id] = queue
+        lifetimes.index(state, queue)
         dispatch.set_timer(state, queue)
     if snapshot.exchanges is not None:
         tenant.exchanges.restore(snapshot.exchanges)
