@@ -103,7 +103,7 @@ class Exchanges:
         """Return "" for a queue that goes with its client, which would flood the audit log."""
         name, noun = binding.destination, "exchange" if binding.to_exchange else "queue"
         queue = None if binding.to_exchange else self._status.state.find_queue(login.tenant, name)
-        if queue is not None and queue.settings.auto_delete:
+        if queue is not None and (queue.settings.auto_delete or queue.connection):
             return ""
         return f"{verb} {noun} {name}, exchange {binding.source}, key {binding.key}"
 

@@ -15,6 +15,7 @@ NAMES = {
     "mqtt-session": "#MQTT/sensor",
     "mqtt-group": "#SHARE/workers%2Fjobs",
     "rule": "#RULE/shape",
+    "pending-dead-letters": "#DLX/pending",
     "outbox": "#OUTBOX/us",
     "reserved": "#other",
 }
@@ -22,12 +23,12 @@ MQTT = {"mqtt-session", "mqtt-group"}
 KINDS_WITH_RULE = {
     "is_created_by_admin": {"queue", "topic-endpoint"},
     "is_created_by_binding": {"temporary", "topic-endpoint"},
-    "is_deletable": NAMES.keys() - {"dead-letter", "outbox"},
-    "is_read_only": {"outbox"},
+    "is_deletable": NAMES.keys() - {"dead-letter", "pending-dead-letters", "outbox"},
+    "is_read_only": {"pending-dead-letters", "outbox"},
     "is_browsable": NAMES.keys() - {"topic-endpoint"},
     "is_addressable": {"queue", "dead-letter", "temporary"},
     "is_dead_letter_target": {"queue", "dead-letter"},
-    "has_own_consumer": {"temporary", "rule", "outbox", *MQTT},
+    "has_own_consumer": {"temporary", "rule", "pending-dead-letters", "outbox", *MQTT},
     "is_mqtt": MQTT,
     "is_filled_by_client": {"temporary", "topic-endpoint", *MQTT},
     "is_shared_by_users": {"topic-endpoint", "mqtt-group"},
