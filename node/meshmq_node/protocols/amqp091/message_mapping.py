@@ -4,7 +4,6 @@ Whatever a native field can say exactly is stored only there. The header's `sour
 other properties, encoded as in a content header, and then the kind of each of the headers.
 """
 
-import contextlib
 import re
 from typing import Final
 
@@ -186,8 +185,7 @@ class _Mapped:
         self.exact_fields: bytes | None = None  # The publisher's headers, if they were kept whole.
         self.added: dict[str, bytes] = {}
         if header.source_protocol == SOURCE_PROTOCOL:
-            with contextlib.suppress(Violation):
-                self._restore()
+            self._restore()
         if self.is_foreign:
             self.pairs = _foreign_pairs(header)
         self._add_native_fields()
@@ -195,10 +193,13 @@ class _Mapped:
         self.encoded = properties.encode(self.given)
 
     def _restore(self) -> None:
-        """Raises Violation, since a native client can write any `source_data`."""
-        given, end = properties.decode_start(self.header.source_data)
-        if (fields := given[HEADERS]) is not None:
-            tables.check_fields(fields)
+        """A native client can write any `source_data`. If it is malformed, it is ignored."""
+        try:
+            given, end = properties.decode_start(self.header.source_data)
+            if (fields := given[HEADERS]) is not None:
+                tables.check_fields(fields)
+        except Violation:
+            return
         self.given, self.exact_fields, self.is_foreign = given, fields, False
         self.kinds = self.header.source_data[end:]
 
@@ -237,7 +238,8 @@ class _Mapped:
             self.added[name] = tables.encode_value(text)
 
     def fields(self, added: dict[str, bytes]) -> bytes | None:
-        # Salvage adds a property, which the publisher's own bytes lack.
+        """Return the headers with those that the node adds, or None if there are none at all."""
+        # Salvage adds a property, which has no kind and which the publisher's own bytes lack.
         is_as_published = not added and len(self.pairs) == len(self.kinds)
         if is_as_published and (self.exact_fields is not None or not self.pairs):
             return self.exact_fields
