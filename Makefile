@@ -23,7 +23,7 @@ PYTEST_COMPILED := $(COMPILED)/bin/python -P -m pytest -n $(WORKERS) --import-mo
 	-o pythonpath= --compiled
 
 .PHONY: help demo test-fast test test-compiled test-all test-containers test-k8s lint-deploy lint \
-	docs bench simulate clean
+	docs bench simulate differential rabbitmq clean
 .NOTPARALLEL:
 
 help:
@@ -38,6 +38,7 @@ help:
 	@echo "make bench     compile, and compare with the other brokers that are installed"
 	@echo "               ARGS=events, best-case or conditions runs one part; --help lists all"
 	@echo "make simulate  run the deterministic simulator"
+	@echo "make differential  compare with a real RabbitMQ on random operations"
 	@echo "make clean     remove $(VENV) and what the tools have left"
 
 demo: $(VENV)/has-meshmq
@@ -55,7 +56,7 @@ test: $(VENV)/has-test
 test-compiled: $(VENV)/has-test $(COMPILED)/bin/meshmq
 	$(PYTEST_COMPILED) --dist worksteal -m "not (system or pure)" $(ARGS) || [ $$? -eq 5 ]
 
-test-all: test test-compiled $(VENV)/has-clients tests/clients/node_modules
+test-all: test test-compiled $(VENV)/has-clients tests/clients/node_modules rabbitmq
 	$(PYTEST) --dist loadgroup -m "(system or slow) and pure" $(ARGS) || [ $$? -eq 5 ]
 	$(PYTEST_COMPILED) --dist loadgroup -m "system and not pure" $(ARGS) || [ $$? -eq 5 ]
 
@@ -88,6 +89,12 @@ bench: $(VENV)/has-meshmq $(COMPILED)/bin/meshmq
 
 simulate: $(VENV)/has-test
 	$(BIN)/python -m tests.simulator $(ARGS)
+
+differential: $(VENV)/has-test rabbitmq
+	$(BIN)/python -m tests.differential $(ARGS)
+
+rabbitmq:
+	@.ci/rabbitmq "$(or $(RABBITMQ_PREFIX),build/rabbitmq)"
 
 clean:
 	rm -rf $(VENV) build dist *.egg-info .hypothesis .mypy_cache .pytest_cache .ruff_cache

@@ -6,7 +6,7 @@ permissions: {contents: read}
 
 jobs:
   checks:
-    runs-on: ubuntu-24.04 # It comes with Helm.
+    runs-on: ubuntu-24.04 # It comes with Helm, and with conda to fetch RabbitMQ.
     timeout-minutes: 60
     strategy:
       matrix: {python: ["3.11", "3.13"]}

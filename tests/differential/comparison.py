@@ -1,0 +1,161 @@
+"""Runs a sequence on two brokers in step, and shrinks one on which they differ."""
+
+import contextlib
+import time
+from collections import Counter
+from dataclasses import dataclass
+
+from tests.differential import deliberate
+from tests.differential.generator import Generator
+from tests.differential.operation import Operation
+from tests.differential.picture import Picture, closing_of
+from tests.differential.side import Side
+from tests.support.differences import differences
+
+LENGTH = 50
+_SHRINKING_S_MAX = 60.0
+
+
+@dataclass
+class Difference:
+    operations: list  # The last one shows it.
+    places: list
+
+    def __str__(self):
+        lines = [*(f"    {each!r}," for each in self.operations), *self.places[:6]]
+        return "\n".join(["RabbitMQ's result 'was', and the other broker's 'is', after:", *lines])
+
+
+class Comparison:
+    """`patience_s` is how long a broker that seems at rest may take to agree after all."""
+
+    def __init__(self, rabbitmq_url, url, patience_s=5.0):
+        self._urls, self.patience_s = (rabbitmq_url, url), patience_s
+        self.tamper = lambda operation: operation  # Changes what the second broker is sent.
+        self.counts = Counter()
+
+    def __enter__(self):
+        self.sides = [Side(each) for each in self._urls]
+        return self
+
+    def __exit__(self, failure, *_):
+        with contextlib.suppress(Exception) if failure else contextlib.nullcontext():
+            for side in self.sides:
+                side.close()
+
+    def run_seed(self, seed, length=LENGTH):
+        return self._run(lambda picture: Generator(seed, picture).operations(length))
+
+    def run(self, operations):
+        return self._run(lambda _: operations)
+
+    def results(self, operations):
+        """Return what each broker makes of the last operation. Nothing is skipped or compared."""
+        for side in self.sides:
+            side.clear()
+            for operation in operations:
+                side.apply(operation)
+                side.come_to_rest()
+        return [side.seen for side in self.sides]
+
+    def _run(self, source):
+        for side in self.sides:
+            side.clear()
+        picture, done = Picture(self.sides[0]), []
+        for operation in source(picture):
+            if not picture.is_determined(operation):
+                self.counts["skipped: a race would decide it"] += 1
+                continue
+            if known := deliberate.shown_by(operation, picture):
+                self.counts[f"skipped: {known.title}"] += 1
+                continue
+            closings = "channel.close", "connection.close"
+            unsafe = [each for each in closings if not _may_close(operation, each, picture)]
+            done.append(operation)
+            picture.before(operation)
+            places = self._step(operation, unsafe)
+            if places:
+                return Difference(done, places)
+            if closing_of(self.sides[0].seen) in unsafe:
+                self.counts["cut short by an error that returned messages"] += 1
+                break
+            self.counts.update(_outcomes(operation, self.sides[0].seen, picture))
+            picture.after(operation)
+        return None
+
+    def _step(self, operation, unsafe):
+        theirs, ours = self.sides
+        theirs.apply(operation)
+        ours.apply(self.tamper(operation))
+        if closing_of(theirs.seen) in unsafe:
+            return differences(theirs.seen["reply"], ours.seen.get("reply"), "/reply")
+        deadline = None
+        while True:
+            theirs.come_to_rest()
+            ours.come_to_rest()
+            places = differences(*(deliberate.comparable(each.seen) for each in self.sides))
+            deadline = deadline or time.monotonic() + self.patience_s
+            is_final = any(each.startswith("/reply") for each in places)
+            if not places or is_final or time.monotonic() > deadline:
+                return places
+            self.counts["rounds while a broker was late"] += 1
+
+    def shrink(self, difference):
+        """Drop operations, and then their options, for as long as the same method differs."""
+        patience_s, counts, name = self.patience_s, self.counts, difference.operations[-1].name
+        self.patience_s, self.counts = 0.1, Counter()
+        best, deadline = difference, time.monotonic() + _SHRINKING_S_MAX
+
+        def is_kept(operations):
+            nonlocal best
+            found = time.monotonic() < deadline and self.run(operations)
+            if found and found.operations[-1].name == name:
+                best = found
+            return best is found
+
+        size = len(best.operations)
+        while size := size // 2:
+            for end in range(len(best.operations) - 1, 0, -size):
+                if end < len(best.operations):
+                    is_kept(best.operations[: max(end - size, 0)] + best.operations[end:])
+        for place in range(len(best.operations)):
+            for option in ("properties", "arguments", "mandatory", "nowait", "durable"):
+                operations = list(best.operations)
+                if place < len(operations) and option in (each := operations[place]).fields:
+                    fields = {key: value for key, value in each.fields.items() if key != option}
+                    operations[place] = Operation(each.channel, each.name, **fields)
+                    is_kept(operations)
+        self.patience_s = patience_s
+        confirmed = self.run(best.operations)  # Haste may have taken a late result for a wrong one.
+        self.counts = counts
+        return confirmed or difference
+
+
+def _may_close(operation, closing, picture):
+    close = Operation(operation.channel, closing)
+    return picture.is_determined(close) and not deliberate.shown_by(close, picture)
+
+
+def _outcomes(operation, seen, picture):
+    """Name what a step reached, so that a test can insist on each."""
+    yield "steps"
+    yield operation.name
+    if operation.get("multiple"):
+        yield f"{operation.name} of many"
+    if operation.name == "queue.declare" and not closing_of(seen):
+        yield from operation.get("arguments", {})
+    if operation.name != "queue.delete":
+        for _ in picture.counts.keys() - seen["queues"].keys():
+            yield f"queue gone after {operation.name}"
+    for stream, events in seen.items():
+        for event in events if stream != "queues" else ():
+            method = event["method"]
+            yield (
+                f"got {method} {event['reply_code']}" if "reply_code" in event else f"got {method}"
+            )
+            if "redelivered" in event:
+                yield f"delivered through {picture.type_of(event['exchange']) or 'default'}"
+                yield from ["redelivered"] * event["redelivered"]
+                for death in event.get("headers", {}).get("x-death", []):
+                    yield f"dead letter: {death['reason']}"
+                    yield from ["dead letter: twice for one reason"] * (death["count"] > 1)
