@@ -44,10 +44,18 @@ _EVERY_TYPE = {
         kind: Field(kind, b"\x81" * size)
         for kind, size in zip("bBsuIi", (1, 1, 2, 2, 4, 4), strict=True)
     },
-    "t": True, "l": -(2**40), "S": "é", "raw": "\udcff", "V": None, "x": Field("x", b"\0\xff"),
-    "f": Field("f", struct.pack(">f", 0.1)), "d": Field("d", struct.pack(">d", 0.1)),
-    "D": Field("D", b"\2\0\0\1\1"), "T": Field("T", (10**9).to_bytes(8)),
-    "A": [1, "a", [], {"n": None}], "F": {"inner": {"deep": [True]}},
+    "t": True,
+    "l": -(2**40),
+    "S": "é",
+    "raw": "\udcff",
+    "V": None,
+    "x": Field("x", b"\0\xff"),
+    "f": Field("f", struct.pack(">f", 0.1)),
+    "d": Field("d", struct.pack(">d", 0.1)),
+    "D": Field("D", b"\2\0\0\1\1"),
+    "T": Field("T", (10**9).to_bytes(8)),
+    "A": [1, "a", [], {"n": None}],
+    "F": {"inner": {"deep": [True]}},
 }
 _PROPERTIES = {
     "content_type": ["text/plain", "no type", ""],

@@ -15,9 +15,19 @@ FRAME_BYTES_MAX = 131_072
 
 # In the order of their flags, each with the letter of its type. "s" is a short string here.
 _PROPERTIES = {
-    "content_type": "s", "content_encoding": "s", "headers": "F", "delivery_mode": "B",
-    "priority": "B", "correlation_id": "s", "reply_to": "s", "expiration": "s",
-    "message_id": "s", "timestamp": "Q", "type": "s", "user_id": "s", "app_id": "s",
+    "content_type": "s",
+    "content_encoding": "s",
+    "headers": "F",
+    "delivery_mode": "B",
+    "priority": "B",
+    "correlation_id": "s",
+    "reply_to": "s",
+    "expiration": "s",
+    "message_id": "s",
+    "timestamp": "Q",
+    "type": "s",
+    "user_id": "s",
+    "app_id": "s",
     "cluster_id": "s",
 }
 _FIELD_BYTES = dict(zip("tbBsuIifdDTlV", (1, 1, 1, 2, 2, 4, 4, 4, 8, 5, 8, 8, 0), strict=True))

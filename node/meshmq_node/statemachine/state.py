@@ -139,6 +139,8 @@ class State:
         if version <= self.version:
             return
         self.version = version
+        for tenant in self.tenants.values():
+            tenant.has_exchanges = True
         for site in self.sites.values():
             for outbox in site.outboxes.values():
                 # Version 1 recorded no routing, but no message was routed by a later interest.
@@ -198,6 +200,7 @@ class State:
         tenant.retired_epoch, tenant.last_queue_id = self.retired_epoch, self.retired_queue_id
         if self.version > 1:
             tenant.dead_queue.epoch = self.retired_epoch
+            tenant.has_exchanges = True
         # Other sites may already subscribe in a tenant of this name.
         for site in self.sites.values():
             for tenant_name, queue, subscription in site.interest:

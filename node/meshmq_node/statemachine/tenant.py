@@ -10,6 +10,7 @@ from meshmq.envelope_bytes import any_addressed, by_topic
 from meshmq.errors import Problem
 from meshmq.topics import (
     DEAD_MESSAGE_QUEUE,
+    EXCHANGE_PREFIX,
     QUEUE_PREFIX,
     SubscriptionTree,
     pattern_of,
@@ -93,6 +94,7 @@ class Tenant:
         self.outboxes_missed: dict[str, int] = {}  # By site.
         self.withdrawn = WithdrawnSubscriptions()
         self.exchanges = ExchangeTable()
+        self.has_exchanges = False  # At site version 1, their topics are ordinary ones.
         self.mqtt = SessionTable()
         self.rule_table = RuleTable()
         self.semp_notes = SempNotes()
@@ -175,14 +177,17 @@ class Tenant:
         if (route := group.routes.get(key)) is None:
             route = group.routes[key] = self._build_route(topic, is_logged, group)
             self._match_groups.size += group.weight
-        if not self.exchanges.is_used:
+        if topic.startswith(EXCHANGE_PREFIX):
+            if not self.has_exchanges:
+                return route
+        elif not self.exchanges.topic_exchange.bindings:
             return route
         return self._bound_routes.extend(route, self.exchanges, self.queues, topic, properties)
 
     def durable_among(self, envelopes: list[bytes]) -> list[bytes]:
         """Return the messages that some queue or site wants."""
         durable: list[bytes] = []
-        if not (self._tree.count or self.exchanges.is_used or any_addressed(envelopes)):
+        if not (self._tree.count or self.exchanges.binding_count or any_addressed(envelopes)):
             return durable
         for route, start, end in by_topic(envelopes, self.route):
             if route.is_durable:

@@ -93,9 +93,25 @@ def test_a_bad_method_is_refused_with_its_cause(payload, reply, cause):
 def test_each_kind_of_field_is_read_as_rabbitmq_reads_it():
     table = tables.decode_fields(EVERY_KIND + b"\x01tV")
     assert table == {
-        "t": True, "b": -1, "B": 255, "s": -2, "u": 65_534, "I": -3, "i": 2**32 - 3,
-        "l": -1, "L": -1, "f": 1.5, "d": 2.5, "D": Decimal("-12.50"), "T": 2**64 - 1,
-        "S": "é", "not UTF-8": b"\xff", "x": b"x", "V": None, "A": [None] * 2, "F": {"a": 7},
+        "t": True,
+        "b": -1,
+        "B": 255,
+        "s": -2,
+        "u": 65_534,
+        "I": -3,
+        "i": 2**32 - 3,
+        "l": -1,
+        "L": -1,
+        "f": 1.5,
+        "d": 2.5,
+        "D": Decimal("-12.50"),
+        "T": 2**64 - 1,
+        "S": "é",
+        "not UTF-8": b"\xff",
+        "x": b"x",
+        "V": None,
+        "A": [None] * 2,
+        "F": {"a": 7},
     }
     assert type(table["T"]) is Timestamp
     assert tables.encode_value(table["T"]) == b"T" + b"\xff" * 8

@@ -97,9 +97,16 @@ def test_so_do_values_that_python_would_change(value):
 
 def test_properties_become_native_fields_and_are_stored_once():
     header = stored(
-        content_type="a/b", content_encoding="gzip", headers={"n": 1, "s": "é"},
-        delivery_mode=2, priority=200, correlation_id="c", reply_to="q",
-        expiration="60000", message_id="m", timestamp=1_700_000_000,
+        content_type="a/b",
+        content_encoding="gzip",
+        headers={"n": 1, "s": "é"},
+        delivery_mode=2,
+        priority=200,
+        correlation_id="c",
+        reply_to="q",
+        expiration="60000",
+        message_id="m",
+        timestamp=1_700_000_000,
     )
     assert header == Header(
         (("n", 1), ("s", "é")),
@@ -122,10 +129,25 @@ def test_properties_become_native_fields_and_are_stored_once():
 
 def test_headers_become_native_properties():
     assert dict(envelope.header_of(published(with_headers(EVERY_KIND))).properties) == {
-        "t": True, "b": -1, "B": 255, "s": -2, "u": 65_534, "I": -3, "i": 2**32 - 3,
-        "l": -1, "L": -1, "f": 1.5, "d": 2.5, "D": "-12.50", "T": 2**64 - 1,
-        "S": "é", "not UTF-8": b"\xff", "x": b"x", "V": None,
-        "A": b"A\0\0\0\2VV", "F": b"F\0\0\0\4\1ab\7",
+        "t": True,
+        "b": -1,
+        "B": 255,
+        "s": -2,
+        "u": 65_534,
+        "I": -3,
+        "i": 2**32 - 3,
+        "l": -1,
+        "L": -1,
+        "f": 1.5,
+        "d": 2.5,
+        "D": "-12.50",
+        "T": 2**64 - 1,
+        "S": "é",
+        "not UTF-8": b"\xff",
+        "x": b"x",
+        "V": None,
+        "A": b"A\0\0\0\2VV",
+        "F": b"F\0\0\0\4\1ab\7",
     }
 
 

@@ -337,6 +337,23 @@ def test_only_a_mesh_exchange_goes_to_other_sites_or_asks_them(broker):
     assert len(broker.state.interest()) == asked
 
 
+@pytest.mark.parametrize("exchange", ["amq.fanout", "missing"])
+def test_a_site_that_has_declared_nothing_exports_nothing_once_it_has_exchanges(exchange):
+    site, topic = Site(), topic_for(exchange, "k")
+    site.run(far_interest(1, f"#P2P/EXC/{exchange}/>"))
+    assert site.state.tenants[TENANT].route(topic).sites == ("far",)
+    site.run(commands.RaiseVersion(2))
+    assert site.state.tenants[TENANT].route(topic).sites == ()
+    site.restore()
+    assert site.state.tenants[TENANT].route(topic).sites == ()
+
+
+def test_true_and_1_make_two_bindings(broker):
+    assert [broker.bind("amq.headers", "q", a=each) for each in (1, True, 1)] == [True, True, False]
+    broker.unbind("amq.headers", "q", a=1)
+    assert [broker.send("amq.headers", a=each) for each in (1, True)] == [[], ["q"]]
+
+
 def test_an_import_that_bindings_turn_down_is_a_dead_letter_only_if_its_binding_went(broker):
     broker.run(far_interest(1))
     broker.exchange("h", "headers", mesh=True)

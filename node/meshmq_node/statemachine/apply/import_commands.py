@@ -149,7 +149,7 @@ def _runs(
             queues = tuple(each for each in matching if each.name not in flags.passed_over)
             local = route._replace(queues=queues, sites=(), flags=())
         is_turned_down = local.is_selective and not local.queues and state.version > 1
-        may_be_bound = not (local.queues or flags.is_copy) and tenant.exchanges.is_used
+        may_be_bound = not (local.queues or flags.is_copy) and tenant.exchanges.binding_count > 0
         if policy.imports is None and not (is_turned_down or may_be_bound):
             yield local, first, end
             continue

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Final
 
-from meshmq_node.base.exchange_topics import TOPIC_EXCHANGE
+from meshmq.topics import EXCHANGE_PREFIX
 from meshmq_node.statemachine.exchanges import problems
 from meshmq_node.statemachine.exchanges.candidates import Properties, Reach
 from meshmq_node.statemachine.exchanges.table import Exchange, ExchangeTable
@@ -32,9 +32,9 @@ class BoundRoutes:
         topic: str,
         properties: Properties | None,
     ) -> Route:
-        exchange = table.entrance(topic)
-        if exchange is None or (not exchange.bindings and exchange.name == TOPIC_EXCHANGE):
-            return subscribed
+        if (exchange := table.entrance(topic)) is None:
+            is_leaving = subscribed.sites and topic.startswith(EXCHANGE_PREFIX)
+            return _local(subscribed) if is_leaving else subscribed
         reach = table.reach(exchange, topic, properties)
         key = id(subscribed), exchange, reach
         if (known := self._routes.get(key)) is not None:
@@ -47,11 +47,15 @@ class BoundRoutes:
         return route
 
 
+def _local(route: Route) -> Route:
+    return route._replace(sites=(), flags=(), barred=())
+
+
 def _extended(route: Route, exchange: Exchange, reach: Reach, queues: Mapping[str, Queue]) -> Route:
     if reach.is_too_far:
         return Route(problem=problems.TOO_FAR, match_cost=MatchCost(reach.cost_ns))
     if not exchange.settings.mesh:
-        route = route._replace(sites=(), flags=(), barred=())
+        route = _local(route)
     if exchange.settings.internal:
         # The queues stay on the route, for dead letters and for other sites' messages.
         route = route._replace(problem=problems.internal(exchange.name))

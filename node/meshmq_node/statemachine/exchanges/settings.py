@@ -3,6 +3,7 @@
 from typing import Any, Literal
 
 from msgspec import Struct
+from msgspec.structs import astuple
 
 from meshmq_node.base.exchange_topics import TOPIC_EXCHANGE
 
@@ -37,6 +38,20 @@ class ExchangeBinding(Struct, frozen=True, array_like=True, forbid_unknown_field
     # Sorted by name. The values are those of properties: text, numbers, booleans, bytes or None.
     arguments: tuple[tuple[str, Any], ...] = ()
     to_exchange: bool = False
+
+    def _identity(self) -> tuple[object, ...]:
+        """Python takes True for 1, but they match different headers."""
+        are_booleans = [isinstance(value, bool) for _, value in self.arguments]
+        return *astuple(self), *are_booleans
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, ExchangeBinding) and self._identity() == other._identity()
+
+    def __ne__(self, other: object) -> bool:
+        return not self == other
+
+    def __hash__(self) -> int:
+        return hash(self._identity())
 
 
 BUILT_IN = {

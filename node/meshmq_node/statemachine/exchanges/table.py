@@ -57,32 +57,22 @@ class ExchangeTable:
         self.former_addresses = FormerAddresses()
         self._by_root: dict[str, Exchange] = {}
         self._by_destination: dict[tuple[str, bool], dict[ExchangeBinding, None]] = {}
-        self._changed_count = 0  # Exchanges that are not as every tenant has them.
         self._tree: SubscriptionTree[Matcher] = SubscriptionTree()
         self._candidates = TopicAutomaton(self._tree, self._find_candidates, _weight)
         for name, settings in BUILT_IN.items():
             self.put(name, settings)
-        self._topic_exchange = self.by_name[TOPIC_EXCHANGE]
-
-    @property
-    def is_used(self) -> bool:
-        """While this is false, topics are routed exactly as they are at site version 1."""
-        return self.binding_count > 0 or self._changed_count > 0
+        self.topic_exchange = self.by_name[TOPIC_EXCHANGE]
 
     def put(self, name: str, settings: ExchangeSettings) -> None:
         """Create an exchange or change it. One that has bindings must keep its type."""
         if (exchange := self.by_name.get(name)) is None:
             exchange = self.by_name[name] = Exchange(name, settings)
             self._by_root[exchange.root] = exchange
-        else:
-            self._changed_count -= exchange.settings != BUILT_IN.get(name)
         exchange.settings = settings
-        self._changed_count += settings != BUILT_IN.get(name)
 
     def delete(self, name: str) -> None:
         """Remove an exchange that is not built in, and that no binding names."""
         del self._by_root[self.by_name.pop(name).root]
-        self._changed_count -= 1
 
     def add(self, matcher: Matcher) -> list[str]:
         """Add a new binding. Returns those of its patterns that no other binding has."""
@@ -120,11 +110,11 @@ class ExchangeTable:
     def entrance(self, topic: str) -> Exchange | None:
         """Return the exchange that a topic's messages enter, if there is one."""
         if not topic.startswith(PRIVATE_PREFIXES):
-            return self._topic_exchange
+            return self.topic_exchange
         end = topic.find("/", len(EXCHANGE_PREFIX))
         exchange = self._by_root.get(topic if end < 0 else topic[:end])
         # Any other key of amq.topic is a plain topic, whose rights a second spelling would evade.
-        if exchange is self._topic_exchange and end >= 0:
+        if exchange is self.topic_exchange and end >= 0:
             return exchange if topic.startswith(PRIVATE_PREFIXES, end + 1) else None
         return exchange
 
@@ -181,10 +171,11 @@ class ExchangeTable:
         return Candidates(self._tree.targets(match.patterns), match.visits)
 
     def capture(self) -> ExchangeTableSnapshot | None:
+        """Returns None for a table that is as every tenant has it, which version 1 can store."""
         former = self.former_addresses.capture()
-        if not (self.is_used or former):
-            return None
         exchanges = {name: each.settings for name, each in self.by_name.items()}
+        if exchanges == BUILT_IN and not (self.binding_count or former):
+            return None
         bindings = [binding for each in self.by_name.values() for binding in each.bindings]
         return ExchangeTableSnapshot(exchanges, bindings, former)
 
