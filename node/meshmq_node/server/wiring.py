@@ -50,12 +50,16 @@ from meshmq_node.protocols.native import handler as native
 from meshmq_node.transport import websockets
 from meshmq_node.transport.http import auth, web
 from meshmq_node.transport.http.cookies import Cookies
+from meshmq_node.transport.protocol_choice import ProtocolChoice
 from meshmq_node.transport.protocol_handler import ClientSocket, ProtocolHandler
 from meshmq_node.transport.sockets import HandlerFactory, Sockets
 from meshmq_node.transport.throttles import Throttles
 
 if TYPE_CHECKING:
     from meshmq_node.admin.metrics.collector import MetricsCollector
+
+# Some clients of AMQP 0-9-1 send the second, which is the header of 0-9.
+_AMQP091_HEADERS = b"AMQP\x00\x00\x09\x01", b"AMQP\x01\x01\x00\x09"
 
 
 class Wiring:
@@ -166,7 +170,7 @@ def _handler_factories(
 ) -> dict[str, HandlerFactory]:
     """Return each protocol's handler factory, by the option that names its port.
 
-    MQTT and AMQP take about 1 MB each, so each is loaded when its first client connects.
+    MQTT and each version of AMQP take about 1 MB, so each is loaded when its first client connects.
     """
 
     def mqtt(socket: ClientSocket) -> ProtocolHandler:
@@ -179,10 +183,15 @@ def _handler_factories(
 
         return AmqpHandler(gateway, socket, timeout_s)
 
+    def amqp091(socket: ClientSocket) -> ProtocolHandler:
+        from meshmq_node.protocols.amqp091.handler import Amqp091Handler
+
+        return Amqp091Handler(gateway, socket)
+
     return {
         "--port": partial(
             native.NativeHandler, gateway, heartbeat_timeout_s=timeout_s, manage=tunnel
         ),
         "--mqtt-port": mqtt,
-        "--amqp-port": amqp,
+        "--amqp-port": partial(ProtocolChoice, dict.fromkeys(_AMQP091_HEADERS, amqp091), amqp),
     }

@@ -20,7 +20,7 @@ class ProtocolChoice:
     def __init__(
         self, by_header: Mapping[bytes, _Create], otherwise: _Create, socket: ClientSocket
     ) -> None:
-        """`otherwise` also gets a client that is turned away, or stays silent, before it is known."""
+        """`otherwise` also gets a client that stays silent, or is turned away before it speaks."""
         self._by_header = by_header
         self._otherwise = otherwise
         self._socket = socket

@@ -93,7 +93,7 @@ async def test_a_violation_closes_the_connection_with_its_condition(node, data, 
 @pytest.mark.parametrize(
     ("header", "words"),
     [
-        (b"AMQP\0\0\x09\x01", "speaks AMQP 0-9-1"),
+        (b"AMQP\1\1\0\x0a", "speaks AMQP 0-10"),
         (b"\x16\x03\x01", "asks for TLS"),
         (b"GET ", "did not start with the header"),
     ],

@@ -22,8 +22,6 @@ from meshmq_node.transport.protocol_handler import ClientSocket
 _OK, _WRONG_CREDENTIALS, _PERMANENT_FAULT, _TEMPORARY_FAULT = 0, 1, 3, 4
 _TENANT_PREFIX = "vhost:"
 _OLDER_VERSIONS = {
-    b"AMQP\x00\x00\x09\x01": "0-9-1",
-    b"AMQP\x01\x01\x00\x09": "0-9",
     b"AMQP\x01\x01\x08\x00": "0-8",
     b"AMQP\x01\x01\x00\x0a": "0-10",
 }
@@ -155,9 +153,9 @@ def _wrong_protocol(header: bytes) -> MeshMQError:
     if header in _OLDER_VERSIONS:
         message = (
             f"The client speaks AMQP {_OLDER_VERSIONS[header]}, "
-            "which despite its name is another protocol than AMQP 1.0."
+            "which despite its name is another protocol than AMQP 1.0 or 0-9-1."
         )
-        return unsupported("protocol", message, "Use an AMQP 1.0 client, such as Proton or rhea.")
+        return unsupported("protocol", message, "Use a client of one of those.")
     if header.startswith((b"\x16\x03", b"AMQP\x02")):
         message = "The client asks for TLS, which this port does not speak."
         return unsupported("protocol", message, "Connect with amqp://, not amqps://.")
