@@ -9,6 +9,15 @@ def members(ranges) -> list[int]:
     return [number for start, end in ranges for number in range(start, end)]
 
 
+def miscounted_framing(queue) -> bool:
+    """Whether the running totals that `max_waiting_bytes` relies on differ from a fresh count."""
+    held, in_flight = (
+        sum(queue.backlog.value(Column.FRAMING, each) for each in members(ranges))
+        for ranges in (queue.backlog.held, queue.in_flight)
+    )
+    return (queue.framing_bytes, queue.in_flight_framing_bytes) != (held, in_flight)
+
+
 def unaccounted(queue) -> Counter:
     """The messages that are at no stage or at several, or are at one and not held."""
     held = members(queue.backlog.held)

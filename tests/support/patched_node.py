@@ -5,9 +5,9 @@ import importlib.util
 import sys
 
 NEW_QUEUE_SETTING = """
-max_priority: Annotated[
+max_weight: Annotated[
     int | None,
-    Setting("Highest priority", "Lower each priority to this.", _LIMITS, minimum=0, maximum=9),
+    Setting("Highest weight", "Lower each weight to this.", _LIMITS, minimum=0, maximum=9),
 ] = 7
 """
 
@@ -82,7 +82,7 @@ def with_one_more_queue_setting(version=3):
     from meshmq_node.statemachine import formats
 
     records.FORMAT_VERSION = version
-    formats.ADDED_FIELDS[3] = {"QueueChanges": "max_priority", "QueueSettings": "max_priority"}
+    formats.ADDED_FIELDS[3] = {"QueueChanges": "max_weight", "QueueSettings": "max_weight"}
 
 
 def with_a_queue_setting_that_the_site_cannot_store_yet():

@@ -129,7 +129,10 @@ class Consumers:
         command.is_sole, command.priority = binding.is_sole, binding.priority
         if is_temporary and self._state().version > 1:
             command.claim = binding.claim = binding.claim or log_at_request.claim(number)
-        guard = log_at_request.guard(binding.audit) if is_change else None
+        # A consumer that came and went late would take an auto-delete queue with it.
+        queue = None if binding.is_started else self._state().find_queue(*facts[:2])
+        is_guarded = is_change or (queue is not None and queue.settings.auto_delete)
+        guard = log_at_request.guard(binding.audit) if is_guarded else None
         self._batcher.submit(command, bound, source=binding.source, guard=guard)
 
     def unbind(

@@ -25,7 +25,7 @@ from meshmq_node.gateway.security.login import Login
 from meshmq_node.statemachine.access import declaring
 from meshmq_node.statemachine.access.rights import may_not_use
 from meshmq_node.statemachine.declared import commands
-from meshmq_node.statemachine.effects import Counted, Result
+from meshmq_node.statemachine.effects import Counted, Result, is_change
 from meshmq_node.statemachine.settings import QueueSettings
 
 RESERVED_PREFIX = "amq."
@@ -70,8 +70,10 @@ class Declarations:
             if request.exclusive and not request.is_passive and connection not in self._owners:
                 # The connection has closed, and a repeat of the command may have followed that.
                 self._batcher.submit(commands.ReleaseQueues(connection), source=login.client)
-            is_refused = isinstance(result, Problem)
-            done(result if is_refused else QueueCounts(name, result.messages, result.consumers))
+            if isinstance(result, Problem):
+                done(result)
+            else:
+                done(QueueCounts(name, result.messages, result.consumers))
 
         if request.is_passive:
             denial = declaring.refuse_passive_queue(self._access.rights(login), name)
@@ -141,6 +143,7 @@ class Declarations:
             denial,
             f"{verb} queue {command.queue}" if is_audited else None,
             lambda result: done(result if isinstance(result, Problem) else result.messages),
+            may_destroy=queue is not None and queue.backlog.count > 0,
         )
 
     def _commit(
@@ -150,21 +153,24 @@ class Declarations:
         denial: Problem | None,
         action: str | None,
         done: Callable[[Counted | Problem], None],
+        *,
+        may_destroy: bool = False,
     ) -> None:
         """With an `action`, a change is audited. Short-lived queues are too many for that."""
         if problem := self._access.pause(login) or denial:
             done(self._access.refuse(login, problem))
             return
         auditor = self._access.auditor
-        if action is None:
-            request = self._new_request()
-        else:
+        if action is not None and (may_destroy or auditor.has_room_for_declaration):
             request = auditor.open_change(login.tenant, login.user, login.source, action)
+        else:
+            request = self._new_request()
         request.source = login.client  # It follows what the client has published.
 
         def answered(result: Result) -> None:
-            if request.is_audited:
+            if action is not None and is_change(command, result):
                 auditor.close_change(request, DONE)
+                auditor.count_declaration(is_audited=request.is_audited)
             if isinstance(result, Counted | Problem):
                 done(result)
 

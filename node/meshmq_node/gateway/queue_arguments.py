@@ -5,9 +5,9 @@ from typing import Any, NamedTuple
 
 from meshmq.envelope import HIGH_PRIORITY_MAX
 from meshmq.errors import InvalidInput, invalid, quoted
+from meshmq_node.base.dead_letter_address import check_dead_letter_address
 from meshmq_node.statemachine.declarations import NUMBER_MAX
 from meshmq_node.statemachine.declared.equivalence import SETTING_OF_ARGUMENT
-from meshmq_node.statemachine.queues.dead_letter_address import check_dead_letter_address
 from meshmq_node.statemachine.queues.declaration import Argument, ClientDeclaration
 from meshmq_node.statemachine.settings import REDELIVERIES_MAX, QueueChanges
 

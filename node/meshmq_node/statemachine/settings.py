@@ -329,6 +329,15 @@ class QueueSettings(Struct, frozen=True, omit_defaults=True, forbid_unknown_fiel
     def is_keyed(self) -> bool:
         return self.order_by_key or self.last_value == "per-key"
 
+    @property
+    def keeps_dropped_heads(self) -> bool:
+        """Whether what `drop-head` drops becomes a dead letter.
+
+        The queue must name a place for it, or a ring buffer would fill the tenant's built-in one.
+        """
+        has_own_queue = self.dead_letter_queue not in (None, DEAD_MESSAGE_QUEUE)
+        return has_own_queue or self.dead_letter_exchange is not None
+
 
 QUEUE_SETTINGS = declarations_of(QueueSettings)
 # All that a remote queue has. The rest describe messages and consumers, which only its home has.
@@ -364,6 +373,8 @@ if TYPE_CHECKING:
         remove_subscriptions: tuple[str, ...] = ()
         selector: str | UnsetType | None = UNSET
         dead_letter_queue: str | UnsetType | None = UNSET
+        dead_letter_exchange: str | UnsetType | None = UNSET
+        dead_letter_routing_key: str | UnsetType | None = UNSET
         home: str | UnsetType | None = UNSET
         home_queue: str | UnsetType | None = UNSET
         remote_sites: tuple[str, ...] | UnsetType = UNSET

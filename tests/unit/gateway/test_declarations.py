@@ -6,11 +6,12 @@ import pytest
 
 from meshmq.topics import DEAD_MESSAGE_QUEUE
 from meshmq_node.gateway.declarations import QueueRequest
+from meshmq_node.gateway.security import audit
 from meshmq_node.statemachine import commands
 from meshmq_node.statemachine.access.users import User
 from meshmq_node.statemachine.apply import queue_commands
 from meshmq_node.statemachine.settings import LOST_CLIENT_GRACE_MS, QueueChanges
-from tests.support.declaring import Client, Node
+from tests.support.declaring import Client, Node, Sink
 from tests.support.state_machine import TENANT, put
 
 QUORUM = {"x-queue-type": "quorum"}
@@ -185,6 +186,13 @@ def test_a_declaration_just_behind_the_last_consumers_leaving_makes_a_new_queue(
     assert "q" in node.queues
 
 
+def test_a_consumer_that_comes_and_goes_late_does_not_end_an_auto_delete_queue(client, node):
+    client.declare(auto_delete=True)
+    client.queues.unbind(client.queues.bind(client.login, "q", 1, Sink(client)))
+    node.wait(11_000)
+    assert "q" in node.queues
+
+
 def test_a_queue_expires_only_once_nothing_has_used_it(client, node):
     client.declare(arguments={"x-expires": 1000})
     for use in (client.counts, client.getter().get, client.consume):
@@ -213,6 +221,20 @@ def test_only_changes_to_lasting_queues_are_audited(client, node):
     client.declare(auto_delete=True)
     client.delete()
     assert actions() == ["declare queue q", "purge queue q", "delete queue q"]
+
+
+def test_a_flood_of_declarations_is_counted_but_a_loss_of_messages_always_has_its_entry(
+    client, node, monkeypatch
+):
+    monkeypatch.setattr(audit, "_DECLARATIONS_AT_ONCE_MAX", 0.5)
+    for name in "xyz":
+        client.declare(name)
+    client.publish("a", "z")
+    client.delete("y")
+    client.delete("z")
+    node.wait(10_000)
+    actions = {each.action for each in node.core.status.state.audit.entries()}
+    assert actions == {"declare queue x", "delete queue z", "3 more declarations and deletions"}
 
 
 def test_each_request_needs_its_right(node):

@@ -10,6 +10,7 @@ from meshmq.addresses import parse_address
 from meshmq.errors import MeshMQError, invalid, quoted
 from meshmq_mesh import handshake
 from meshmq_mesh.policy import Policy
+from meshmq_node.base.dead_letter_address import check_dead_letter_address
 from meshmq_node.base.selectors import compile_selector
 from meshmq_node.statemachine import problems
 from meshmq_node.statemachine.settings import LinkSettings, QueueChanges, ReplayLogSettings
@@ -25,6 +26,9 @@ def queue(changes: QueueChanges) -> None:
     for name in (changes.dead_letter_queue, changes.home_queue):
         if isinstance(name, str):
             topics.check_queue_name(name)
+    if isinstance(exchange := changes.dead_letter_exchange, str):
+        routing_key = changes.dead_letter_routing_key
+        check_dead_letter_address(exchange, routing_key if isinstance(routing_key, str) else None)
     if isinstance(changes.home, str):
         topics.check_name(changes.home, "site")
     if len(changes.remote_sites or ()) > remote_queues.SITES_MAX:

@@ -73,6 +73,8 @@ def _shown(declared: Declaration, value: Any) -> str:
         return ", ".join(value) or quantities.UNLIMITED
     if declared.kind == "duration":
         return quantities.shown_duration(value)
+    if value == "":  # The default exchange has this name.
+        return '""'
     return quantities.shown(value) if declared.value_type is int else value or quantities.UNLIMITED
 
 

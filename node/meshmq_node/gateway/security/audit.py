@@ -18,6 +18,10 @@ log = structlog.get_logger()
 # fill a disk.
 _REFUSALS_PER_S_MAX = 20
 _REFUSALS_AT_ONCE_MAX = 200
+# An application may declare and delete in a loop, which must not push administrators' changes out
+# of the trail.
+_DECLARATIONS_AT_ONCE_MAX = 500
+_SECONDS_PER_DECLARATION = 10
 _TEXT_MAX = 300
 _UNSENT_MAX = 500
 _LOGGED = "kind", "tenant", "user", "source", "action", "outcome"
@@ -42,6 +46,8 @@ class Auditor:
         self._second = 0
         self._recent_counts: dict[str, int] = {}  # A leaky bucket for each kind of refusal.
         self._omitted = 0
+        self._declarations_until = 0.0  # When the leaky bucket of declarations will be empty.
+        self._omitted_declarations = 0
 
     def open_change(self, tenant: str, user: str, source: str, action: str) -> ChangeRequest:
         """Start an audited change. If `tenant` is empty, only the operator sees the entry."""
@@ -53,6 +59,20 @@ class Auditor:
         if request.audit is not None:
             entry = replace(request.audit, time_ms=self._status.clock.wall_ms, outcome=outcome)
             self._write(entry, is_recorded=request.is_audited and outcome == DONE)
+
+    @property
+    def has_room_for_declaration(self) -> bool:
+        """Whether a client's change that destroys no message should have an entry of its own."""
+        owed_s = self._declarations_until - self._status.clock.now
+        return owed_s < _DECLARATIONS_AT_ONCE_MAX * _SECONDS_PER_DECLARATION
+
+    def count_declaration(self, *, is_audited: bool) -> None:
+        """Call when such a change has been made, with an entry or for lack of room without one."""
+        if not is_audited:
+            self._omitted_declarations += 1
+        elif self.has_room_for_declaration:
+            start = max(self._declarations_until, self._status.clock.now)
+            self._declarations_until = start + _SECONDS_PER_DECLARATION
 
     def refusal(
         self, kind: str, tenant: str, user: str, source: str, action: str, reason: str
@@ -86,6 +106,10 @@ class Auditor:
             self._second, omitted, self._omitted = second, self._omitted, 0
             if omitted:
                 self._write(self._entry("omitted", "", "", "", f"{omitted:,} more refusals", ""))
+            if self._omitted_declarations and self.has_room_for_declaration:
+                action = f"{self._omitted_declarations:,} more declarations and deletions"
+                self._omitted_declarations = 0
+                self._write(self._entry("omitted", "", "", "", action, ""))
 
     def _entry(self, kind: str, *texts: str) -> AuditEntry:
         # Text from a URL may hold lone surrogates, which nothing could encode.

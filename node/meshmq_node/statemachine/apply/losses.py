@@ -30,7 +30,8 @@ def count_of(state: State, command: Command) -> int:
             before_ms = NO_END if command.before_ms is None else command.before_ms
             return log.first_from(before_ms) - log.backlog.lowest
         case commands.PutQueue() if queue := state.find_queue(command.tenant, command.name):
-            return _dropped(queue, settings_after(queue, command))
+            new = settings_after(queue, command)
+            return max(_dropped(queue, new), _dropped_from_head(queue, new))
         case commands.DeleteQueue() if kind_of(command.name).is_mqtt:
             tenant = state.tenants.get(command.tenant)
             return session_lifecycle.ending_with(tenant, command.name) if tenant else 0
@@ -78,6 +79,21 @@ def _dropped(queue: Queue, new: QueueSettings) -> int:
     backlog = queue.backlog
     extra = backlog.count - (new.max_messages or NO_END), _over(backlog, new.max_bytes or NO_END)
     return max(min(max(extra), backlog.count - 1), 0)
+
+
+def _dropped_from_head(queue: Queue, new: QueueSettings) -> int:
+    """Like `_dropped`, for the limits on waiting messages. It counts whole messages' bytes."""
+    old = queue.settings
+    limits = new.max_waiting_messages, new.max_waiting_bytes, new.waiting_overflow
+    is_same = limits == (old.max_waiting_messages, old.max_waiting_bytes, old.waiting_overflow)
+    if is_same or new.waiting_overflow != "drop-head" or new.keeps_dropped_heads:
+        return 0
+    count = 0
+    if new.max_waiting_messages is not None:
+        count = queue.waiting_count - new.max_waiting_messages
+    if new.max_waiting_bytes is not None:
+        count = max(count, _over(queue.backlog, new.max_waiting_bytes))
+    return max(min(count, queue.waiting_count), 0)
 
 
 def _over(backlog: Backlog, bytes_max: int) -> int:

@@ -1,6 +1,5 @@
 """How messages enter a queue, come back to it and leave it, with every count kept in step."""
 
-from meshmq.topics import DEAD_MESSAGE_QUEUE
 from meshmq.wire import DeadLetter
 from meshmq_node.statemachine import work
 from meshmq_node.statemachine.effects import Activated, Withdrawn
@@ -297,17 +296,12 @@ def _supersede(state: State, queue: Queue, start: int, end: int) -> None:
 
 
 def drop_head(state: State, queue: Queue, count_max: int) -> int:
-    """Drop a run of the messages that are over the waiting limits. Returns how many that was.
-
-    They become dead letters only if the queue names a place for those, because a queue that is used
-    as a ring buffer would fill the tenant's built-in dead-letter queue.
-    """
+    """Drop a run of the messages that are over the waiting limits. Returns how many that was."""
     if (span := waiting_limits.excess(queue, count_max)) is None:
         return 0
-    settings, (start, end) = queue.settings, span
+    start, end = span
     queue.counters.dropped += end - start
-    has_own_queue = settings.dead_letter_queue not in (None, DEAD_MESSAGE_QUEUE)
-    if has_own_queue or settings.dead_letter_exchange is not None:
+    if queue.settings.keeps_dropped_heads:
         dead_letter(state, queue, start, end, "maxlen")
     else:
         remove(state, queue, start, end, Event.DROPPED)

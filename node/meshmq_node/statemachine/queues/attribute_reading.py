@@ -14,17 +14,11 @@ from meshmq_node.statemachine.queues.delivery_attributes import (
     NO_ATTRIBUTES,
     DeliveryAttributes,
     HeaderFields,
+    HighPriority,
 )
 from meshmq_node.statemachine.queues.queue import Queue
 
-
-class _HighPriority(msgspec.Struct, gc=False):
-    """It is decoded apart, because a release that did not know this field let it hold anything."""
-
-    value: int = msgspec.field(default=0, name="g")
-
-
-_decode_high: Final = msgspec.msgpack.Decoder(_HighPriority).decode
+_decode_high: Final = msgspec.msgpack.Decoder(HighPriority).decode
 _NO_FIELDS: Final = HeaderFields()
 _decode: Final = msgspec.msgpack.Decoder(HeaderFields).decode
 

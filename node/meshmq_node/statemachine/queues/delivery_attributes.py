@@ -39,4 +39,10 @@ class HeaderFields(Struct, gc=False):
     ttl_ms: int | None = field(default=None, name="l")
 
 
+class HighPriority(Struct, gc=False):
+    """It is decoded apart, because a release that did not know this field let it hold anything."""
+
+    value: int = field(default=0, name="g")
+
+
 NO_ATTRIBUTES = DeliveryAttributes()
