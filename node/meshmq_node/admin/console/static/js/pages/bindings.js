@@ -3,7 +3,7 @@
 import { api, mayChange, path } from "../api.js";
 import * as exact from "../exact-json.js";
 import * as format from "../format.js";
-import { Button, Card, Empty, Loaded, Pager, Patterns, Search, Table } from "../parts/basics.js";
+import { Badge, Button, Card, Empty, Loaded, Pager, Patterns, Search, Table } from "../parts/basics.js";
 import { saved } from "../parts/collections.js";
 import { confirm, openForm } from "../parts/dialogs.js";
 import { usePages } from "../polling.js";
@@ -119,21 +119,21 @@ export function Bindings({ end, search }) {
 
 /** The exchanges that a message passes, in a trace or a forecast. */
 export function ExchangeSteps({ steps }) {
-  const way = (binding) => html`<span class="muted">
+  const way = (binding) => html`<div class="muted">
     <${Destination} binding=${binding} />${binding.key && html`, by <code>${binding.key}</code>`}
     ${argumentsOf(binding).map((each) => html` <code>${each}</code>`)}
-  </span>`;
+  </div>`;
   return html`<ul class="takers" tabindex="0" aria-label="Exchanges">
     ${steps.map(
       ({ name, type, bindings, more_bindings: more, alternate }) => html`<li class="place">
         <div class="row spread">
           <strong><${ExchangeLink} name=${name} /></strong>
-          <span class="badge">${format.words(type)} exchange</span>
+          <${Badge}>${format.words(type)} exchange<//>
         </div>
         ${bindings.map(way)}
-        ${more > 0 && html`<span class="muted">${format.plural(more, "binding")} not shown.</span>`}
-        ${alternate !== null && html`<span class="muted">
-          If no binding matches, its alternate <${ExchangeLink} name=${alternate} />.</span>`}
+        ${more > 0 && html`<div class="muted">${format.plural(more, "binding")} not shown.</div>`}
+        ${alternate !== null && html`<div class="muted">
+          If no binding matches, its alternate <${ExchangeLink} name=${alternate} />.</div>`}
         ${!bindings.length && !more && alternate === null && html`<span class="muted">No binding matches.</span>`}
       </li>`,
     )}
