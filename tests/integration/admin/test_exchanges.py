@@ -193,6 +193,22 @@ async def test_only_pruning_removes_bindings_and_it_spares_what_is_local_or_pass
     assert len((await tenant("GET", "bindings"))["bindings"]) == 5
 
 
+@pytest.mark.parametrize(
+    ("text", "line", "words"),
+    [
+        ("bindings:\n  - {queue: q}", 1, "a list for each exchange"),
+        ("bindings:\n  x: {queue: q}", 2, "must be a list"),
+        ("bindings:\n  x:\n  - queue: q\n    key: #", None, "line 4: YAML takes what follows '#'"),
+        ("bindings:\n  x:\n  - queue: q\n  - queue: q\n    key: 404", 5, "Put quotes"),
+        ("bindings:\n  x:\n  - arguments: {a: []}\n    queue: q", 3, "argument 'a'"),
+    ],
+)
+async def test_a_fault_in_a_binding_names_its_line(node, tenant, text, line, words):
+    _, refused = await node.request("POST", f"/api/v1/{tenant.path('definitions')}", data=text)
+    assert refused.get("line") == line
+    assert words in f"{refused['message']} {refused['remedy']}"
+
+
 async def test_several_files_add_to_one_exchange_and_a_fault_changes_nothing(
     tenant, command, tmp_path
 ):

@@ -95,11 +95,13 @@ _Consumer = shape(
     node=str | None,
     site=str | None,
     active=bool,
+    passive=bool,
     epoch=int,
     credit=int,
     in_flight=int,
     selector=str | None,
 )
+_Declared = shape("Declared", type=Literal["classic", "quorum"], durable=bool, arguments=JsonObject)
 QUEUE_STATUS_FIELDS = {
     "name": str,
     "tenant": str,
@@ -116,6 +118,8 @@ QUEUE_STATUS_FIELDS = {
     "counters": dict[str, int] | None,
     "replay_state": str,
     "replay": JsonObject | None,
+    "exclusive": bool,
+    "declared": _Declared | None,
     "restrictions": list[str],
     "consumers": list[_Consumer],  # type: ignore[valid-type]
     "home_status": HomeStatus | None,

@@ -19,6 +19,11 @@ def by_source(tenant: Tenant) -> dict[str, list[ExchangeBinding]]:
     return {name: list(each.bindings) for name, each in exchanges.items() if each.bindings}
 
 
+def exists(tenant: Tenant, binding: ExchangeBinding) -> bool:
+    exchange = tenant.exchanges.by_name.get(binding.source)
+    return exchange is not None and binding in exchange.bindings
+
+
 def section(held: Mapping[str, list[ExchangeBinding]]) -> Document:
     return {
         source: list(map(bindings.brief, sorted(held[source], key=bindings.sort_key)))

@@ -16,7 +16,6 @@ from meshmq_node.statemachine.settings import DEAD_QUEUE_SETTINGS, QueueSettings
 from meshmq_node.statemachine.state import State
 from meshmq_node.statemachine.tenant import Tenant
 
-_PASSING = "auto_delete", "exclusive"
 _fields_of = cache(msgspec.structs.fields)
 
 
@@ -32,10 +31,7 @@ def portable(state: State, tenant: str, kind: Kind) -> Mapping[str, Any]:
     Such a dead-letter queue is replaced by the default one, and such a binding is dropped.
     """
     if kind is BINDING:
-        return {
-            source: [each for each in listed if _has_portable_ends(state.tenants[tenant], each)]
-            for source, listed in held(state, tenant, kind).items()
-        }
+        return _portable_bindings(state, tenant)
     return {
         name: msgspec.structs.replace(stored, dead_letter_queue=DEAD_MESSAGE_QUEUE)
         if unexported_dead_letter_queue(state, tenant, stored)
@@ -44,12 +40,18 @@ def portable(state: State, tenant: str, kind: Kind) -> Mapping[str, Any]:
     }
 
 
-def _has_portable_ends(tenant: Tenant, binding: ExchangeBinding) -> bool:
-    exchanges = tenant.exchanges.by_name
-    destination = (exchanges if binding.to_exchange else tenant.queues)[binding.destination]
-    return not (
-        is_left_out(exchanges[binding.source].settings) or is_left_out(destination.settings)
+def _portable_bindings(state: State, tenant: str) -> dict[str, list[ExchangeBinding]]:
+    queues, exchanges = (
+        {name for name, stored in held(state, tenant, kind).items() if is_left_out(stored)}
+        for kind in (QUEUE, EXCHANGE)
     )
+    return {
+        source: [
+            each for each in listed if each.destination not in (exchanges if each.to_exchange else queues)
+        ]
+        for source, listed in held(state, tenant, BINDING).items()
+        if source not in exchanges
+    }
 
 
 def unexported_dead_letter_queue(state: State, tenant: str, stored: object) -> str | None:
@@ -67,7 +69,7 @@ def is_local(stored: object) -> bool:
 
 def is_left_out(stored: object) -> bool:
     """Exports and pruning pass over what is local, and what comes and goes with clients."""
-    return is_local(stored) or any(getattr(stored, each, False) for each in _PASSING)
+    return is_local(stored) or bool(getattr(stored, "auto_delete", False))
 
 
 def is_built_in(kind: Kind, name: str) -> bool:

@@ -15,6 +15,8 @@ from meshmq_node.admin.definitions.kinds import KINDS, ONLY, Kind
 TENANTS = "tenants"
 SITE = ""  # This is used in place of a tenant's name for the site's own sections.
 
+_LIST_REMEDY = "Write them as in: bindings: {orders: [{queue: billing, key: new}]}"
+
 
 class Entry(NamedTuple):
     kind: Kind
@@ -70,6 +72,8 @@ def entries(tenant: str, part: Part, kind: Kind) -> Iterator[Entry]:
     if kind.is_single:
         yield Entry(kind, tenant, ONLY, key, _mapping(key, section))
         return
+    if kind.is_list and isinstance(section, list):
+        raise file_errors.invalid_at(key, "It must hold a list for each exchange.", _LIST_REMEDY)
     for name, value in _mapping(key, section).items():
         if not kind.is_list:
             yield Entry(kind, tenant, name, (*key, name), _mapping((*key, name), value))
@@ -118,11 +122,10 @@ def _mapping(key: KeyPath, value: object) -> dict[str, Any]:
 
 
 def _list(key: KeyPath, value: object) -> list[dict[str, Any]]:
-    if not value:
+    if value in (None, {}):
         return []
     if not isinstance(value, list) or not all(isinstance(each, dict) for each in value):
-        remedy = "List them under their exchange, as in: orders: [{queue: billing, key: new}]"
-        raise file_errors.invalid_at(key, "It must be a list of bindings.", remedy)
+        raise file_errors.invalid_at(key, "It must be a list of bindings.", _LIST_REMEDY)
     return value
 
 

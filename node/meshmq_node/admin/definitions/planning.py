@@ -108,17 +108,16 @@ class Plan:
         self, tenant: str, part: Part, deletions: list[Step]
     ) -> set[ExchangeBinding]:
         """Return all the bindings that the file lists."""
-        held = exporting.held(self._state, tenant, BINDING).values()
-        present, listed = {each for some in held for each in some}, set()
+        present, listed = self._state.tenants.get(tenant), set()
         deleted = {bindings.end_deleted_by(step.command) for step in deletions}
         for entry in layout.entries(tenant, part, BINDING):
             await asyncio.sleep(0)
-            with _located(entry, entry.settings, None):
+            with _located(entry, {}, None):  # No one setting can be left out to find a fault.
                 binding = _checked(entry, entry.settings, None)
             for noun, name in (each for each in bindings.ends_of(binding) if each in deleted):
                 message = f"It needs {noun} {quoted(name)}, which pruning would delete."
                 raise file_errors.invalid_at(entry.key, message, f"List that under `{noun}s`.")
-            if binding in present:
+            if present is not None and bindings.exists(present, binding):
                 self.unchanged += 1
             elif binding not in listed:
                 change = bindings.change("create", tenant, binding)

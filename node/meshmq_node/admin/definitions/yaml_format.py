@@ -19,6 +19,7 @@ _WORDS = {"~": None, "null": None, "true": True, "false": False}
 _INTEGER = re.compile(r"[-+]?(0|[1-9][0-9_]{0,30}(?<!_))")
 _FRACTION = re.compile(r"[-+]?[0-9]{1,30}\.[0-9]{1,30}([eE][-+]?[0-9]{1,2})?")
 _LOST_TO_COMMENT = re.compile(r"[ \t]+#[^\s#]")
+_KEY_LOST_TO_COMMENT = re.compile(r"[ \t]+#")  # A binding's key is often "#" alone.
 # Pasted spaces and curly quotes would become part of a name, without its author seeing them.
 _PASTED = re.compile(
     rf"^{pasted_text.ODD_SPACE}|{pasted_text.ODD_SPACE}($|#)|^[\u2018\u201c][^\u2018\u201c]*[\u2019\u201d]$"
@@ -106,7 +107,7 @@ class _Reader:
             raise _fault(event, "A value that starts with '!' is a tag, and none is known.", _QUOTE)
         if isinstance(event, yaml.ScalarEvent):
             self._grow(event, len(event.value) + 1, 0)
-            value, levels = self._scalar(event), 0
+            value, levels = self._scalar(event, key), 0
         else:
             self._grow(event, 2, level)
             is_mapping = isinstance(event, yaml.MappingStartEvent)
@@ -124,12 +125,13 @@ class _Reader:
         if level > LEVELS_MAX:
             raise file_errors.too_deep(_line_of(event))
 
-    def _scalar(self, event: Any) -> object:
+    def _scalar(self, event: Any, key: KeyPath) -> object:
         text: str = event.value
         _check_plain(event, self._text)
         if event.style or event.tag:
             return text
-        if not text and _LOST_TO_COMMENT.match(self._text, event.end_mark.index):
+        lost = _KEY_LOST_TO_COMMENT if key[-1:] == ("key",) else _LOST_TO_COMMENT
+        if not text and lost.match(self._text, event.end_mark.index):
             raise _fault(event, "YAML takes what follows '#' for a comment.", _QUOTE)
         if not text:
             # An empty value is not read as null, because null would discard messages or lift a

@@ -19,7 +19,7 @@ _DROPS = {"expired": "expired", "dropped": "full", "superseded": "superseded", "
 
 def add(collector: MetricsCollector, state: State, tenants: list[Tenant], now_ms: int) -> None:
     queues = [
-        queue for tenant in tenants for queue in tenant.queues.values() if queue.kind.has_metrics
+        queue for tenant in tenants for queue in tenant.queues.values() if _has_metrics(queue)
     ]
     collector.gauge(
         "queues_omitted", "Queues past the limit of a scrape.", max(len(queues) - SHOWN_MAX, 0)
@@ -27,6 +27,11 @@ def add(collector: MetricsCollector, state: State, tenants: list[Tenant], now_ms
     _add_queues(collector, nlargest(SHOWN_MAX, queues, key=lambda each: each.backlog.count), now_ms)
     _add_tenants(collector, nlargest(SHOWN_MAX, tenants, key=_bytes_of))
     _add_outboxes(collector, state, {tenant.name for tenant in tenants}, now_ms)
+
+
+def _has_metrics(queue: Queue) -> bool:
+    """Clients declare short-lived queues at will, and each would leave a series behind."""
+    return queue.kind.has_metrics and (queue.declaration is None or queue.lifetime is None)
 
 
 def _add_queues(collector: MetricsCollector, queues: list[Queue], now_ms: int) -> None:

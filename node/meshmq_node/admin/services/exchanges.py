@@ -1,5 +1,6 @@
 """Management of exchanges and bindings. Methods raise MeshMQError."""
 
+import asyncio
 from collections.abc import Iterable
 
 from msgspec import UNSET, Struct, UnsetType
@@ -89,14 +90,8 @@ class ExchangeManagement:
         """List the bindings that have all of these ends."""
         await self._management.catch_up()
         found = _with_ends(self._management.find_tenant(tenant), source, queue, exchange)
-        named = {
-            bindings.sort_key(each): each
-            for each in found
-            if not page.search
-            or any(page.search in text.casefold() for text in _searched_texts(each))
-        }
-        unsearched = page._replace(search="")
-        return unsearched.render("bindings", named, lambda name: bindings.describe(named[name]))
+        # Sorting as many as a tenant may have would stall the event loop.
+        return await asyncio.to_thread(_render, page, list(found))
 
     async def change_binding(
         self, command: commands.AddBinding | commands.RemoveBinding
@@ -142,5 +137,11 @@ def _with_ends(
     return (binding for each in sources for binding in each.bindings)
 
 
-def _searched_texts(binding: ExchangeBinding) -> tuple[str, ...]:
-    return binding.source, binding.destination, binding.key
+def _render(page: Page, found: list[ExchangeBinding]) -> Document:
+    named = {
+        bindings.sort_key(each): each
+        for each in found
+        if page.search in f"{each.source}\0{each.destination}\0{each.key}".casefold()
+    }
+    unsearched = page._replace(search="")
+    return unsearched.render("bindings", named, lambda name: bindings.describe(named[name]))

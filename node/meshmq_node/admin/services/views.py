@@ -6,6 +6,7 @@ from meshmq.units import format_time
 from meshmq_consensus.membership import Membership
 from meshmq_node.admin.services.management import Document
 from meshmq_node.statemachine.queues.backlog import Backlog
+from meshmq_node.statemachine.queues.declaration import ClientDeclaration
 from meshmq_node.statemachine.queues.kinds import QueueKind
 from meshmq_node.statemachine.queues.queue import Queue
 from meshmq_node.statemachine.queues.replay import Replay, ReplayLog
@@ -29,6 +30,8 @@ def queue(queue: Queue, membership: Membership, now_ms: int) -> Document:
         "counters": asdict(queue.counters),
         "replay_state": queue.replay.state if queue.replay else "none",
         "replay": queue.replay and _replay(queue.replay),
+        "exclusive": bool(queue.connection),
+        "declared": queue.declaration and _declaration(queue.declaration),
         "restrictions": [],
         "home_status": None,
         "home_problem": None,
@@ -38,6 +41,7 @@ def queue(queue: Queue, membership: Membership, now_ms: int) -> Document:
                 "node": member.name if (member := membership.find(consumer.node)) else None,
                 "site": consumer.site or None,
                 "active": consumer.epoch != 0,
+                "passive": consumer.is_passive,
                 "epoch": consumer.epoch,
                 "credit": consumer.credit,
                 "in_flight": consumer.in_flight.count,
@@ -66,6 +70,14 @@ def outbox(
         "kind": QueueKind.OUTBOX.label,
         "rates": None,
         "counters": None,
+    }
+
+
+def _declaration(declared: ClientDeclaration) -> Document:
+    return {
+        "type": "quorum" if declared.is_quorum else "classic",
+        "durable": declared.is_durable,
+        "arguments": dict(declared.arguments),
     }
 
 

@@ -20,6 +20,10 @@ def _row(queue: Document) -> list[str]:
     counts = queue["depth"], queue["bytes"], len(queue["consumers"]), len(subscriptions_of(queue))
     states = [f"{end} paused" for end in paused_ends(queue)]
     states += [f"{queue[key]:,} {key}" for key in ("missed", "failing") if queue.get(key)]
+    if queue.get("exclusive"):
+        states.append("one connection's")
+    if queue.get("auto_delete"):
+        states.append("auto-delete")
     if queue.get("home"):
         states.append(f"remote, at {queue['home']}")
     if queue["replay_state"] not in ("none", "complete"):
@@ -39,9 +43,17 @@ def paused_ends(queue: Document) -> list[str]:
 
 def print_queue(queue: Document) -> None:
     rows = [(key, queue[key]) for key in ("name", "tenant", "kind")]
+    rows += [("declared", _describe_declaration(queue))] if queue.get("declared") else []
     rows += _facts_at_home(queue) if queue.get("home") else _facts(queue)
     rows += [("", ""), *_settings(queue)]
     output.say_table([(key.replace("_", " "), value) for key, value in rows])
+
+
+def _describe_declaration(queue: Document) -> str:
+    declared = queue["declared"]
+    words = [declared["type"], "durable" if declared["durable"] else "transient"]
+    words += ["exclusive to its connection"] if queue["exclusive"] else []
+    return ", ".join([*words, *(f"{name}={each}" for name, each in declared["arguments"].items())])
 
 
 def _facts_at_home(queue: Document) -> list[tuple[str, object]]:
@@ -82,6 +94,8 @@ def _settings(queue: Document) -> list[tuple[str, object]]:
 
 def _describe_consumer(consumer: Document) -> str:
     state = f"active, {consumer['in_flight']:,} in flight" if consumer["active"] else "standing by"
+    if consumer.get("passive"):
+        state = f"only holding {consumer['in_flight']:,}"
     selector = f", selecting {consumer['selector']}" if consumer["selector"] else ""
     place = f"at site {consumer['site']}" if consumer.get("site") else f"on {consumer['node']}"
     return f"{consumer['client_id']} {place}, {state}{selector}"

@@ -42,6 +42,7 @@ export function QueueBadges({ queue }) {
   };
   return html`
     <${Badge} tone=${isOrdinary(queue) ? "info" : null}>${names[kind] ?? kind}<//>
+    ${queue.exclusive && html`<${Badge}>One connection's<//>`}
     ${queue.auto_delete && html`<${Badge}>Auto-delete<//>`}
     ${(queue.publishing_paused || queue.delivery_paused) && html`<${Badge} tone="warn">Paused<//>`}
     ${["active", "pending"].includes(queue.replay_state) && html`<${Badge} tone="warn">Replaying<//>`}
@@ -59,6 +60,11 @@ function settingText({ kind, options, show }, value) {
   return ({ size: format.size, span: format.span, number: format.count }[kind] ?? String)(value);
 }
 
+function declarationText({ type, durable, arguments: given }) {
+  const pairs = Object.entries(given).map((pair) => pair.join("="));
+  return [format.words(type), durable ? "durable" : "transient", ...pairs].join(", ");
+}
+
 function Summary({ queue, samples }) {
   // These settings have no effect without another.
   const isIdle = {
@@ -71,6 +77,7 @@ function Summary({ queue, samples }) {
       field.label,
       settingText(field, queue[field.key]),
     ]),
+    ["Declared as", queue.declared && declarationText(queue.declared)],
     ["Restrictions", queue.restrictions?.join(" ")],
   ];
   return html`<div class="columns">
@@ -85,7 +92,9 @@ function Consumers({ queue }) {
     [
       "State",
       (each) =>
-        html`<${Badge} tone=${each.active && "good"}>${each.active ? "Active" : "Standing by"}<//>`,
+        each.passive
+          ? html`<${Badge}>Only holding<//>`
+          : html`<${Badge} tone=${each.active && "good"}>${each.active ? "Active" : "Standing by"}<//>`,
     ],
     ["Node", (each) => (each.site ? `At site ${each.site}` : (each.node ?? format.NONE))],
     ["Selector", (each) => (each.selector ? html`<code>${each.selector}</code>` : format.NONE)],
