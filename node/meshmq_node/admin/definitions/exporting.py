@@ -14,7 +14,6 @@ from meshmq_node.admin.definitions.restrictions import Notes
 from meshmq_node.statemachine.exchanges.settings import BUILT_IN, ExchangeBinding
 from meshmq_node.statemachine.settings import DEAD_QUEUE_SETTINGS, QueueSettings
 from meshmq_node.statemachine.state import State
-from meshmq_node.statemachine.tenant import Tenant
 
 _fields_of = cache(msgspec.structs.fields)
 
@@ -47,7 +46,9 @@ def _portable_bindings(state: State, tenant: str) -> dict[str, list[ExchangeBind
     )
     return {
         source: [
-            each for each in listed if each.destination not in (exchanges if each.to_exchange else queues)
+            each
+            for each in listed
+            if each.destination not in (exchanges if each.to_exchange else queues)
         ]
         for source, listed in held(state, tenant, BINDING).items()
         if source not in exchanges

@@ -106,10 +106,10 @@ def show(name: str, url: str, as_json: bool) -> None:
     """Show an exchange's settings, and the bindings from it and to it."""
     api = Api(url)
     document = api.get(_EXCHANGE.path(name))
-    leaving, entering = binding_text.fetch(api, source=name), binding_text.fetch(api, exchange=name)
     if as_json:
-        output.say_json(document | {"bindings": leaving, "incoming_bindings": entering})
+        output.say_json(document)
         return
+    leaving, entering = binding_text.fetch(api, source=name), binding_text.fetch(api, exchange=name)
     words = {True: "yes", False: "no", None: "-"}
     del document["binding_count"]
     output.say_table(

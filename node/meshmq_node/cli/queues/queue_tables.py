@@ -41,11 +41,12 @@ def paused_ends(queue: Document) -> list[str]:
     return [end for end in ("publishing", "delivery") if queue[f"{end}_paused"]]
 
 
-def print_queue(queue: Document) -> None:
+def print_queue(queue: Document, bindings: list[Document]) -> None:
     rows = [(key, queue[key]) for key in ("name", "tenant", "kind")]
     rows += [("declared", _describe_declaration(queue))] if queue.get("declared") else []
     rows += _facts_at_home(queue) if queue.get("home") else _facts(queue)
     rows += [("", ""), *_settings(queue)]
+    rows += [("binding", binding_text.incoming(each)) for each in bindings]
     output.say_table([(key.replace("_", " "), value) for key, value in rows])
 
 
@@ -88,7 +89,6 @@ def _settings(queue: Document) -> list[tuple[str, object]]:
         ("paused", " and ".join(paused_ends(queue)) or "no"),
         *(("restriction", each) for each in queue.get("restrictions", ())),
         *(("subscription", each) for each in subscriptions_of(queue)),
-        *(("binding", binding_text.incoming(each)) for each in queue.get("bindings", ())),
     ]
 
 

@@ -101,12 +101,11 @@ def show(kind: Collection, name: str, url: str, as_json: bool) -> None:
     """Show the depth, rates, consumers, replay, settings and bindings."""
     api = Api(url)
     document = api.get(kind.path(name))
-    if document["kind"] == "queue":
-        document["bindings"] = binding_text.fetch(api, queue=name)
     if as_json:
         output.say_json(document)
     else:
-        queue_tables.print_queue(document)
+        bindings = binding_text.fetch(api, queue=name) if document["kind"] == "queue" else []
+        queue_tables.print_queue(document, bindings)
 
 
 @click.command(
