@@ -14,18 +14,16 @@ from meshmq import topics
 from meshmq.errors import InvalidInput, Problem, quoted
 from meshmq_node.cluster.admission import ClientKey
 from meshmq_node.cluster.batching import Batcher
-from meshmq_node.cluster.change_requests import ChangeRequest
 from meshmq_node.cluster.node_status import NodeStatus
 from meshmq_node.delivery.binding import Finished
 from meshmq_node.gateway import queue_arguments
 from meshmq_node.gateway.queue_arguments import QueueRequest as QueueRequest
 from meshmq_node.gateway.security.access import Access
-from meshmq_node.gateway.security.audit import DONE
 from meshmq_node.gateway.security.login import Login
 from meshmq_node.statemachine.access import declaring
 from meshmq_node.statemachine.access.rights import may_not_use
 from meshmq_node.statemachine.declared import commands
-from meshmq_node.statemachine.effects import Counted, Result, is_change
+from meshmq_node.statemachine.effects import Counted, Result
 from meshmq_node.statemachine.settings import QueueSettings
 
 RESERVED_PREFIX = "amq."
@@ -45,13 +43,11 @@ class Declarations:
         batcher: Batcher,
         access: Access,
         wake: Callable[[], None],
-        new_request: Callable[[], ChangeRequest],
     ) -> None:
         self._status = status
         self._batcher = batcher
         self._access = access
         self._wake = wake
-        self._new_request = new_request
         self._serials = count()
         self._owners: dict[bytes, ClientKey] = {}  # The connections that have exclusive queues.
         self._known_owners: set[bytes] | None = None  # The site's record of them, as last seen.
@@ -160,21 +156,13 @@ class Declarations:
         if problem := self._access.pause(login) or denial:
             done(self._access.refuse(login, problem))
             return
-        auditor = self._access.auditor
-        if action is not None and (may_destroy or auditor.has_room_for_declaration):
-            request = auditor.open_change(login.tenant, login.user, login.source, action)
-        else:
-            request = self._new_request()
-        request.source = login.client  # It follows what the client has published.
 
         def answered(result: Result) -> None:
-            if action is not None and is_change(command, result):
-                auditor.close_change(request, DONE)
-                auditor.count_declaration(is_audited=request.is_audited)
             if isinstance(result, Counted | Problem):
                 done(result)
 
-        request.commit(command, answered)
+        auditor = self._access.auditor
+        auditor.commit_declaration(login, command, action, answered, may_destroy=may_destroy)
 
     def is_quorum(self, login: Login, name: str) -> bool:
         queue = self._status.state.find_queue(login.tenant, name)

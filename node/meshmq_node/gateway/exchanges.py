@@ -6,10 +6,8 @@ from meshmq.errors import InvalidInput, Problem
 from meshmq_node.cluster.node_status import NodeStatus
 from meshmq_node.delivery.binding import Finished
 from meshmq_node.gateway.security.access import Access
-from meshmq_node.gateway.security.audit import DONE
 from meshmq_node.gateway.security.login import Login
 from meshmq_node.statemachine.access import declaring
-from meshmq_node.statemachine.effects import Result
 from meshmq_node.statemachine.exchanges import checks, problems
 from meshmq_node.statemachine.exchanges.commands import (
     AddBinding,
@@ -99,12 +97,12 @@ class Exchanges:
         action = self._action(login, "unbind", binding)
         self._change(login, refusal, command, action, _unless_absent(done))
 
-    def _action(self, login: Login, verb: str, binding: ExchangeBinding) -> str:
-        """Return "" for a queue that goes with its client, which would flood the audit log."""
+    def _action(self, login: Login, verb: str, binding: ExchangeBinding) -> str | None:
+        """Return None for a queue that goes with its client, which would flood the audit log."""
         name, noun = binding.destination, "exchange" if binding.to_exchange else "queue"
         queue = None if binding.to_exchange else self._status.state.find_queue(login.tenant, name)
         if queue is not None and (queue.settings.auto_delete or queue.connection):
-            return ""
+            return None
         return f"{verb} {noun} {name}, exchange {binding.source}, key {binding.key}"
 
     def _refusal(self, login: Login, problem: Problem | None) -> Problem | None:
@@ -115,25 +113,19 @@ class Exchanges:
         login: Login,
         refusal: Problem | None,
         command: ExchangeCommand,
-        action: str,
+        action: str | None,
         done: Finished,
     ) -> None:
         self._wake()
         if problem := self._refusal(login, refusal):
             done(problem)
             return
-        auditor = self._access.auditor
-        request = auditor.open_change(login.tenant, login.user, login.source, action)
-        request.source = login.client  # It keeps its place among the client's messages.
-        if not action:
-            request.audit = None
-
-        def answered(result: Result) -> None:
-            if request.is_audited:
-                auditor.close_change(request, DONE)
-            done(result if isinstance(result, Problem) else None)
-
-        request.commit(command, answered)
+        self._access.auditor.commit_declaration(
+            login,
+            command,
+            action,
+            lambda result: done(result if isinstance(result, Problem) else None),
+        )
 
 
 def _unless_absent(done: Finished) -> Finished:

@@ -102,9 +102,7 @@ class Gateway:
             wake=wake,
             flush=self.flush,
         )
-        self.declarations = Declarations(
-            status, core.batcher, self.access, wake, self.change_request
-        )
+        self.declarations = Declarations(status, core.batcher, self.access, wake)
         self.exchanges = Exchanges(
             status, self.access, wake=wake, flush=self.flush, reach_sites=self.reach_sites
         )

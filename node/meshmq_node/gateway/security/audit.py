@@ -6,11 +6,14 @@ from collections.abc import Callable
 import structlog
 from msgspec.structs import replace
 
+from meshmq_node.cluster.admission import Done
 from meshmq_node.cluster.batching import Batcher
 from meshmq_node.cluster.change_requests import ChangeRequest
 from meshmq_node.cluster.node_status import NodeStatus
+from meshmq_node.gateway.security.login import Login
 from meshmq_node.statemachine.access.users import AuditEntry
-from meshmq_node.statemachine.commands import Audit
+from meshmq_node.statemachine.commands import Audit, Command
+from meshmq_node.statemachine.effects import Result, is_change
 
 log = structlog.get_logger()
 
@@ -34,7 +37,7 @@ class Auditor:
         self,
         status: NodeStatus,
         batcher: Batcher,
-        new_request: Callable[[AuditEntry], ChangeRequest],
+        new_request: Callable[[AuditEntry | None], ChangeRequest],
     ) -> None:
         self._status = status
         self._batcher = batcher
@@ -60,17 +63,42 @@ class Auditor:
             entry = replace(request.audit, time_ms=self._status.clock.wall_ms, outcome=outcome)
             self._write(entry, is_recorded=request.is_audited and outcome == DONE)
 
+    def commit_declaration(
+        self,
+        login: Login,
+        command: Command,
+        action: str | None,
+        done: Done,
+        *,
+        may_destroy: bool = False,
+    ) -> None:
+        """Commit a client's change to a queue or an exchange, and audit it if it has an `action`.
+
+        Clients may make very many, so only one that may destroy messages is sure of an entry.
+        """
+        entry = None
+        if action is not None and (may_destroy or self._has_room_for_declaration):
+            entry = self._entry("change", login.tenant, login.user, login.source, action, DONE)
+        request = self._new_request(entry)
+        request.source = login.client  # It keeps its place among the client's messages.
+
+        def answered(result: Result) -> None:
+            if action is not None and is_change(command, result):
+                self.close_change(request, DONE)
+                self._count_declaration(is_audited=request.is_audited)
+            done(result)
+
+        request.commit(command, answered)
+
     @property
-    def has_room_for_declaration(self) -> bool:
-        """Whether a client's change that destroys no message should have an entry of its own."""
+    def _has_room_for_declaration(self) -> bool:
         owed_s = self._declarations_until - self._status.clock.now
         return owed_s < _DECLARATIONS_AT_ONCE_MAX * _SECONDS_PER_DECLARATION
 
-    def count_declaration(self, *, is_audited: bool) -> None:
-        """Call when such a change has been made, with an entry or for lack of room without one."""
+    def _count_declaration(self, *, is_audited: bool) -> None:
         if not is_audited:
             self._omitted_declarations += 1
-        elif self.has_room_for_declaration:
+        elif self._has_room_for_declaration:
             start = max(self._declarations_until, self._status.clock.now)
             self._declarations_until = start + _SECONDS_PER_DECLARATION
 
