@@ -75,6 +75,7 @@ _GROUPS = {
     "conditions": list(conditions.PARTS),
     "cases": ["sizes", "queues", "costs"],
     "overload": list(overload.LOADS),
+    "overload-amqp091": list(overload.AMQP_091_LOADS),
 }
 _SIZES = {
     "rounds": "table, amqp091, transactions: rounds for each case. "

@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from benchmarks import site
-from benchmarks.overload import fan_out, floods, held_state
+from benchmarks.overload import amqp091, fan_out, floods, held_state
 from benchmarks.overload.measurement import LoadRun
 from benchmarks.results import BenchmarkFailed, Figure, Options, Relation, progress
 from meshmq_node.transport import ports
@@ -78,6 +78,18 @@ def _flood(
 
 _QOS_0 = partial(floods.mqtt, qos=0)
 
+AMQP_091_LOADS = {
+    "flood-amqp091": _flood(floods.over_amqp091, 200),
+    "flood-amqp091-unconfirmed": _flood(partial(floods.over_amqp091, confirms=False), 200),
+    "large-amqp091": Load(partial(floods.large, sender=floods.over_amqp091)),
+    "channels": Load(amqp091.channels),
+    "unfinished": Load(amqp091.unfinished),
+    "stalled-amqp091": Load(amqp091.stalled),
+    "unacknowledged": Load(amqp091.unacknowledged),
+    "declarations": Load(amqp091.declarations),
+    "bindings-topic": Load(amqp091.topic_bindings),
+    "bindings-headers": Load(amqp091.headers_bindings),
+}
 LOADS = {
     "absent-sessions": Load(fan_out.absent_sessions),
     "alternating": Load(partial(fan_out.alternating, queues=500, messages=4000)),
@@ -113,4 +125,5 @@ LOADS = {
     "large-native": Load(partial(floods.large, sender=floods.native)),
     "filters": Load(partial(held_state.filters, qos=0)),
     "filters-qos1": Load(partial(held_state.filters, qos=1)),
+    **AMQP_091_LOADS,
 }

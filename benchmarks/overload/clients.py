@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import socket
+from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Awaitable, Callable, Iterable
 from typing import Self, TypeVar
@@ -50,19 +51,60 @@ def publish(topic: str, body: bytes, qos: int = 0, number: int = 1, retain: bool
     return packet(0x30 | qos << 1 | retain, text(topic) + packet_id + body)
 
 
-class Mqtt:
-    """An MQTT 3.1.1 client that acknowledges what it receives, and counts each kind of packet."""
+class CountingClient(ABC):
+    """Reads a connection in the background, and counts each kind of packet."""
+
+    def __init__(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        self.counts: Counter[int] = Counter()
+        self.writer = writer
+        self._reader = reader
+        self._changed = asyncio.Event()
+        self._task = asyncio.create_task(self._read())
+        self._task.add_done_callback(lambda _: self._changed.set())
+
+    async def until(self, kind: int, count: int) -> None:
+        async with asyncio.timeout(WAIT_S_MAX):
+            while self.counts[kind] < count:
+                self.check()
+                self._changed.clear()
+                await self._changed.wait()
+
+    def check(self) -> None:
+        if self._task.done():
+            raise self._task.exception() or BenchmarkFailed("The node closed a connection.")
+
+    def stop_reading(self) -> None:
+        self._task.cancel()
+        self.writer.transport.pause_reading()  # type: ignore[attr-defined]
+
+    def close(self) -> None:
+        self._task.cancel()
+        self.writer.transport.abort()
+
+    async def _read(self) -> None:
+        unread = bytearray()
+        with contextlib.suppress(ConnectionError, asyncio.IncompleteReadError):
+            while data := await self._next_data():
+                unread += data
+                del unread[: self._take(unread)]
+                self._changed.set()
+
+    async def _next_data(self) -> bytes:
+        return await self._reader.read(2**16)
+
+    @abstractmethod
+    def _take(self, data: bytearray) -> int:
+        """Handle the complete packets in `data`, and return how many bytes they took."""
+
+
+class Mqtt(CountingClient):
+    """An MQTT 3.1.1 client that acknowledges what it receives."""
 
     def __init__(
         self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter, is_websocket: bool
     ) -> None:
-        self.counts: Counter[int] = Counter()
-        self.writer = writer
-        self._reader = reader
+        super().__init__(reader, writer)
         self._is_websocket = is_websocket
-        self._changed = asyncio.Event()
-        self._task = asyncio.create_task(self._read())
-        self._task.add_done_callback(lambda _: self._changed.set())
 
     @classmethod
     async def connect(
@@ -90,42 +132,14 @@ class Mqtt:
         self.send(packet(0x82, b"\0\1" + b"".join(text(each) + bytes([qos]) for each in filters)))
         await self.until(Kind.SUBACK, wanted)
 
-    async def until(self, kind: Kind, count: int) -> None:
-        async with asyncio.timeout(WAIT_S_MAX):
-            while self.counts[kind] < count:
-                self.check()
-                self._changed.clear()
-                await self._changed.wait()
-
-    def check(self) -> None:
-        if self._task.done():
-            raise self._task.exception() or BenchmarkFailed("The node closed an MQTT connection.")
-
-    def stop_reading(self) -> None:
-        self._task.cancel()
-        self.writer.transport.pause_reading()  # type: ignore[attr-defined]
-
-    def close(self) -> None:
-        self._task.cancel()
-        self.writer.transport.abort()
-
-    async def _read(self) -> None:
-        unread = bytearray()
-        with contextlib.suppress(ConnectionError, asyncio.IncompleteReadError):
-            while data := await self._next_data():
-                unread += data
-                del unread[: self._take(unread)]
-                self._changed.set()
-
     async def _next_data(self) -> bytes:
         if not self._is_websocket:
-            return await self._reader.read(2**16)
+            return await super()._next_data()
         _, size = await self._reader.readexactly(2)
         size = int.from_bytes(await self._reader.readexactly(2)) if size == 126 else size
         return await self._reader.readexactly(size)
 
     def _take(self, data: bytearray) -> int:
-        """Handle the complete packets in `data`, and return how many bytes they took."""
         start, answers = 0, []
         while (found := _span(data, start)) is not None:
             first, (at, start) = data[start], found

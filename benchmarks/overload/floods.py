@@ -6,9 +6,12 @@ import time
 from collections.abc import Awaitable, Callable
 from functools import partial
 
+from pamqp.commands import Basic, Confirm
+
 import meshmq
 from benchmarks import amqp, site
-from benchmarks.overload import clients
+from benchmarks.overload import amqp091_client, clients
+from benchmarks.overload.amqp091_client import Amqp091
 from benchmarks.overload.clients import WAIT_S_MAX, Mqtt, each_of
 from benchmarks.overload.measurement import LoadRun
 from benchmarks.results import BenchmarkFailed, Figure
@@ -98,6 +101,28 @@ def _transfers(number: int, message: bytes) -> bytes:
     return b"".join(framed)
 
 
+async def over_amqp091(
+    node: LocalNode, counts: FloodCounts, bodies: list[bytes], bursts: int, confirms: bool = True
+) -> None:
+    """Never wait for a confirm before the end. With no confirms, nothing but the socket paces it."""
+    client = await Amqp091.connect(node)
+    key = site.TOPIC.replace("/", ".")
+    burst = b"".join(amqp091_client.publish("amq.topic", key, body) for body in bodies)
+    try:
+        if confirms:
+            await client.call(Confirm.Select())
+        await counts.start()
+        for _ in range(bursts):
+            client.writer.write(burst)
+            await client.writer.drain()
+            await asyncio.sleep(0)
+            client.check()
+        await client.until(Basic.Ack.index, confirms * bursts * len(bodies))
+    finally:
+        counts.accepted += client.counts[Basic.Ack.index]
+        client.close()
+
+
 async def rest(node: LocalNode, counts: FloodCounts, bodies: list[bytes], bursts: int) -> None:
     """Pipeline each burst. A refusal as `overloaded` is correct behaviour, and not a failure."""
     head = f"POST /TOPIC/{site.TOPIC} HTTP/1.1\r\nHost: {node.host}\r\nContent-Length: %d\r\n\r\n"
@@ -129,8 +154,8 @@ async def flood(run: LoadRun, sender: Sender, connections: int, is_linked: bool 
     async with run.measuring():
         send = partial(_send, run, sender, connections, [_BODY] * _BURST)
         counts = await send(bursts=10**6, seconds=run.seconds)
-        await _expect_stored(run, counts.accepted)
-    carried = counts.accepted + sum(each.counts[Kind.PUBLISH] for each in subscribers)
+        stored = await _expect_stored(run, counts.accepted)
+    carried = stored + sum(each.counts[Kind.PUBLISH] for each in subscribers)
     for subscriber in subscribers:
         subscriber.close()
     if not carried:
@@ -179,6 +204,7 @@ async def _send(
     return counts
 
 
-async def _expect_stored(run: LoadRun, accepted: int) -> None:
+async def _expect_stored(run: LoadRun, accepted: int) -> int:
     if (depth := (await site.ask(run.nodes[0], "GET", f"queues/{site.QUEUE}"))["depth"]) < accepted:
         raise BenchmarkFailed(f"{accepted:,} messages were accepted, and {depth:,} are stored.")
+    return int(depth)
