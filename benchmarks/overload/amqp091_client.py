@@ -50,7 +50,7 @@ def publish(
 
 
 class Amqp091(clients.CountingClient):
-    """Counts methods by their `index`, and a confirm once for each message. It never acknowledges."""
+    """Counts methods by their `index`, and confirms by the message. It never acknowledges."""
 
     def __init__(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         super().__init__(reader, writer)

@@ -104,7 +104,7 @@ def _transfers(number: int, message: bytes) -> bytes:
 async def over_amqp091(
     node: LocalNode, counts: FloodCounts, bodies: list[bytes], bursts: int, confirms: bool = True
 ) -> None:
-    """Never wait for a confirm before the end. With no confirms, nothing but the socket paces it."""
+    """Wait for no confirm before the end, so that only the socket sets the pace."""
     client = await Amqp091.connect(node)
     key = site.TOPIC.replace("/", ".")
     burst = b"".join(amqp091_client.publish("amq.topic", key, body) for body in bodies)
