@@ -11,7 +11,7 @@ import pytest
 
 from benchmarks.__main__ import BENCHMARKS
 from benchmarks.conditions import PARTS
-from benchmarks.overload import LOADS
+from benchmarks.overload import AMQP_091_LOADS, LOADS
 from tests.support.paths import ROOT
 
 pytestmark = [pytest.mark.pure, pytest.mark.slow]
@@ -21,11 +21,12 @@ TINY = (
     "--site-nodes=1 --subscriptions=500 --load-seconds=1 --connections=50 --load-percent=1"
 )
 # These compile the load generator. The other rows of the table differ only in their settings.
-ROWS = "latency", "best-fan-out"
+ROWS = "latency", "best-fan-out", "amqp091-queues"
 SYSTEM = *ROWS, *PARTS, "sizes", "queues", "costs", "mqtt", "standby", *LOADS
 NAMES = [
     pytest.param(name, marks=[pytest.mark.system] * (name in SYSTEM))
     for name in (*ROWS, *BENCHMARKS)
+    if name not in AMQP_091_LOADS  # They share a site in test_amqp091_benchmarks.py.
 ]
 
 
