@@ -198,7 +198,7 @@ _Address = Callable[[int], tuple[str, FieldTable]]  # A key, with arguments or h
 
 async def _route(run: LoadRun, kind: str, binding: _Address, message: _Address) -> None:
     """Make many bindings, and publish messages that each match the one of the same number."""
-    per_connection, messages = 100, 2000
+    per_connection, messages = 100, run.sized(1000) * 2
     count = run.sized(100) * per_connection
 
     async def bind(number: int) -> None:
