@@ -4,6 +4,7 @@ import asyncio
 from functools import partial
 from urllib.parse import quote
 
+import pika
 import pytest
 import pytest_asyncio
 
@@ -15,7 +16,7 @@ from tests.support.admin import call, queue_reaches
 from tests.support.command_line import run
 from tests.support.meshes import start_mesh
 from tests.support.tenancy import Tenancy, new_tenant  # noqa: F401
-from tests.support.users import put_user, url_for
+from tests.support.users import PASSWORD, put_user, url_for
 from tests.support.waiting import eventually
 
 pytestmark = pytest.mark.asyncio(loop_scope="module")
@@ -276,6 +277,59 @@ async def test_a_user_publishes_only_to_the_exchanges_of_its_profile(node, tenan
             await till.publish(topic_for("unrouted", ""))
         with pytest.raises(meshmq.Refused, match="user's `role`"):
             await till.exchange("orders").delete()
+
+
+def dial(node, tenant, user="guest", password="guest"):
+    credentials = pika.PlainCredentials(user, password)
+    return pika.BlockingConnection(
+        pika.ConnectionParameters(node.host, node.amqp_port, tenant, credentials)
+    )
+
+
+def declare_billing(channel):
+    """Returns the name of its exclusive queue."""
+    arguments = {"x-dead-letter-exchange": "billing.dead", "x-queue-type": "quorum"}
+    channel.exchange_declare("billing.dead", "fanout", durable=True)
+    channel.queue_declare("billing.jobs", durable=True, arguments=arguments)
+    channel.queue_bind("billing.jobs", "orders", "order.#")
+    own = channel.queue_declare("", exclusive=True).method.queue
+    channel.queue_bind(own, "billing.dead")
+    return own
+
+
+async def test_what_a_client_declares_is_shown_exported_and_held_to_its_rights(node, tenant):
+    await tenant("POST", "definitions", SHOP)
+    names = ["billing.*", "amq.gen-*"]
+    rights = {"exchanges": ["billing.*", "orders"], "queues": names, "declare": names}
+    await put_user(node, tenant.name, "billing", local=True, **rights)
+    with dial(node, tenant.name, "billing", PASSWORD) as connection:
+        own = declare_billing(connection.channel())
+        to_lost = {"x-dead-letter-exchange": "", "x-dead-letter-routing-key": "lost"}
+        for setting, attempt in [
+            ("declare", lambda channel: channel.queue_delete("lost")),
+            ("declare", lambda channel: channel.queue_unbind("billing", "orders", "order.*")),
+            ("exchanges", lambda channel: channel.queue_bind(own, "unrouted")),
+            ("subscribe", lambda channel: channel.queue_bind(own, "amq.topic", "#")),
+            ("queues", lambda channel: channel.queue_declare("billing.x", arguments=to_lost)),
+        ]:
+            with pytest.raises(pika.exceptions.ChannelClosedByBroker, match=f"403.*`{setting}`"):
+                attempt(connection.channel())
+        queue, jobs = [await tenant("GET", f"queues/{each}") for each in (own, "billing.jobs")]
+        assert (queue["exclusive"], jobs["exclusive"]) == (True, False)
+        assert (jobs["declared"]["type"], jobs["declared"]["durable"]) == ("quorum", True)
+        (listed,) = (await tenant("GET", "clients"))["clients"]
+        assert listed["protocol"] == "amqp091"
+        measured = {each.labels.get("queue") for each in await metrics.scrape(node)}
+        assert measured & {own, "billing.jobs"} == {"billing.jobs"}
+        exported = await tenant("GET", "definitions")
+        assert own not in str(exported)
+        assert (await tenant("POST", "definitions?prune=true", exported))["changes"] == []
+
+    other = f"{tenant.name}-copy"
+    await call(node, "POST", "definitions", {"tenants": {other: exported}})
+    with dial(node, other) as connection:
+        declare_billing(connection.channel())
+    assert await call(node, "GET", f"definitions?tenant={other}") == exported
 
 
 async def test_the_python_clients_manage_an_exchange(node, tenant, client):
