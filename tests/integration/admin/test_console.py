@@ -322,6 +322,7 @@ async def test_every_field_keeps_markup_as_text_or_refuses_it_beside_itself(tab,
     # The collapsed fields are the same as a queue's, so they are not tried again. The same goes for
     # the second receiver.
     await tried("topic-endpoints", "New topic endpoint", "Create", {"Name": "e"}, unfolds=False)
+    assert "Name" in await tried("exchanges", "New exchange", "Create")
     await tried("replay", "Set up the log", "Save")
     await tried("profiles", "New profile", "Create", {"Name": "p"})
     assert "Password" in await tried("users", "New user", "Create", {"Name": "u", "Profile": "p"})

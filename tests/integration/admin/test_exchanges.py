@@ -297,6 +297,7 @@ def declare_billing(channel):
     return own
 
 
+@pytest.mark.filterwarnings("ignore:BlockingConnection is deprecated")
 async def test_what_a_client_declares_is_shown_exported_and_held_to_its_rights(node, tenant):
     await tenant("POST", "definitions", SHOP)
     names = ["billing.*", "amq.gen-*"]

@@ -43,7 +43,7 @@ class TraceManagement:
         """The history holds no topics, so the message is read, and followed by today's bindings."""
         table = self._management.find_tenant(tenant).exchanges
         fate = next((each for each in here.fates if may_see(each.queue)), None) if here else None
-        if fate is None or not table.is_used:
+        if fate is None or not table.binding_count:
             return []
         try:
             _, (packed,) = self._management.reader.run_at([fate.position], 0, None)
