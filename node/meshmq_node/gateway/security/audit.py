@@ -134,7 +134,7 @@ class Auditor:
             self._second, omitted, self._omitted = second, self._omitted, 0
             if omitted:
                 self._write(self._entry("omitted", "", "", "", f"{omitted:,} more refusals", ""))
-            if self._omitted_declarations and self.has_room_for_declaration:
+            if self._omitted_declarations and self._has_room_for_declaration:
                 action = f"{self._omitted_declarations:,} more declarations and deletions"
                 self._omitted_declarations = 0
                 self._write(self._entry("omitted", "", "", "", action, ""))
