@@ -41,17 +41,17 @@ def _comparable(value: PropertyValue) -> object:
 class HeadersTest:
     def __init__(self, arguments: tuple[tuple[str, PropertyValue], ...]) -> None:
         mode = str(dict(arguments).get(MATCH_ARGUMENT, "all"))
-        self._needs_all = mode.startswith("all")
+        self.needs_all = mode.startswith("all")
         wanted: list[str | tuple[str, object]] = [
             name if value is None else (name, _comparable(value))
             for name, value in arguments
             if name != MATCH_ARGUMENT and (mode.endswith("-with-x") or not name.startswith("x-"))
         ]
         self._wanted = frozenset(wanted)
-        self.telltales = wanted[:1] if self._needs_all else wanted  # A match has one of these.
+        self.facts = wanted
 
     def passes(self, facts: HeaderFacts) -> bool:
-        return self._wanted <= facts if self._needs_all else not self._wanted.isdisjoint(facts)
+        return self._wanted <= facts if self.needs_all else not self._wanted.isdisjoint(facts)
 
 
 class KeyTest:
@@ -74,8 +74,7 @@ class KeyTest:
             else:
                 self._by_level[level] = self._by_level.get(level, 0) | bit
         self._whole = bit
-        is_wild = has_wildcards and levels[-1] in ("*", "#")
-        self.last_word = None if is_wild else levels[-1]  # A key must end with this.
+        self.words = list(self._by_level)  # A key must have all of these.
 
     def passes(self, levels: list[str]) -> bool:
         alive = 1
