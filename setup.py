@@ -128,6 +128,7 @@ HOT_MODULES = [
     "node/meshmq_node/statemachine/mqtt/subscription_commands.py",
     "node/meshmq_node/statemachine/queues/attribute_reading.py",
     "node/meshmq_node/statemachine/queues/backlog.py",
+    "node/meshmq_node/statemachine/queues/checkout.py",
     "node/meshmq_node/statemachine/queues/queue.py",
     "node/meshmq_node/statemachine/queues/ranges.py",
     "node/meshmq_node/statemachine/queues/rates.py",

@@ -78,6 +78,15 @@ def test_only_the_same_user_takes_over_an_exclusive_queue_and_only_from_a_lost_n
     assert "q" not in site.queues
 
 
+def test_a_connections_many_queues_end_over_several_entries():
+    site, own = Site(), declare(exclusive=True)
+    site.run_at("node", *(replace(own, queue=f"q{each}") for each in range(300)))
+    site.run(declared.ReleaseQueues(OWN))
+    (left, *_) = site.state.owned_queues[OWN]
+    assert site.run(declared.InspectQueue(TENANT, left.name, OTHER)).code == "queue-not-found"
+    assert not site.state.owned_queues
+
+
 @pytest.mark.parametrize(
     "late",
     [

@@ -26,7 +26,7 @@ from meshmq_node.statemachine.effects import (
     Unexamined,
 )
 from meshmq_node.statemachine.history.message_history import Event
-from meshmq_node.statemachine.queues import waiting_limits
+from meshmq_node.statemachine.queues import checkout, waiting_limits
 from meshmq_node.statemachine.queues.backlog import Backlog, Column
 from meshmq_node.statemachine.queues.queue import Consumer, Queue
 from meshmq_node.statemachine.queues.ranges import equal_runs
@@ -233,7 +233,7 @@ def _hand_out(state: State, queue: Queue) -> bool:
     for consumer in queue.activate():
         state.notify(consumer, Activated(consumer.number, consumer.epoch))
     if may_hand_out(state, queue):
-        for consumer, span in islice(queue.check_out(state.version), _RUNS_MAX):
+        for consumer, span in islice(checkout.check_out(queue, state.version), _RUNS_MAX):
             runs += 1
             _report(state, consumer, *span)
         pull_tickets.mark_served(queue)

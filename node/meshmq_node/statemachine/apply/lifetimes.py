@@ -68,17 +68,20 @@ def forget(state: State, queue: Queue) -> None:
 def lose(state: State, boot: Boot) -> None:
     """A node's clients may come back, so their queues wait for a while."""
     for connection in sorted(boot.owners):
-        disown(state, connection, grace_ms=LOST_CLIENT_GRACE_MS)
+        for queue in disown(state, connection, grace_ms=LOST_CLIENT_GRACE_MS):
+            state.dirty_queues[queue] = None
     boot.owners = set()  # A node that finds another set here knows that it was presumed lost.
 
 
-def disown(state: State, connection: bytes, *, grace_ms: int) -> None:
-    for queue, lifetime in _owned_by(state, connection):
+def disown(state: State, connection: bytes, *, grace_ms: int) -> list[Queue]:
+    """Returns the connection's queues, whose timers the caller must see to."""
+    owned = _owned_by(state, connection)
+    for _, lifetime in owned:
         if lifetime.node:
             state.boots[lifetime.node].owners.discard(connection)
         lifetime.node = ""
         lifetime.unowned_ends_ms = min(lifetime.unowned_ends_ms, state.now_ms + grace_ms)
-        state.dirty_queues[queue] = None
+    return [queue for queue, _ in owned]
 
 
 def keep(state: State, node: str, connection: bytes) -> None:

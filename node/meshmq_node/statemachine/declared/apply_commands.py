@@ -15,6 +15,7 @@ from meshmq_node.statemachine.declared import commands, equivalence
 from meshmq_node.statemachine.declared import problems as refusals
 from meshmq_node.statemachine.effects import Activated, Counted, Result
 from meshmq_node.statemachine.history.message_history import Event
+from meshmq_node.statemachine.queues import checkout
 from meshmq_node.statemachine.queues.kinds import QueueKind, kind_of
 from meshmq_node.statemachine.queues.queue import Consumer, Queue
 from meshmq_node.statemachine.settings import CONSUMERS_PER_QUEUE_MAX
@@ -34,7 +35,9 @@ def run(state: State, node: str, boot: Boot, command: commands.Base) -> Result:
             consumer.credit = command.credit
             state.dirty_queues[consumer.queue] = None
         case commands.ReleaseQueues():
-            lifetimes.disown(state, command.connection, grace_ms=0)
+            # Timers end the queues, so that an entry deletes only a bounded number of them.
+            for queue in lifetimes.disown(state, command.connection, grace_ms=0):
+                dispatch.set_timer(state, queue)
         case commands.KeepQueues():
             lifetimes.keep(state, node, command.connection)
     return None
@@ -128,7 +131,7 @@ def _get(
     if not dispatch.may_hand_out(state, queue):
         return queue.waiting_count
     consumer = boot.consumers.get(command.consumer)
-    if not queue.has_message_for_get(consumer, state.version):
+    if not checkout.has_message_for_get(queue, consumer, state.version):
         return None
     if consumer is None:
         if len(queue.consumers) >= CONSUMERS_PER_QUEUE_MAX:

@@ -1,4 +1,4 @@
-"""A queue and its consumers: the stage of each message, and which consumer may be given it."""
+"""A queue and its consumers: the stage of each message, and which consumers are active."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -29,9 +29,6 @@ from meshmq_node.statemachine.settings import QueueSettings
 # Credit counts messages. This limit bounds their bytes too, and so a client's memory.
 IN_FLIGHT_BYTES_MAX = 64 * 2**20
 _TICKET_BYTES_MAX = 2**20  # A pull's messages are all in its node's memory at once.
-# Up to this many ready messages of a declared queue go to its consumers one by one, as RabbitMQ's
-# do. More go in runs, which is much quicker.
-_DEALT_SINGLY_MAX = 32
 _SINGLE_VALUE_KEY = 1  # The key of every message in a queue that keeps only one last value.
 
 
@@ -413,62 +410,6 @@ class Queue:
     def has_total_order(self) -> bool:
         """Whether all messages are delivered in one order: exclusive, and not ordered by key."""
         return self.is_exclusive and not self.settings.order_by_key
-
-    def check_out(self, version: int) -> Iterator[tuple[Consumer, Range]]:
-        """Hand out the messages that are ready, and yield which consumer gets which.
-
-        On a queue with one order, no message passes one that is in the default back-off, unless the
-        consumer has already acknowledged a later one. The waiting message then only reserves its
-        share of the credit, which it would use if it were redelivered at once.
-        """
-        if self._is_held_back(version):
-            return
-        reserved = self.backing_off.count if self.backing_off.count and self.has_total_order else 0
-        while self.ready.count:
-            eligible = [
-                each for each in self.candidates if each.room > reserved and each.offered.count
-            ]
-            if not eligible:
-                return
-            shares = [max(eligible[0].offered.count, 1)]
-            if len(eligible) > 1:
-                eligible, shares = self._share_out(eligible)
-            for consumer, share in zip(eligible, shares, strict=True):
-                if consumer.offered.count:
-                    yield from self._check_out_to(consumer, min(share, consumer.room - reserved))
-                    if not self.is_exclusive:
-                        self.consumers.remove(consumer)
-                        self.consumers.append(consumer)
-
-    def _is_held_back(self, version: int) -> bool:
-        settings = self.settings
-        if settings.delivery_paused or not (self.backing_off.count and self.has_total_order):
-            return settings.delivery_paused
-        is_strict = bool(settings.redelivery_delay_ms) or self.is_held_up or version == 1
-        return is_strict or self.acknowledged_end <= self.backing_off.first()[0]
-
-    def _share_out(self, eligible: list[Consumer]) -> tuple[list[Consumer], list[int]]:
-        """Return the consumers of the highest priority, and how many messages each may take."""
-        highest = max([each.priority for each in eligible])
-        first = [each for each in eligible if each.priority == highest]
-        if self.declaration is not None and self.ready.count <= _DEALT_SINGLY_MAX:
-            return first, [1] * len(first)
-        return first, [max(each.offered.count // len(first), 1) for each in first]
-
-    def has_message_for_get(self, getter: Consumer | None, version: int) -> bool:
-        """`getter` is None if the client that asks holds none of the queue's messages."""
-        if not self.ready.count or self.fences or self._is_held_back(version):
-            return False
-        is_shared = not self.is_exclusive or self.declaration is not None
-        return is_shared or all(each is getter for each in self.candidates)
-
-    def _check_out_to(self, consumer: Consumer, count: int) -> Iterator[tuple[Consumer, Range]]:
-        while count := min(count, consumer.room, consumer.offered.count):
-            start, end = consumer.offered.first()
-            end, size = self.backlog.fit(start, min(end, start + count), consumer.room_bytes)
-            self.hand_over(consumer, start, end, size)
-            count -= end - start
-            yield consumer, (start, end)
 
     def hand_over(self, consumer: Consumer, start: int, end: int, size: int) -> None:
         self._remove_from_ready(start, end)
