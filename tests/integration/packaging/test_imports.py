@@ -14,7 +14,7 @@ NOT_IN_AN_IDLE_NODE = (
     *("meshmq.client", "meshmq_node.protocols.amqp", "meshmq_node.protocols.mqtt"),
     *("meshmq_node.admin.semp.resolver", "meshmq_node.cluster.recovery.salvage"),
     *("meshmq_node.rules.worker", "meshmq_node.tools.api_client"),
-    *("argon2", "chardet", "jmespath", "jwt", "prometheus_client", "tomli_w", "yaml"),
+    *("argon2", "chardet", "jmespath", "jwt", "pamqp", "prometheus_client", "tomli_w", "yaml"),
 )
 
 

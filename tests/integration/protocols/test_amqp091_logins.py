@@ -59,7 +59,7 @@ async def test_each_mechanism_logs_in_and_user_id_must_name_that_user(secure, no
 
 async def test_wrong_credentials_are_refused(node, name):
     for login in as_ann(node, name, password="wrong"), as_ann(node, "/", "guest", "guest"):
-        with pytest.raises(Closed, match="403, 'ACCESS_REFUSED"):
+        with pytest.raises(Closed, match=r"403, .ACCESS_REFUSED"):
             async with login:
                 pass
 

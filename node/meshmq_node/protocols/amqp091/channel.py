@@ -75,6 +75,13 @@ class Channel:
 
         return self.waiting(reply)
 
+    def reply_paced(self, method: type[Method], *, is_costly: bool) -> None:
+        """After much work, reply only at the log's pace. One read could hold hundreds of these."""
+        if is_costly:
+            self.connection.after_commit(self.replying(method))
+        else:
+            self.send(method)
+
     def stop_waiting(self) -> None:
         if self.is_waiting:
             self.is_waiting = False

@@ -42,6 +42,7 @@ class Connection:
         self.has_used_log = False  # While this is false, closing needs no quorum.
         self.has_written = False  # Whether anything was written since the last tick.
         self.waiting_channels = 0
+        self.channel_errors = 0
         self.unanswered = 0  # Published messages that wait for their outcomes.
         self.consumers = 0  # Those that are bound to queues, and a channel's gets from each queue.
         self.unacked = 0

@@ -24,7 +24,7 @@ class QueueRecipient(Recipient):
         self, channel: Channel, deliveries: Deliveries, tag: str, needs_acks: bool, is_limited: bool
     ) -> None:
         super().__init__(tag, needs_acks=needs_acks, is_limited=is_limited)
-        self.is_bound = self._was_queue_deleted = False
+        self.is_bound = self.has_ended = self._was_queue_deleted = False
         self._channel = channel
         self._connection = channel.connection
         self._deliveries = deliveries
@@ -75,6 +75,7 @@ class QueueRecipient(Recipient):
         self._deliveries.release_withheld(self)
 
     def _note_end(self, problem: Problem) -> None:
+        self.has_ended = True
         self._was_queue_deleted = problem.code == "queue-not-found"
         self._detach()
 

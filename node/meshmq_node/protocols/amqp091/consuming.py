@@ -17,6 +17,7 @@ from meshmq_node.protocols.amqp091.refusals import refusal
 from meshmq_node.protocols.amqp091.reply_addresses import DIRECT_REPLY_QUEUE
 
 _CONSUMERS_MAX = 10_000  # For a whole connection.
+_UNPACED_CONSUMERS_MAX = 64
 # The most that a consumer which needs no acknowledgements keeps from others while it is not read.
 _NO_ACK_CREDIT = 4096
 # Each would change what is delivered. Any other argument is ignored, as RabbitMQ ignores it.
@@ -74,7 +75,7 @@ class Consuming:
         for consumer in running:
             self._queues.set_credit(consumer.binding, self._credit(consumer))
         self._channel.gateway.wake()
-        self._channel.send(Basic.QosOk)
+        self._channel.reply_paced(Basic.QosOk, is_costly=len(running) > _UNPACED_CONSUMERS_MAX)
 
     def _credit(self, consumer: Consumer) -> int:
         if not consumer.needs_acks:
@@ -109,7 +110,7 @@ class Consuming:
             is_auto_ack=asked.no_ack,
             priority=priority,
         )
-        if channel.is_waiting:  # Otherwise it has been refused already, and the channel has closed.
+        if not consumer.has_ended:  # It may have been refused at once, which closed the channel.
             consumer.attach(binding, self._bound)
             self._consumers[tag] = consumer
 

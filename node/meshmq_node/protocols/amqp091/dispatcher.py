@@ -30,6 +30,8 @@ _NO_ROOM = Problem(
     "This one was stored nowhere.",
     "Send fewer large ones at once.",
 )
+# For each connection. Some applications ask whether a queue exists by causing an error.
+_LOGGED_ERRORS_MAX: Final = 100
 _CLOSE: Final[int] = commands.Channel.Close.index
 _CLOSE_OK: Final[int] = commands.Channel.CloseOk.index
 
@@ -113,8 +115,9 @@ class Dispatcher:
         elif isinstance(method, commands.Tx.Commit):
             self._open_transaction().commit()
         elif isinstance(method, commands.Tx.Rollback):
+            is_costly = bool(self._deliveries.deferred)
             self._open_transaction().roll_back()
-            channel.send(commands.Tx.RollbackOk)
+            channel.reply_paced(commands.Tx.RollbackOk, is_costly=is_costly)
         elif isinstance(method, commands.Channel.Open):
             raise violation(Reply.CHANNEL_ERROR, f"Channel {channel.number} is open already.")
         else:
@@ -211,11 +214,13 @@ class Dispatcher:
         if self._has_failed:
             return
         self._has_failed, problem = True, error.problem
-        facts = {"client": connection.socket.peer, "code": problem.code, "reason": str(problem)}
-        log.warning("closed an AMQP 0-9-1 channel", protocol=PROTOCOL, **facts)
+        connection.channel_errors += 1
+        if connection.channel_errors <= _LOGGED_ERRORS_MAX:
+            facts = {"client": connection.socket.peer, "code": problem.code, "reason": str(problem)}
+            log.warning("closed an AMQP 0-9-1 channel", protocol=PROTOCOL, **facts)
 
         def close(_: None) -> None:
-            connection.write(closing_frame(channel.number, error, method))
+            channel.write(closing_frame(channel.number, error, method))
             channel.is_silent = True
 
         self.stop()
