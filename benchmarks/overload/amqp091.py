@@ -199,7 +199,8 @@ _Address = Callable[[int], tuple[str, FieldTable]]  # A key, with arguments or h
 async def _route(run: LoadRun, kind: str, binding: _Address, message: _Address) -> None:
     """Make many bindings, and publish messages that each match the one of the same number."""
     per_connection, messages = 100, run.sized(1000) * 2
-    count = run.sized(100) * per_connection
+    connections = run.sized(99)  # This leaves room for `change` under the limit of 10,000.
+    count = connections * per_connection
 
     async def bind(number: int) -> None:
         client = await _publisher(run.node_for(number))
@@ -219,9 +220,20 @@ async def _route(run: LoadRun, kind: str, binding: _Address, message: _Address) 
         await client.until(_CONFIRM, messages)
         client.close()
 
+    async def change(number: int) -> None:
+        """A change voids what the nodes had worked out, and a message makes them do it again."""
+        client, spare = await _publisher(run.node_for(number)), 2 * count + number
+        (key, table), (missed, headers) = binding(spare), message(count)
+        for _ in range(5):
+            await client.call(Queue.Bind(0, site.QUEUE, "events", key, False, table))
+            client.writer.write(publish("events", missed, _BODY, headers=headers))
+            await client.call(Queue.Unbind(0, site.QUEUE, "events", key, table))
+        client.close()
+
     async with run.measuring():
-        await each_of(run.sized(100), bind)
+        await each_of(connections, bind)
         started_at = time.monotonic()
         await each_of(len(run.nodes), send)
         run.figures.append(Figure("routing", time.monotonic() - started_at, "s"))
+        await each_of(run.sized(20), change)
     await site.expect_depth(run.site, len(run.nodes) * messages // 2)
