@@ -10,6 +10,7 @@ from tests.support import amqp091_wire as wire
 from tests.support import metrics
 from tests.support.admin import call, put_queue, queue_reaches
 from tests.support.amqp091 import Closed, bodies, dialled, message, method, opened, tags
+from tests.support.doc_examples import run_first_example
 from tests.support.load import take
 from tests.support.meshes import connect, subscribed
 from tests.support.waiting import eventually
@@ -54,6 +55,12 @@ async def test_pika_declares_publishes_and_consumes(node, name):
 
     assert await asyncio.to_thread(talk) == (name, "order.new", "order", body)
     assert (await call(node, "GET", f"queues/{name}"))["depth"] == 0
+
+
+async def test_the_example_in_the_manual_runs(node):
+    ours = f"{node.host}:{node.amqp_port}"
+    process = await run_first_example("amqp-0-9-1.md", "127.0.0.1:5672", ours)
+    assert (await process.communicate())[0] == b"b'2 chairs'\n" and process.returncode == 0
 
 
 async def test_a_channel_s_methods_take_effect_in_order_without_waiting_for_answers(client, name):
