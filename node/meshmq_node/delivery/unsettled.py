@@ -63,6 +63,10 @@ class Unsettled(Generic[Owner]):
         return [each.part(start, end) for each in self._runs[low:high]]
 
     def take(self, start: int, end: int) -> list[Run[Owner]]:
+        # Most clients settle their oldest delivery, which needs no search.
+        if self._runs and (first := self._runs[0]).start == start < end < first.end:
+            self._runs[0] = first.part(end, first.end)
+            return [first.part(start, end)]
         low = bisect_right(self._runs, start, key=_END)
         high = bisect_left(self._runs, end, key=_START)
         if start >= end or not (met := self._runs[low:high]):

@@ -71,8 +71,7 @@ class Dispatcher:
                 self._serve(frame.payload)
             else:
                 self.channel.method = 0
-                message = f"A frame of type {frame.type} came where only a method may."
-                raise violation(Reply.UNEXPECTED_FRAME, message)
+                raise out_of_turn(frame, "a method")
         except MeshMQError as error:
             self._fail(as_violation(error), self.channel.method)
 
@@ -150,9 +149,7 @@ class Dispatcher:
     def _add_content(self, publish: Publish, frame: Frame) -> None:
         properties = self._properties
         if frame.type != (frames.HEADER if properties is None else frames.BODY):
-            due = "header" if properties is None else "body"
-            message = f"A frame of type {frame.type} came where a message's {due} was due."
-            raise violation(Reply.UNEXPECTED_FRAME, message)
+            raise out_of_turn(frame, "a content header" if properties is None else "a body")
         if properties is None:
             self._begin_content(frame.payload)
             if not self._body_bytes:
@@ -242,6 +239,11 @@ class Dispatcher:
         self._connection.write(methods.encode(self.channel.number, commands.Channel.CloseOk))
         self.channel.is_silent = True
         self._forget(self.channel.number)
+
+
+def out_of_turn(frame: Frame, due: str) -> Violation:
+    message = f"A frame of type {frame.type} came where {due} was due."
+    return violation(Reply.UNEXPECTED_FRAME, message)
 
 
 def closing_frame(channel: int, error: Violation, method: int) -> bytes:

@@ -13,7 +13,7 @@ from meshmq_node.gateway.gateway import Gateway, Login
 from meshmq_node.gateway.security.login import NOT_CAUGHT_UP
 from meshmq_node.protocols.amqp091 import content, frames, methods
 from meshmq_node.protocols.amqp091.connection import Connection
-from meshmq_node.protocols.amqp091.dispatcher import Dispatcher, closing_frame
+from meshmq_node.protocols.amqp091.dispatcher import Dispatcher, closing_frame, out_of_turn
 from meshmq_node.protocols.amqp091.errors import Reply, Violation, violation
 from meshmq_node.protocols.amqp091.frames import Frame
 from meshmq_node.protocols.amqp091.handshake import PROTOCOL, Handshake
@@ -161,8 +161,7 @@ class Amqp091Handler:
 
     def _method_in(self, frame: Frame) -> Method:
         if frame.type != frames.METHOD:
-            message = f"A frame of type {frame.type} came where only a method may."
-            raise violation(Reply.UNEXPECTED_FRAME, message)
+            raise out_of_turn(frame, "a method")
         self._method = content.index_of(frame.payload)
         return methods.decode(frame.payload)
 
