@@ -106,6 +106,12 @@ async def test_confirms_tell_accepted_from_refused_and_follow_returns(client, na
     assert await client.waiting(name) == 1
 
 
+@pytest.mark.parametrize("select", ["confirm.select", "tx.select"])
+async def test_the_return_of_an_earlier_message_comes_before_a_select_is_answered(client, select):
+    client.write(message("none", mandatory=True) + method(select))
+    assert (await client.expect("basic.return", f"{select}ok")).name == "basic.return"
+
+
 async def test_messages_before_an_error_are_confirmed_and_those_after_it_dropped(client, name):
     await client.declare(name)
     await client.call("confirm.select")

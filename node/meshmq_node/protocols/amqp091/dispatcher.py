@@ -8,6 +8,7 @@ from pamqp import commands
 from pamqp.base import Frame as Method
 
 from meshmq.errors import MeshMQError, Problem, Refused, body_too_large
+from meshmq_node.delivery.binding import Finished
 from meshmq_node.protocols.amqp091 import content, frames, methods, topology
 from meshmq_node.protocols.amqp091.channel import Channel
 from meshmq_node.protocols.amqp091.connection import Connection
@@ -128,8 +129,7 @@ class Dispatcher:
             message = "A channel that uses transactions cannot have confirms."
             raise violation(Reply.PRECONDITION_FAILED, message, "Open another channel.")
         self._publisher.start_confirms()
-        if not nowait:
-            self.channel.send(commands.Confirm.SelectOk)
+        self._after_outcomes(self.channel.replying(commands.Confirm.SelectOk, nowait=nowait))
 
     def _select_transactions(self) -> None:
         if self._publisher.has_confirms:
@@ -138,7 +138,14 @@ class Dispatcher:
         if self._transaction is None:
             self._transaction = Transaction(self.channel, self._deliveries)
             self._publisher.transaction = self._transaction
-        self.channel.send(commands.Tx.SelectOk)
+        self._after_outcomes(self.channel.replying(commands.Tx.SelectOk))
+
+    def _after_outcomes(self, done: Finished) -> None:
+        """Clients take a return that follows a select for one of a later message."""
+        if self._publisher.awaits_outcomes:
+            self._connection.after_commit(done)
+        else:
+            done(None)
 
     def _open_transaction(self) -> Transaction:
         if self._transaction is None:
@@ -221,7 +228,8 @@ class Dispatcher:
             channel.is_silent = True
 
         self.stop()
-        if self._publisher.owes_confirms and not channel.is_waiting:
+        owes_confirms = self._publisher.has_confirms and self._publisher.awaits_outcomes
+        if owes_confirms and not channel.is_waiting:
             # The client can then tell which messages were stored before the error.
             connection.after_commit(channel.waiting(close))
         else:

@@ -81,8 +81,8 @@ class Publisher:
         return self._next_tag > 0
 
     @property
-    def owes_confirms(self) -> bool:
-        return self.has_confirms and self._unanswered > 0
+    def awaits_outcomes(self) -> bool:
+        return self._unanswered > 0
 
     def start_confirms(self) -> None:
         self._next_tag = self._next_tag or 1
