@@ -2,6 +2,7 @@
 
 import asyncio
 from functools import partial
+from itertools import pairwise
 from urllib.parse import quote
 
 import pika
@@ -10,6 +11,7 @@ import pytest_asyncio
 
 import meshmq
 from meshmq_node.base.exchange_topics import topic_for
+from meshmq_node.statemachine.exchanges.settings import EXCHANGES_PASSED_MAX
 from meshmq_node.tools.local import LocalMesh
 from tests.support import metrics
 from tests.support.admin import call, queue_reaches
@@ -210,6 +212,7 @@ async def test_a_fault_in_a_binding_names_its_line(node, tenant, text, line, wor
     assert words in f"{refused['message']} {refused['remedy']}"
 
 
+@pytest.mark.slow
 async def test_several_files_add_to_one_exchange_and_a_fault_changes_nothing(
     tenant, command, tmp_path
 ):
@@ -250,6 +253,13 @@ async def test_a_forecast_and_a_trace_show_the_way_through_exchanges(node, tenan
         viewer = await put_user(node, tenant.name, "vi", role="viewer", queues=queues)
         _, trace = await tenant.ask("GET", f"messages/{receipt.id}", login=viewer)
         assert destinations(trace) == wanted
+
+
+async def test_a_forecast_says_that_too_long_a_chain_would_be_refused(tenant):
+    names = [f"x{at}" for at in range(EXCHANGES_PASSED_MAX + 2)]
+    chain = {name: {"alternate": following} for name, following in pairwise(names)}
+    await tenant("POST", "definitions", {"exchanges": chain | {names[-1]: {}}})
+    assert (await tenant("GET", f"routes/{quote(topic_for('x0', ''), safe='')}"))["refusal"]
 
 
 async def test_a_forecast_says_whether_an_exchange_reaches_another_site(us, tenant, client):

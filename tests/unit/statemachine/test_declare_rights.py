@@ -53,7 +53,8 @@ def test_the_topic_exchange_is_no_way_around_the_rights_to_topics():
     rights = Rights(publish=("a/>",), exchanges=ALL, declare=ALL)
     assert rights.may_publish("#P2P/EXC/amq.topic/a/b")
     assert not rights.may_publish("#P2P/EXC/amq.topic/b/b")
-    assert declaring.refuse_binding(rights, ExchangeBinding("amq.topic", "q", "a.b"))
+    for key in ("a.b", "#P2P.EXC.x"):
+        assert declaring.refuse_binding(rights, ExchangeBinding("amq.topic", "q", key))
     assert declaring.refuse_binding(rights, ExchangeBinding("x", "amq.topic", to_exchange=True))
 
 
@@ -93,7 +94,7 @@ def test_a_binding_to_the_topic_exchange_takes_nothing_that_may_not_be_read(subs
         ((">",), "#", None),
         (("a/>",), "#noexport.a.b", "'#noexport/a/b'"),
         ((">",), "$reply.*.x", "'$reply/*/x'"),
-        (("#P2P/>",), "#P2P.INBOX.*", "'#P2P/INBOX/*'"),
+        (("#P2P/>",), "#P2P.INBOX.*", "'#P2P.INBOX.*'"),
     ],
 )
 def test_a_refused_key_names_the_pattern_that_is_lacking(subscribe, key, lacks):

@@ -31,7 +31,7 @@ _TRANSACTION_REFUSALS = (
     *_REFUSALS,
     *("stale-consumer-epoch", "already-settled", "transaction-too-large", "transaction-expired"),
 )
-_THROTTLE_REASONS = "turn", "log", "fan-out", "memory"
+_THROTTLE_REASONS = "turn", "log", "fan-out", "memory", "disk"
 _SHED_REASONS = "not-reading", "not-sending", "open-files", "connections"
 _LINK_STATES = "up", "quiet", "down", "refused"
 

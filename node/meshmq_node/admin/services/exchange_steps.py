@@ -57,7 +57,7 @@ def _sure_exchanges(steps: list[Step]) -> set[str]:
         if step.alternate is not None and not step.bindings:
             onward.append(step.alternate.name)
         for name in onward:
-            if name not in sure:
+            if name not in sure and name in by_name:  # The steps end at a limit.
                 sure.add(name)
                 waiting.append(by_name[name])
     return sure

@@ -73,6 +73,9 @@ def refuse_binding(rights: Rights, binding: ExchangeBinding) -> Problem | None:
 
 def _refuse_taking(rights: Rights, exchange: str, binding_key: str) -> Problem | None:
     if exchange == TOPIC_EXCHANGE:
+        if binding_key.startswith("#P2P") and not rights.is_unlimited:
+            # Such a key does not stand for the topic that it spells, so no right to that applies.
+            return denied(f"bind to the private key {quoted(binding_key)}", "subscribe")
         patterns = _patterns_around(binding_key)
     elif rights.may_use_exchange(exchange):
         patterns = _all_topics_of(exchange)  # Some types of exchange ignore the key.

@@ -133,7 +133,7 @@ class Rights:
             return False
         if pattern.startswith(EXCHANGE_PREFIX):
             return self._has_whole_exchange(pattern)
-        # Rights to private topics go by their owners, and no pattern proves those.
+        # Rights to reply addresses and queues go by their owners, and no pattern proves those.
         return not pattern.startswith(("#P2P", RESPONSE_PREFIX)) and self._subscribe.covers(pattern)
 
     def may_publish_all(self, pattern: str) -> bool:
