@@ -1,11 +1,14 @@
 """Simulated operators apply every kind of command, and the checks catch their mutants."""
 
 from collections import Counter
+from typing import get_args
 
 import pytest
 
 from meshmq_node.statemachine import commands
 from meshmq_node.statemachine.apply import late_commands
+from meshmq_node.statemachine.declared.commands import DeclaredCommand
+from meshmq_node.statemachine.exchanges.commands import ExchangeCommand
 from tests.simulator.__main__ import SEEDS_FOR_EVERY_KIND, report
 from tests.simulator.coverage import COMMAND_KINDS, label, never_applied
 from tests.simulator.events import Violation
@@ -13,6 +16,7 @@ from tests.simulator.operations.mutants import MUTANTS
 from tests.simulator.operations.world import WorldWithOperators
 from tests.simulator.runner import (
     counts_of_passing_run,
+    has_exchanges,
     has_remote_queues,
     has_standby,
     run_seed,
@@ -44,6 +48,13 @@ def test_a_few_seeds_apply_every_kind_of_command_and_keep_every_invariant():
     standby_runs = map(counts_of_passing_run, filter(has_standby, range(200)))
     kinds = label("Salvage"), label("OldStreamConfirmed")
     counts += next(each for each in standby_runs if all(each[kind] for kind in kinds))
+    # Only the exchange workload declares, and only a node that was thought lost sends KeepQueues.
+    for seed in filter(has_exchanges, range(31, 1000)):
+        counts += counts_of_passing_run(seed)
+        if all(
+            counts[label(kind.__name__)] for kind in get_args(DeclaredCommand | ExchangeCommand)
+        ):
+            break
     for seed in SEEDS[19:60]:
         counts += counts_of_passing_run(seed)
         if not (missing := never_applied(counts) + [each for each in events if not counts[each]]):

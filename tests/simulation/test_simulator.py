@@ -1,12 +1,15 @@
 """A quick, fixed share of the simulator's seeds, and proof that it can catch a bug."""
 
 import os
+import re
 import subprocess
 import sys
 from collections import Counter
 
 import pytest
 
+from tests.simulator.events import Violation
+from tests.simulator.exchanges import mutants as exchange_mutants
 from tests.simulator.mutants import (
     MUTANTS,
     bias_towards,
@@ -14,7 +17,7 @@ from tests.simulator.mutants import (
     run_until_caught,
 )
 from tests.simulator.queue_workload_log import QueueWorkloadLog
-from tests.simulator.runner import counts_of_passing_run, has_operators, run_seed
+from tests.simulator.runner import counts_of_passing_run, has_exchanges, has_operators, run_seed
 from tests.support.paths import SOURCE_PATH
 
 SEEDS_IN_A_TEST = 25
@@ -53,6 +56,8 @@ def test_seeds_keep_every_invariant(first):
     assert counts["remote deliveries"]
     assert counts["generations begun"] and counts["nodes fenced"]
     assert counts["transactions rolled back"] and counts["resent commits' answers compared"]
+    assert counts["messages that crossed sites through an exchange"]
+    assert counts["dead letters published: rejected"] and counts["messages passed to an alternate"]
 
 
 @pytest.mark.pure
@@ -63,6 +68,15 @@ def test_a_mutant_is_caught_and_its_seed_replays_exactly(mutant, monkeypatch):
     assert run_until_caught(mutant, caught.seed)[0].trace == caught.trace
     bias_towards(mutant, monkeypatch)
     assert run_seed(caught.seed).error is None
+
+
+@pytest.mark.pure
+@pytest.mark.parametrize("mutant", exchange_mutants.MUTANTS, ids=lambda mutant: mutant.__name__)
+def test_a_mutant_of_exchanges_is_caught_by_the_check_that_is_meant_for_it(mutant, monkeypatch):
+    expected = mutant(monkeypatch)
+    seeds = filter(has_exchanges, range(31, 200))  # The first two have no other workload.
+    errors = (run_seed(seed).error for seed in seeds)
+    assert any(isinstance(each, Violation) and re.match(expected, str(each)) for each in errors)
 
 
 @pytest.mark.pure

@@ -87,9 +87,12 @@ class Client:
             if (self._patience <= 0 and not self.is_stalled) or host.life != self.socket.life:
                 self.leave()
         if self.socket is None and (hosts := [host for host in self._site.hosts if host.is_up]):
-            self.socket = Socket(self, self._random.choice(hosts))
-            self.socket.send(wire.Hello(self.name, self._producer_id, self.tenant))
+            self.connect(self._random.choice(hosts))
             self._patience = 5
+
+    def connect(self, host):
+        self.socket = Socket(self, host)
+        self.socket.send(wire.Hello(self.name, self._producer_id, self.tenant))
 
 
 class Outcome:

@@ -7,6 +7,7 @@ from meshmq.envelope import topic_of
 from meshmq.topics import OUTBOX_PREFIX, RULE_PREFIX
 from meshmq_mesh import frames
 from meshmq_node.federation import forwarding_frames
+from meshmq_node.statemachine.exchanges.table import interest_of
 from meshmq_node.statemachine.history.search import parse_id
 from meshmq_node.statemachine.state import exported
 from tests.simulator.events import Violation
@@ -53,6 +54,13 @@ def rare_orders_have_routes(sites):
     return origin.keeps_rare_from is None or len(reached) == len(sites)
 
 
+def _durable_interest(state):
+    items = {item for queue in state.queues() for item in exported(queue)}
+    for name, tenant in state.tenants.items():
+        items.update(*(interest_of(name, each) for each in tenant.exchanges.by_name.values()))
+    return items
+
+
 def stale_table(sites):
     """Name a table that differs from one computed afresh, or return None."""
     routes, hosts = fresh_routes(sites), [host for site in sites for host in site.live_hosts]
@@ -64,10 +72,7 @@ def stale_table(sites):
         }
         for host in hosts
     }
-    durable = {
-        site: {item for queue in site.leader.core.state.queues() for item in exported(queue)}
-        for site in sites
-    }
+    durable = {site: _durable_interest(site.leader.core.state) for site in sites}
     for host in hosts:
         link_state, others = host.core.link_state, [site for site in sites if site is not host.site]
         if {link_state.own.node, *link_state.routes.reachable} != direct.keys():

@@ -430,6 +430,7 @@ def bias_towards(mutant, patch):
         patch.setattr(runner, "has_standby", lambda seed: False)
     if _CONDITIONS[mutant][0] != "transactions":
         patch.setattr(runner, "has_transactions", lambda seed: False)
+    patch.setattr(runner, "has_exchanges", lambda seed: False)
     if mutant is republishing_in_two_steps:
         patch.setattr(rule_workload, "DEPTHS_MAX", [None])  # So that only a fault can show it.
     if mutant is emptying_a_temporary_queue_when_its_client_returns:

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 import structlog
 
+from tests.simulator.exchanges.workload import ExchangeWorkload
 from tests.simulator.faults import KINDS
 from tests.simulator.operations.world import WorldWithOperators
 from tests.simulator.remote_world import RemoteWorld
@@ -59,10 +60,26 @@ def has_transactions(seed):
     return seed % 40 in (1, 5, 11, 16, 21)
 
 
+def has_exchanges(seed):
+    """Of these four in forty, one has a standby and rules, and one MQTT clients."""
+    return seed % 40 in (18, 24, 31, 36)
+
+
+WORKLOADS = {
+    "operators": has_operators,
+    "remote-queues": has_remote_queues,
+    "standby": has_standby,
+    "transactions": has_transactions,
+    "exchanges": has_exchanges,
+}
+
+
 def world_for(seed):
     world = _kind_of_world(seed)(seed)
     if has_transactions(seed):
         world.transactions = TransactionWorkload(world)
+    if has_exchanges(seed):
+        world.exchanges = ExchangeWorkload(world)
     return world
 
 

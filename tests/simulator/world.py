@@ -118,7 +118,10 @@ class World:
         self.mqtt_workload = None
         self.has_mqtt_workload = seed % 5 == 4
         self.rules = RuleWorkload(self) if seed % 5 == 3 else None
-        self.transactions = None  # The runner may add this workload.
+        self.transactions = self.exchanges = None  # The runner may add these workloads.
+
+    def keep_to_one_log(self):
+        """A workload calls this if its checks cannot follow a site whose log forks."""
 
     def add_host(self, site):
         host = Host(self, site, f"{site.name}{len(site.hosts) + 1}")
@@ -157,6 +160,8 @@ class World:
             )
         if self.transactions is not None:
             self._finish_transactions()
+        if self.exchanges is not None:
+            self.exchanges.finish(self._until_settled)
         events.run_until(self._until_settled, DEADLINE_S)
         events.run_until(lambda: mesh_checks.stale_table(self.sites), DEADLINE_S)
         fault_free_delivery.check_delivery(self)
@@ -271,6 +276,8 @@ class World:
 
         if self.transactions is not None:
             self.transactions.define()
+        if self.exchanges is not None:
+            self.exchanges.define()
 
         self.events.run_until(self._until_subscriptions_spread, DEADLINE_S)
         self.events.run_for(0.02)  # Every node has then applied the policy.
@@ -295,6 +302,8 @@ class World:
             self.publishers.append(clients[0])
         if self.transactions is not None:
             self.transactions.open()
+        if self.exchanges is not None:
+            self.exchanges.open()
 
     def _until_subscriptions_spread(self):
         for site in self.sites:

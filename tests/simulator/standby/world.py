@@ -28,6 +28,9 @@ class StandbyWorld(World):
         self.checks.site, self.checks.follows_names = self.sites[0], self.salvages
         self.events.counts["runs with a standby"] += 1
 
+    def keep_to_one_log(self):
+        self.salvages = self.checks.follows_names = False
+
     def _node_counts(self):
         return [self._random.choice([1, 3]), *[1] * (len(self.sites) - 1)]
 
