@@ -176,4 +176,5 @@ NATIVE, CURL, MOSQUITTO, MOSQUITTO_3 = Native(), Curl(), Mosquitto("5"), Mosquit
 PAHO = Script("paho", "with_paho.py", "mqtt_port")
 MQTT_JS = Script("mqtt.js", "with_mqtt.js", "http_port")
 PROTON = Script("proton", "with_proton.py", "amqp_port", "cloudEvents_", "topic://")
+PIKA = Script("pika", "with_pika.py", "amqp_port", "ce-")
 RHEA = Script("rhea", "with_rhea.js", "amqp_port", "cloudEvents_", "topic://")

@@ -5,7 +5,9 @@ import contextlib
 import json
 import re
 import uuid
+from functools import partial
 
+import pika
 import pytest
 
 from tests.support.admin import depth
@@ -18,6 +20,7 @@ from tests.support.third_party_clients import (
     MQTT_JS,
     NATIVE,
     PAHO,
+    PIKA,
     PROTON,
     RHEA,
     ClientMessage,
@@ -27,8 +30,8 @@ from tests.support.waiting import DEADLINE_S, eventually
 
 pytestmark = [pytest.mark.system, pytest.mark.asyncio(loop_scope="module")]
 
-CLIENTS = NATIVE, CURL, PAHO, MOSQUITTO, MOSQUITTO_3, MQTT_JS, PROTON, RHEA
-RESPONDERS = NATIVE, CURL, PAHO, PROTON
+CLIENTS = NATIVE, CURL, PAHO, MOSQUITTO, MOSQUITTO_3, MQTT_JS, PROTON, RHEA, PIKA
+RESPONDERS = NATIVE, CURL, PAHO, PROTON, PIKA
 PROBE = b"probe"
 ATTRIBUTES = {
     "specversion": "1.0",
@@ -44,7 +47,9 @@ def sample_messages(author, reader) -> list[ClientMessage]:
     """A plain message, a binary event and a structured one, as the reader presents them."""
     body = author.name.encode() + bytes(range(256))
     event = json.dumps(ATTRIBUTES | {"data": author.name}, ensure_ascii=False).encode()
-    attributes = {reader.attribute_prefix + name: text for name, text in ATTRIBUTES.items()}
+    # AMQP 0-9-1's headers are stored under their own names.
+    prefix = (author if (author, reader) == (PIKA, NATIVE) else reader).attribute_prefix
+    attributes = {prefix + name: text for name, text in ATTRIBUTES.items()}
     whole = [
         ClientMessage(body, "image/png", {"Größe": "日本語", "città": "São_Paulo_🌍"}),
         ClientMessage(body + b"event", "application/avro", attributes | {"Not-An-Attribute": "é"}),
@@ -115,7 +120,7 @@ async def test_every_client_reaches_every_client_across_nodes_and_sites(eu, us, 
 async def test_what_a_protocol_cannot_carry_is_escaped_and_upsets_no_client(eu, name):
     text = "a\r\nb\0\ufeff\uffff"
     typed = {"count": 42, "ratio": 1.5, "urgent": True}
-    readers = CURL, PAHO, MOSQUITTO, MQTT_JS, PROTON, RHEA
+    readers = CURL, PAHO, MOSQUITTO, MQTT_JS, PROTON, RHEA, PIKA
     consumers = {client.name: client.consume(eu.nodes[1], name) for client in readers}
     async with consuming(name, consumers, eu.nodes[:1]) as received:
         properties = [("twice", "first"), ("line\n", text), *typed.items(), ("twice", "last")]
@@ -132,6 +137,7 @@ async def test_what_a_protocol_cannot_carry_is_escaped_and_upsets_no_client(eu, 
         "mqtt.js": [ClientMessage(b"odd", "text/é", in_mqtt | {"twice": ["first", "last"]})],
         "proton": [ClientMessage(b"odd", "text/%C3%A9", whole | typed)],
         "rhea": [ClientMessage(b"odd", "text/%C3%A9", whole | typed)],
+        "pika": [ClientMessage(b"odd", "text/é", whole | typed)],
     }
 
 
@@ -178,11 +184,41 @@ async def ask_with_proton(node, topic) -> bytes:
     return bytes(reply.body)
 
 
+async def ask_with_pika(node, topic, is_direct) -> bytes:
+    def ask() -> bytes:
+        with pika.BlockingConnection(pika.ConnectionParameters(node.host, node.amqp_port)) as link:
+            channel, replies = link.channel(), []
+            queue = "amq.rabbitmq.reply-to"
+            if not is_direct:
+                queue = channel.queue_declare("", exclusive=True).method.queue
+
+            def take(_channel, _delivery, properties, body):
+                replies.append((properties.correlation_id, body))
+                channel.stop_consuming()
+
+            channel.basic_consume(queue, take, auto_ack=True)
+            asked = pika.BasicProperties(correlation_id="é", reply_to=queue)
+            channel.basic_publish("amq.topic", topic, b"?", asked)
+            link.call_later(DEADLINE_S, channel.stop_consuming)
+            channel.start_consuming()
+        ((correlation_id, body),) = replies
+        assert correlation_id == "é"
+        return body
+
+    return await asyncio.to_thread(ask)
+
+
+ASKS = (
+    *(ask_natively, ask_with_curl, ask_with_mosquitto, ask_with_proton),
+    *(partial(ask_with_pika, is_direct=each) for each in (False, True)),
+)
+
+
 @pytest.mark.parametrize("responder", RESPONDERS, ids=lambda client: client.name)
 async def test_every_protocol_answers_the_requests_of_every_other(eu, name, responder):
     consumers = {"responder": responder.consume(eu.nodes[1], name, "respond")}
     async with consuming(name, consumers, eu.nodes[:1]):
-        for ask in (ask_natively, ask_with_curl, ask_with_mosquitto, ask_with_proton):
+        for ask in ASKS:
             assert await ask(eu.nodes[0], name) == f"{responder.name}:?".encode(), ask
 
 

@@ -2,7 +2,9 @@
 
 import asyncio
 import uuid
+from decimal import Decimal
 
+import pika
 import pytest
 import pytest_asyncio
 
@@ -34,6 +36,16 @@ FIELDS = {
     "reply_to": "queue://answers",
     "group_id": "k",
 }
+PIKA_FIELDS = {
+    "content_type": "application/json",
+    "content_encoding": "gzip",
+    "message_id": "ID:AMQP_ULONG:7",
+    "correlation_id": "é",
+    "timestamp": 1_700_000_000,
+    "priority": 7,
+    "reply_to": "answers",
+    "delivery_mode": 2,
+}
 
 
 @pytest.fixture
@@ -60,6 +72,21 @@ async def over_amqp(proton, node, act):
             connection.close()
 
     return await asyncio.to_thread(connect_and_act)
+
+
+async def over_pika(node, act):
+    def connect_and_act():
+        with pika.BlockingConnection(pika.ConnectionParameters(node.host, node.amqp_port)) as link:
+            return act(link.channel())
+
+    return await asyncio.to_thread(connect_and_act)
+
+
+async def take_with_pika(node, queue):
+    def take(channel):
+        return next(channel.consume(queue, inactivity_timeout=DEADLINE_S))
+
+    return await over_pika(node, take)
 
 
 def is_nearly_an_hour(milliseconds) -> bool:
@@ -133,3 +160,33 @@ async def test_from_mqtt_to_http_and_amqp(proton, node, name):
     message = await over_amqp(proton, node, lambda amqp: amqp.create_receiver(name).receive())
     assert (message.body, message.correlation_id, message.first_acquirer) == ("é", "é", False)
     assert message.id == answer.headers["MeshMQ-ID"]
+
+
+async def test_from_http_to_amqp_091(node, name):
+    sent = HEADERS | {"Solace-Time-To-Live-In-ms": str(HOUR_MS)}
+    await publish(node, f"/QUEUE/{name}", b"body", sent)
+    delivery, properties, body = await take_with_pika(node, name)
+    assert (delivery.exchange, delivery.routing_key, body) == ("", name, b"body")
+    assert {field: getattr(properties, field) for field in PIKA_FIELDS} == PIKA_FIELDS
+    assert is_nearly_an_hour(properties.expiration)
+
+
+async def test_from_amqp_091_to_http_and_amqp_and_back(proton, node, name):
+    headers = {"small": 5, "price": Decimal("12.5"), "list": [None]}
+    sent = pika.BasicProperties(headers=headers, expiration=str(HOUR_MS), type="t", **PIKA_FIELDS)
+    await over_pika(node, lambda channel: channel.basic_publish("amq.topic", name, b"body", sent))
+    await queue_reaches(node, name, depth=1)
+    answer = await pull(node, name)
+    wanted = HEADERS | {
+        "MeshMQ-Key": None,
+        "Solace-User-Property-small": "5; type=int64",
+        "Solace-User-Property-price": "12.5",
+        "Solace-User-Property-list": "QQAAAAFW; type=bytes",
+    }
+    assert {header: answer.headers.get(header) for header in wanted} == wanted
+    assert is_nearly_an_hour(answer.headers["Solace-Time-To-Live-In-ms"])
+    await settle(node, answer.receipt, "RELEASE")
+    message = await over_amqp(proton, node, lambda amqp: amqp.create_receiver(name).receive())
+    assert {field: getattr(message, field) for field in FIELDS} == FIELDS | {"group_id": None}
+    delivery, properties, _ = await take_with_pika(node, name)
+    assert delivery.redelivered and properties == sent
