@@ -4,14 +4,13 @@ A property has fewer types than a field. So a publisher's kinds are kept too, on
 header, and with them the table is rebuilt exactly.
 """
 
-from decimal import Decimal
 from typing import Final
 
 from meshmq.envelope import PropertyValue
 from meshmq_node.base.mapping import Pairs
 from meshmq_node.protocols.amqp091 import tables
 from meshmq_node.protocols.amqp091.errors import Reply, Violation, violation
-from meshmq_node.protocols.amqp091.octets import long_string, text_or_none
+from meshmq_node.protocols.amqp091.octets import long_string, text_or_none, unsigned
 
 # With the largest of the other properties, this still fits in the largest frame.
 TABLE_BYTES_MAX: Final = 128_000
@@ -51,10 +50,12 @@ def _plain(fields: bytes, start: int, end: int) -> PropertyValue:
     kind = fields[start]
     if kind in (tables.TABLE, tables.ARRAY):
         return fields[start:end]
-    value: object = tables.decode_value(fields, start, end)
-    if value is None or isinstance(value, (str, bool, float, bytes)):
+    if kind == tables.TIMESTAMP:
+        return unsigned(fields, start + 1, end)  # A property must be a plain int.
+    value = tables.decode_value(fields, start, end)
+    if value is None or isinstance(value, (str, bool, int, float, bytes)):
         return value
-    return f"{value:f}" if isinstance(value, Decimal) else int(value)  # type: ignore[call-overload]
+    return f"{value:f}"  # Only a decimal is left.
 
 
 def write(pairs: Pairs, kinds: bytes, added: dict[str, bytes]) -> bytes:
@@ -68,9 +69,8 @@ def write(pairs: Pairs, kinds: bytes, added: dict[str, bytes]) -> bytes:
     room = TABLE_BYTES_MAX - len(last)
     for place, (name, value) in enumerate(pairs):
         if name not in added:
-            piece = tables.encode_field(
-                name, _encode(kinds[place] if place < len(kinds) else 0, value)
-            )
+            kind = kinds[place] if place < len(kinds) else 0
+            piece = tables.encode_field(name, _encode(kind, value))
             if len(piece) <= room:
                 pieces.append(piece)
                 room -= len(piece)

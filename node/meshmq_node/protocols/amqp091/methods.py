@@ -4,7 +4,6 @@ pamqp's own marshalling suits a client. It refuses names that RabbitMQ allows, s
 with an `é` or a `$`, and takes a method that is cut short or has bytes left over.
 """
 
-from functools import cache
 from typing import Any
 
 from pamqp import commands
@@ -17,7 +16,6 @@ _WIDTHS = {"octet": 1, "short": 2, "long": 4, "longlong": 8}
 _LENGTH_WIDTHS = {"shortstr": 1, "longstr": 4, "table": 4}
 
 
-@cache
 def _layout(kind: type[Method]) -> list[tuple[str, list[str]]]:
     """Return each field's type and name. Neighbouring bits share an octet, and so an entry."""
     layout: list[tuple[str, list[str]]] = []
@@ -29,6 +27,10 @@ def _layout(kind: type[Method]) -> list[tuple[str, list[str]]]:
     return layout
 
 
+_KINDS: dict[int, type[Method]] = dict(commands.INDEX_MAPPING)
+_LAYOUTS = {index: _layout(kind) for index, kind in _KINDS.items()}
+
+
 def ids(payload: bytes) -> tuple[int, int]:
     """Return a method's class id and method id, or zeros if it is too short to have them."""
     return divmod(int.from_bytes(payload[:4]), 1 << 16) if len(payload) >= 4 else (0, 0)
@@ -38,14 +40,14 @@ def decode(payload: bytes) -> Method:
     """Long strings are read as bytes: see `raw`. Raises Violation."""
     if len(payload) < 4:
         raise malformed("a method is too short to say which it is")
-    kind = commands.INDEX_MAPPING.get(int.from_bytes(payload[:4]))
+    kind = _KINDS.get(int.from_bytes(payload[:4]))
     if kind is None:
         class_id, method_id = ids(payload)
         message = f"AMQP 0-9-1 has no method {method_id} in class {class_id}."
         raise violation(Reply.COMMAND_INVALID, message)
-    method: Method = object.__new__(kind)
+    method = object.__new__(kind)
     at = 4
-    for field_type, names in _layout(kind):
+    for field_type, names in _LAYOUTS[kind.index]:
         start, at = at, at + (_WIDTHS.get(field_type) or _LENGTH_WIDTHS.get(field_type, 1))
         if field_type in _LENGTH_WIDTHS:
             start, at = at, at + int.from_bytes(payload[start:at])
@@ -81,7 +83,7 @@ def raw(long_string: str | bytes | None) -> bytes:
 def encode(channel: int, kind: type[Method], /, **fields: Any) -> bytes:
     """Return a method's frame. A field that is left out is zero or empty."""
     pieces = [kind.index.to_bytes(4)]
-    for field_type, names in _layout(kind):
+    for field_type, names in _LAYOUTS[kind.index]:
         if field_type == "bit":
             bits = sum(bool(fields.pop(name, 0)) << place for place, name in enumerate(names))
             pieces.append(bytes([bits]))
