@@ -120,9 +120,12 @@ def _bind(state: State, tenant: Tenant, command: commands.AddBinding) -> Problem
 
 def _unbind(state: State, tenant: Tenant, command: commands.RemoveBinding) -> Problem | bool:
     binding = command.binding
-    if problem := _refuse_ends(tenant, binding, command.connection):
+    source = tenant.exchanges.by_name.get(binding.source)
+    is_there = source is not None and binding in source.bindings
+    # An exclusive queue guards only the bindings that it has.
+    if problem := _refuse_ends(tenant, binding, command.connection if is_there else None):
         return problem
-    if binding not in tenant.exchanges.by_name[binding.source].bindings:
+    if not is_there:
         return False
     _remove(state, tenant, [binding], [])
     return True
