@@ -1,7 +1,7 @@
 """The node's memory budget, divided into a pool for each kind of buffer.
 
 Each kind has its own pool, so that a full one can always drain into the next. The pools take about
-four fifths of the budget. The rest is for the program, its caches, and short-lived copies.
+seven eighths of the budget. The rest is for the program, its caches, and short-lived copies.
 """
 
 from collections import deque
@@ -268,8 +268,9 @@ class MemoryBudget:
         self.peers = Pool(total * 3 // 32)  # What waits to be written to other nodes.
         self.rules = Pool(total * 3 // 16)
         self.transactions = Pool(total * 3 // 32)  # What open transactions hold.
+        self.channels = Pool(total // 16)  # AMQP 0-9-1's channels and consumers.
 
     @property
     def pools(self) -> dict[str, Pool]:
-        names = "input", "log", "direct", "output", "peers", "rules", "transactions"
+        names = "input", "log", "direct", "output", "peers", "rules", "transactions", "channels"
         return {name: getattr(self, name) for name in names}

@@ -12,6 +12,8 @@ from tests.support.amqp091 import message, method
 from tests.support.memory_node import MemoryNode
 from tests.support.sockets import UnlimitedSocket
 
+CLOSING = {"reply_code": 200, "class_id": 0, "method_id": 0}
+
 
 class MemorySocket(UnlimitedSocket):
     def __init__(self, node, heartbeat=0, *, opens=True):
@@ -138,6 +140,25 @@ def test_a_connection_has_a_limit_on_its_consumers(node, monkeypatch):
     cancelled += method("basic.cancel", consumer_tag="t")
     assert socket.send(cancelled * 3 + consume * 3).count("basic.consumeok") == 5
     assert socket.last_error[0] == 530 and not node.core.consumers.bindings
+
+
+@pytest.mark.parametrize("more", [method("channel.open", 9), method("basic.consume", queue="b")])
+def test_channels_and_consumers_of_all_connections_share_a_part_of_the_budget(node, more):
+    pool = node.gateway.memory.channels
+    pool.limit = 100_000
+    greedy = MemorySocket(node)
+    greedy.send(b"".join(method("channel.open", each) for each in range(2, 34)))
+    assert not greedy.handler.is_over and pool.room("default") < 2400
+    plain = MemorySocket(node)
+    usual = method("channel.open", 2) + method("basic.consume", 2, queue="b") * 2
+    assert plain.send(usual) == ["channel.openok", "basic.consumeok", "basic.consumeok"]
+    plain.send(more)
+    assert plain.last_error[0] == 506 and "--memory-budget" in plain.last_error[1]
+    closes = (method("channel.close", each, **CLOSING) for each in range(2, 20))
+    assert greedy.send(b"".join(closes)).count("channel.closeok") == 18
+    assert greedy.send(more)[0].endswith("ok")
+    greedy.handler.disconnected()
+    assert not pool.used
 
 
 def test_a_transaction_holds_no_more_returns_than_it_could_messages(node, monkeypatch):

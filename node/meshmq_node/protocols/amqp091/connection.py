@@ -6,14 +6,20 @@ from typing import Final
 
 from pamqp import commands
 
+from meshmq_node.base.memory import Account
 from meshmq_node.delivery.binding import Finished
 from meshmq_node.gateway.gateway import Gateway, Login
 from meshmq_node.protocols.amqp091 import methods
-from meshmq_node.protocols.amqp091.errors import Violation
+from meshmq_node.protocols.amqp091.errors import Reply, Violation, violation
 from meshmq_node.protocols.amqp091.handshake import Handshake
 from meshmq_node.transport.protocol_handler import ClientSocket
 
 UNACKED_MAX: Final = 2**18
+# About what each takes of the node's memory. A getter counts as a consumer.
+CHANNEL_BYTES: Final = 2400
+CONSUMER_BYTES: Final = 4000
+# A connection may always have this much of those, so that others cannot lock a plain client out.
+_FREE_BYTES: Final = 2 * (CHANNEL_BYTES + CONSUMER_BYTES)
 _UNWRITTEN_BYTES_MAX: Final = 2**20  # Beyond this, a queue's messages wait on disk.
 
 # Closes a channel or a connection. The number is that of the method at fault: see `index_of`.
@@ -50,11 +56,29 @@ class Connection:
         self.announced_bytes = 0  # What those messages will take in all.
         self._blocked: dict[int, Callable[[], None]] = {}  # By channel.
         self._is_blocked = False
+        self._account = Account(gateway.memory.channels, login.tenant)
+        self._charged_bytes = 0
 
     @property
     def has_room(self) -> bool:
         socket = self.socket
         return socket.unwritten_bytes < _UNWRITTEN_BYTES_MAX and socket.has_memory
+
+    def check_memory(self, size: int) -> None:
+        """Raise Violation unless there is room for another channel or consumer of this size."""
+        if self._charged_bytes + size > _FREE_BYTES and size > self._account.room:
+            message = "The tenant's channels and consumers hold all they may of this node's memory."
+            remedy = "Close some, or use another node. Its operator can raise --memory-budget."
+            raise violation(Reply.RESOURCE_ERROR, message, remedy, "overloaded")
+
+    def charge(self, size: int) -> None:
+        """A negative size gives memory back."""
+        self._charged_bytes += size
+        self._account.add(max(self._charged_bytes - _FREE_BYTES, 0) - self._account.held)
+
+    def end(self) -> None:
+        self.is_over = True
+        self._account.close()
 
     def is_user(self, name: str) -> bool:
         """Whether a message may give this as its `user_id`."""

@@ -9,7 +9,7 @@ from meshmq.errors import Problem
 from meshmq.wire import MessageDisposition
 from meshmq_node.delivery.binding import Binding, Finished
 from meshmq_node.protocols.amqp091.channel import Channel
-from meshmq_node.protocols.amqp091.connection import UNACKED_MAX
+from meshmq_node.protocols.amqp091.connection import CONSUMER_BYTES, UNACKED_MAX
 from meshmq_node.protocols.amqp091.deliveries import Deliveries, Message, Recipient
 from meshmq_node.statemachine.effects import DeliveryHistory
 from meshmq_node.statemachine.settings import QueueSettings
@@ -35,6 +35,7 @@ class QueueRecipient(Recipient):
         self.binding, self.is_bound, self._bound = binding, True, bound
         bound[self] = None
         self._connection.consumers += 1
+        self._connection.charge(CONSUMER_BYTES)
         self._connection.has_used_log = True
 
     def _settings(self) -> QueueSettings | None:
@@ -69,6 +70,7 @@ class QueueRecipient(Recipient):
             self.is_bound = False
             del self._bound[self]
             self._connection.consumers -= 1
+            self._connection.charge(-CONSUMER_BYTES)
             self._deliveries.release_withheld(self)
 
     def epoch_changed(self, epoch: int) -> None:

@@ -9,7 +9,7 @@ from pamqp.commands import Basic
 from meshmq import wire
 from meshmq.errors import Problem, quoted
 from meshmq_node.protocols.amqp091.channel import Channel
-from meshmq_node.protocols.amqp091.connection import UNACKED_MAX
+from meshmq_node.protocols.amqp091.connection import CONSUMER_BYTES, UNACKED_MAX
 from meshmq_node.protocols.amqp091.consumers import Consumer, Getter, QueueRecipient, ReplyConsumer
 from meshmq_node.protocols.amqp091.deliveries import Deliveries
 from meshmq_node.protocols.amqp091.errors import Reply, violation
@@ -127,6 +127,7 @@ class Consuming:
         if self._connection.consumers >= _CONSUMERS_MAX:
             message = f"A connection may have {_CONSUMERS_MAX:,} consumers."
             raise violation(Reply.NOT_ALLOWED, message, "Open another.", "limit-reached")
+        self._connection.check_memory(CONSUMER_BYTES)
 
     def _cancel(self, tag: str, *, nowait: bool) -> None:
         cancelled = self._channel.replying(Basic.CancelOk, nowait=nowait, consumer_tag=tag)

@@ -12,7 +12,7 @@ from meshmq_node.cluster.admission import SITE, ClientKey
 from meshmq_node.gateway.gateway import Gateway, Login
 from meshmq_node.gateway.security.login import NOT_CAUGHT_UP
 from meshmq_node.protocols.amqp091 import content, frames, methods
-from meshmq_node.protocols.amqp091.connection import Connection
+from meshmq_node.protocols.amqp091.connection import CHANNEL_BYTES, Connection
 from meshmq_node.protocols.amqp091.dispatcher import Dispatcher, closing_frame, out_of_turn
 from meshmq_node.protocols.amqp091.errors import Reply, Violation, violation
 from meshmq_node.protocols.amqp091.frames import Frame
@@ -175,12 +175,15 @@ class Amqp091Handler:
         if number > (most := self._handshake.channel_max):
             message = f"Channel {number} is over the connection's channel_max of {most:,}."
             raise violation(Reply.NOT_ALLOWED, message, "Close some, or open another connection.")
+        connection.check_memory(CHANNEL_BYTES)
+        connection.charge(CHANNEL_BYTES)
         dispatcher = Dispatcher(connection, number, self._submit, self._forget_channel)
         self._channels[number] = dispatcher
         dispatcher.channel.send(commands.Channel.OpenOk)
 
     def _forget_channel(self, number: int) -> None:
-        self._channels.pop(number, None)
+        if self._channels.pop(number, None) is not None and self._connection is not None:
+            self._connection.charge(-CHANNEL_BYTES)
 
     def _serve_connection(self, frame: Frame) -> None:
         method, connection = self._method_in(frame), self._connection
@@ -301,7 +304,7 @@ class Amqp091Handler:
         # Free the buffered input, since callbacks may keep us alive.
         self._reader, self._kept, self._kept_bytes = frames.Reader(), {}, 0
         if self._connection is not None:
-            self._connection.is_over = True
+            self._connection.end()
             self._stop(self._connection)
         self._channels = {}
 
