@@ -41,6 +41,10 @@ def countdown():
     assert clock.apply_async(countdown=3).get(PATIENT_S) >= sent + 2.99
 
 
+def far_countdown():
+    clock.apply_async(countdown=2**11)
+
+
 def many_countdowns():
     """A worker holds these, and raises its prefetch by one for each so that other tasks still come."""
     for _ in range(20):
@@ -89,6 +93,7 @@ def payments():
         pay.delay(number, is_slow=number == 50)
         print(number, flush=True)
         left -= Path("gate").exists()
+        time.sleep(0.002)  # Otherwise it would outrun the worker, and make the test long.
         if not left:
             return
 

@@ -37,6 +37,7 @@ OUTPUTS = {
         "invoice {'order': 2, 'due': 75}",
         "orders left: 0",
     ],
+    "with_pika.py": ["rejected: order.uk.new", "on the second try: 2 chairs"],
 }
 
 pytestmark = pytest.mark.asyncio(loop_scope="module")
@@ -44,8 +45,12 @@ pytestmark = pytest.mark.asyncio(loop_scope="module")
 
 @pytest.mark.parametrize("example", sorted(path.name for path in EXAMPLES.glob("*.py")))
 async def test_an_example(us, example):
+    url, python = us.url, [sys.executable]
+    if example == "with_pika.py":
+        url = f"amqp://{us.nodes[0].host}:{us.nodes[0].amqp_port}"
+        python += "-W", "ignore:BlockingConnection is deprecated"
     for _ in range(2):
-        result = await run(us.url, program=[sys.executable, EXAMPLES / example])
+        result = await run(url, program=[*python, EXAMPLES / example])
         assert (result.text.splitlines(), result.stderr) == (OUTPUTS[example], "")
     queues = (await call(us, "GET", "queues"))["queues"]
     assert [queue["name"] for queue in queues if not queue["name"].startswith("#")] == []
