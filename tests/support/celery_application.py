@@ -20,10 +20,14 @@ class CeleryApplication:
 
     def __init__(self, folder: Path, source: str = "", **settings: object) -> None:
         self.folder = folder
-        folder.mkdir(exist_ok=True)
-        lines = [source, *(f"{name} = {value!r}" for name, value in settings.items())]
-        (folder / "celeryconfig.py").write_text("\n".join(lines))
+        (folder / "celeryconfig.py").write_text(source)
         (folder / "journal").touch()
+        self.configure(**settings)
+
+    def configure(self, **settings: object) -> None:
+        """Change the settings of the processes that start from now on."""
+        with (self.folder / "celeryconfig.py").open("a") as module:
+            module.writelines(f"{name} = {value!r}\n" for name, value in settings.items())
 
     def journal(self) -> list[str]:
         return (self.folder / "journal").read_text().splitlines()

@@ -1,6 +1,6 @@
 """An ordinary Celery application. Its settings are in a module `celeryconfig`, which a test writes.
 
-Tasks that must be counted write to the file `journal`, in the working folder.
+It says what it has done in the file `journal`, in the working folder.
 """
 
 import os
@@ -8,7 +8,7 @@ import signal
 import time
 from pathlib import Path
 
-from celery import Celery
+from celery import Celery, signals, states
 
 app = Celery("shop")
 app.config_from_object("celeryconfig")
@@ -17,6 +17,17 @@ app.config_from_object("celeryconfig")
 def note(line):
     with Path("journal").open("a") as journal:
         journal.write(f"{line}\n")
+
+
+@signals.task_postrun.connect
+def note_result(task_id, task, state, **_):
+    if state in states.READY_STATES and not task.ignore_result:
+        note(f"answered {task_id}")
+
+
+@signals.task_revoked.connect
+def note_revocation(request, **_):
+    note(f"answered {request.id}")
 
 
 @app.task

@@ -9,6 +9,7 @@ import time
 from pathlib import Path
 
 from celery import group
+from celery.exceptions import TaskRevokedError
 from celery_tasks import add, app, clock, crash_once, divide, pay, succeed_after
 
 WORKER = "worker@shop"
@@ -16,11 +17,23 @@ PATIENT_S = 60
 ASKING = {"destination": [WORKER], "timeout": PATIENT_S}
 
 
+def outcome(result):
+    """Return a task's value or exception, or a group's.
+
+    After a second with no result, `get` in Celery 5.6.3 cancels its consumer and starts another.
+    That deletes the queue, on any broker, and loses a result that comes just then. So wait first.
+    """
+    for each in getattr(result, "results", [result]):
+        while f"answered {each.id}" not in Path("journal").read_text():
+            time.sleep(0.02)
+    return result.get(PATIENT_S, propagate=False)
+
+
 def results():
-    assert add.delay(2, 3).get(PATIENT_S) == 5
-    assert isinstance(divide.delay(1, 0).get(PATIENT_S, propagate=False), ZeroDivisionError)
-    assert (add.s(1, 1) | add.s(10) | divide.s(4))().get(PATIENT_S) == 3
-    assert group(add.s(n, n) for n in range(50))().get(PATIENT_S) == list(range(0, 100, 2))
+    assert outcome(add.delay(2, 3)) == 5
+    assert isinstance(outcome(divide.delay(1, 0)), ZeroDivisionError)
+    assert outcome((add.s(1, 1) | add.s(10) | divide.s(4)).delay()) == 3
+    assert outcome(group(add.s(n, n) for n in range(50)).delay()) == list(range(0, 100, 2))
 
 
 def polling():
@@ -32,13 +45,13 @@ def polling():
 
 
 def retries():
-    assert succeed_after.delay(retries=2, countdown=1).get(PATIENT_S) == 2
+    assert outcome(succeed_after.delay(retries=2, countdown=1)) == 2
 
 
 def countdown():
     # Three seconds take a task through two of the queues of native delayed delivery.
     sent = time.time()
-    assert clock.apply_async(countdown=3).get(PATIENT_S) >= sent + 2.99
+    assert outcome(clock.apply_async(countdown=3)) >= sent + 2.99
 
 
 def far_countdown():
@@ -49,12 +62,12 @@ def many_countdowns():
     """A worker holds these, and raises its prefetch by one for each so that other tasks still come."""
     for _ in range(20):
         clock.apply_async(countdown=3600)
-    assert add.delay(1, 2).get(PATIENT_S) == 3
+    assert outcome(add.delay(1, 2)) == 3
     assert len(app.control.inspect(**ASKING).scheduled()[WORKER]) == 20
 
 
 def late_acknowledgement():
-    assert crash_once.delay().get(PATIENT_S) == "survived"
+    assert outcome(crash_once.delay()) == "survived"
 
 
 def remote_control():
@@ -64,8 +77,8 @@ def remote_control():
     revoked, kept = (add.apply_async((n, n), queue="extra") for n in (1, 2))
     app.control.revoke(revoked.id, reply=True, **ASKING)
     app.control.add_consumer("extra", reply=True, **ASKING)
-    assert kept.get(PATIENT_S) == 4
-    assert type(revoked.get(PATIENT_S, propagate=False)).__name__ == "TaskRevokedError"
+    assert outcome(kept) == 4
+    assert isinstance(outcome(revoked), TaskRevokedError)
 
     app.control.cancel_consumer("extra", reply=True, **ASKING)
     queues = app.control.inspect(**ASKING).active_queues()[WORKER]

@@ -20,7 +20,7 @@ QUORUM_SETTINGS = {
     "task_default_exchange_type": "topic",
     "broker_transport_options": {"confirm_publish": True},
 }
-# Finding other workers takes a second, and only remote control needs it.
+# Looking for other workers takes a second.
 ALONE = "--without-mingle", "--without-gossip"
 
 
@@ -28,14 +28,17 @@ def url_of(node) -> str:
     return f"amqp://guest:guest@{node.host}:{node.amqp_port}//"
 
 
+def paid(application) -> set[int]:
+    return {int(line.split()[1]) for line in application.journal() if line.startswith("paid")}
+
+
 async def test_with_its_default_settings(mesh, tmp_path):
     site = await start_site(mesh)
-    worker, caller = (
-        CeleryApplication(tmp_path / node.name, broker_url=url_of(node), result_backend="rpc://")
-        for node in await followers(site)
-    )
-    async with worker.worker("--task-events"):
-        await caller.call(
+    first, second = await followers(site)
+    application = CeleryApplication(tmp_path, broker_url=url_of(first), result_backend="rpc://")
+    async with application.worker("--task-events"):
+        application.configure(broker_url=url_of(second))
+        await application.call(
             *("polling", "results", "retries", "countdown", "late_acknowledgement"),
             *("remote_control", "events", "many_countdowns"),
         )
@@ -58,10 +61,9 @@ async def test_over_tls_with_least_rights(mesh, tmp_path):
     environment = {"MESHMQ_SECRET": SECRET, "MESHMQ_ADMIN_PASSWORD": ADMIN_PASSWORD}
     site = await start_site(mesh, nodes=1, tls=True, environment=environment)
     await call(site, "PUT", "tenants/shop", {})
-    names = ["celery"]
-    await put_user(
-        site, "shop", "worker", password="word", queues=names, exchanges=names, declare=names
-    )
+    # Every task has a reply_to that names a random queue, even if no result is wanted.
+    rights = {"queues": ["*"], "exchanges": ["celery"], "declare": ["celery"]}
+    await put_user(site, "shop", "worker", password="word", **rights)
     node = site.nodes[0]
     application = CeleryApplication(
         tmp_path,
@@ -73,10 +75,6 @@ async def test_over_tls_with_least_rights(mesh, tmp_path):
     async with application.worker(*ALONE, "--without-heartbeat"):
         await application.call("payments")
         await eventually(lambda: paid(application) == set(range(100)))
-
-
-def paid(application) -> set[int]:
-    return {int(line.split()[1]) for line in application.journal() if line.startswith("paid")}
 
 
 @pytest.mark.parametrize("connected_to", ["leader", "follower"])
