@@ -59,7 +59,7 @@ def far_countdown():
 
 
 def many_countdowns():
-    """A worker holds these, and raises its prefetch by one for each so that other tasks still come."""
+    """A worker holds these, and raises its prefetch for each. RabbitMQ 4 ignores that."""
     for _ in range(20):
         clock.apply_async(countdown=3600)
     assert outcome(add.delay(1, 2)) == 3
