@@ -134,6 +134,7 @@ HOT_MODULES = [
     "node/meshmq_node/statemachine/apply/publish_commands.py",
     "node/meshmq_node/statemachine/apply/pull_tickets.py",
     "node/meshmq_node/statemachine/apply/unbinding.py",
+    "node/meshmq_node/statemachine/exchanges/binding_index.py",
     "node/meshmq_node/statemachine/exchanges/candidates.py",
     "node/meshmq_node/statemachine/exchanges/patterns.py",
     "node/meshmq_node/statemachine/exchanges/routes.py",

@@ -29,6 +29,8 @@ def swap_separators(text: str) -> str:
     """Turn a key's words into levels, or levels into words."""
     if "/" not in text:
         return text.replace(".", "/")
+    if "." not in text:
+        return text.replace("/", ".")
     return ".".join([each.replace(".", "/") for each in text.split("/")])
 
 

@@ -9,7 +9,14 @@ from meshmq.automaton import Match, TopicAutomaton
 from meshmq.matching import SubscriptionTree
 from meshmq.topics import EXCHANGE_PREFIX, level_count
 from meshmq_node.base.exchange_topics import PRIVATE_PREFIXES, TOPIC_EXCHANGE, exchange_root
-from meshmq_node.statemachine.exchanges.candidates import Candidates, Properties, Reach, Selection
+from meshmq_node.statemachine.exchanges.binding_index import BindingIndex, needs_test
+from meshmq_node.statemachine.exchanges.candidates import (
+    Candidates,
+    Properties,
+    Reach,
+    Selection,
+    binding_order,
+)
 from meshmq_node.statemachine.exchanges.dead_letters import FormerAddress, FormerAddresses
 from meshmq_node.statemachine.exchanges.patterns import (
     Matcher,
@@ -57,7 +64,8 @@ class ExchangeTable:
         self.former_addresses = FormerAddresses()
         self._by_root: dict[str, Exchange] = {}
         self._by_destination: dict[tuple[str, bool], dict[ExchangeBinding, None]] = {}
-        self._tree: SubscriptionTree[Matcher] = SubscriptionTree()
+        self._tree: SubscriptionTree[Matcher | BindingIndex] = SubscriptionTree()
+        self._indexes: dict[tuple[str, ...], BindingIndex] = {}  # By their bindings' patterns.
         self._candidates = TopicAutomaton(self._tree, self._find_candidates, _weight)
         for name, settings in BUILT_IN.items():
             self.put(name, settings)
@@ -82,8 +90,14 @@ class ExchangeTable:
         self._by_destination.setdefault(destination, {})[binding] = None
         self._count(matcher, 1)
         new = [each for each in matcher.patterns if each not in self._tree]
+        target: Matcher | BindingIndex = matcher
+        if needs_test(matcher):
+            fresh = BindingIndex(is_by_headers=matcher.headers_test is not None)
+            target = self._indexes.setdefault(tuple(matcher.patterns), fresh)
+            target.add(matcher)
+        # The tree counts how often it has an index, so it drops one with its last binding.
         for pattern in matcher.patterns:
-            self._tree.add(pattern, matcher)
+            self._tree.add(pattern, target)
         return new
 
     def remove(self, matcher: Matcher) -> list[str]:
@@ -95,8 +109,14 @@ class ExchangeTable:
         if not self._by_destination[destination]:
             del self._by_destination[destination]
         self._count(matcher, -1)
+        target: Matcher | BindingIndex = matcher
+        if needs_test(matcher):
+            target = self._indexes[tuple(matcher.patterns)]
+            target.remove(matcher)
+            if not target.places:
+                del self._indexes[tuple(matcher.patterns)]
         for pattern in matcher.patterns:
-            self._tree.remove(pattern, matcher)
+            self._tree.remove(pattern, target)
         return [each for each in matcher.patterns if each not in self._tree]
 
     def _count(self, matcher: Matcher, sign: int) -> None:
@@ -142,7 +162,10 @@ class ExchangeTable:
         if (entrance := self.entrance(topic)) is None:
             return []
         path = _path(entrance, topic)
-        return self._walk(entrance, path, Selection(path, properties))
+        steps = self._walk(entrance, path, Selection(path, properties))
+        for step in steps:
+            step.bindings.sort(key=binding_order)
+        return steps
 
     def may_turn_down(self, topic: str) -> bool:
         """Whether other sites are asked for such messages, and bindings then decide on each."""
@@ -160,7 +183,7 @@ class ExchangeTable:
             taken, is_sure = selection.select(self._candidates.look_up(exchange.root + path))
             alternate = None if is_sure else self.by_name.get(exchange.settings.alternate or "")
             steps.append(Step(exchange, taken, alternate))
-            onward = [each.destination for each in taken if each.to_exchange]
+            onward = sorted([each.destination for each in taken if each.to_exchange])
             for name in onward if alternate is None else [*onward, alternate.name]:
                 if name not in seen:
                     seen.add(name)
