@@ -89,8 +89,9 @@ def _checked(name: str, value: object) -> Argument:
         raise _refused(name, "is not one that MeshMQ honours")
     values = rule.values
     if isinstance(values, range):
-        if isinstance(value, int) and not isinstance(value, bool) and value in values:
-            return int(value)
+        # A range is searched one number at a time for a subclass of int, such as a timestamp.
+        if type(value) is int and value in values:
+            return value
         raise _refused(name, f"must be a whole number from {values[0]:,} to {values[-1]:,}")
     if values is bool:
         if isinstance(value, bool):

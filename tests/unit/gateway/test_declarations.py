@@ -7,6 +7,7 @@ import pytest
 from meshmq.topics import DEAD_MESSAGE_QUEUE
 from meshmq_node.gateway.declarations import QueueRequest
 from meshmq_node.gateway.security import audit
+from meshmq_node.protocols.amqp091.field_types import Timestamp
 from meshmq_node.statemachine import commands
 from meshmq_node.statemachine.access.users import User
 from meshmq_node.statemachine.apply import queue_commands
@@ -97,6 +98,7 @@ def test_an_argument_that_is_bad_or_not_honoured_is_refused_by_name(client, node
         ("x-message-ttl", -1, {}),
         ("x-message-ttl", "5", {}),
         ("x-message-ttl", True, {}),
+        ("x-message-ttl", Timestamp(5), {}),
         ("x-expires", 0, {}),
         ("x-max-length", 2**63, {}),
         ("x-max-priority", 256, {}),

@@ -9,6 +9,7 @@ from meshmq.envelope import Header, Stamp
 from meshmq.errors import InvalidInput
 from meshmq.topics import DEAD_MESSAGE_QUEUE, matches
 from meshmq_node.base.exchange_topics import address_of, topic_for
+from meshmq_node.protocols.amqp091.field_types import Timestamp
 from meshmq_node.statemachine import commands, effects
 from meshmq_node.statemachine.exchanges import apply_commands, checks
 from meshmq_node.statemachine.exchanges.commands import (
@@ -159,6 +160,11 @@ def test_amq_topic_does_not_see_private_topics(broker, topic):
 def test_headers_decide(broker, arguments, headers, is_taken):
     broker.bind("amq.headers", "q", **arguments)
     assert broker.send("amq.headers", "any.key", **headers) == ["q"] * is_taken
+
+
+def test_a_timestamp_in_a_binding_matches_the_number_that_a_message_has_for_it(broker):
+    broker.bind("amq.headers", "q", at=Timestamp(5))
+    assert [broker.send("amq.headers", at=each) for each in (5, 6)] == [["q"], []]
 
 
 def test_neighbours_with_one_topic_part_by_their_headers(broker):

@@ -77,6 +77,8 @@ def _arguments(given: Mapping[str, object]) -> tuple[tuple[str, PropertyValue], 
 def _value(name: str, value: object) -> PropertyValue:
     if isinstance(value, bytearray):
         return bytes(value)
+    if isinstance(value, int) and not isinstance(value, bool):
+        return int(value)  # A timestamp is a subclass, and a message's is matched as a number.
     if isinstance(value, float) and isnan(value):
         fault = "is not a number, and so equals nothing"
     elif value is None or isinstance(value, str | int | float | bytes):
