@@ -112,6 +112,14 @@ async def test_the_return_of_an_earlier_message_comes_before_a_select_is_answere
     assert (await client.expect("basic.return", f"{select}ok")).name == "basic.return"
 
 
+async def test_a_refusal_that_would_recur_closes_the_channel_after_its_nack(client, name):
+    await client.call("exchange.declare", exchange=name, internal=True)
+    await client.call("confirm.select")
+    client.write(message(f"{REPLY_TO}.#P2P/EXC/{name}") + message("none"))
+    assert await client.confirms(2) == [False, True]
+    assert (await client.refusal()).code == 403
+
+
 async def test_messages_before_an_error_are_confirmed_and_those_after_it_dropped(client, name):
     await client.declare(name)
     await client.call("confirm.select")

@@ -64,14 +64,20 @@ async def test_wrong_credentials_are_refused(node, name):
                 pass
 
 
-async def test_nothing_takes_effect_after_a_publish_that_is_not_allowed(node, name):
+@pytest.mark.parametrize(
+    "denied",
+    [message("k", exchange="amq.direct"), message("work", reply_to="other")],
+    ids=["exchange", "reply address"],
+)
+async def test_nothing_takes_effect_after_a_publish_that_is_not_allowed(node, name, denied):
     async with as_ann(node, name) as client:
+        await client.call("confirm.select")
         client.write(message("work"))
         await client.get("work")
-        client.write(message("k", exchange="amq.direct") + method("basic.ack", delivery_tag=1))
+        client.write(message("work") + denied + method("basic.ack", delivery_tag=1))
         assert (await client.refusal()).code == 403
         await client.close()
-    assert await depth(node, "work", name) == 1
+    assert await depth(node, "work", name) == 2
 
 
 async def test_declaring_needs_its_own_right(node, name):

@@ -12,7 +12,7 @@ from meshmq_node.protocols.amqp091.reply_addresses import DIRECT_REPLY_QUEUE
 from meshmq_node.protocols.amqp091.returns import Returnable
 from meshmq_node.protocols.amqp091.transaction import Transaction
 from meshmq_node.statemachine import problems
-from meshmq_node.statemachine.access.rights import may_not_publish
+from meshmq_node.statemachine.access.restrictions import SEND
 from meshmq_node.statemachine.exchanges.settings import ExchangeSettings
 
 
@@ -54,6 +54,9 @@ class _Batch:
             self._channel.fail(refusal(problem), 0)
         elif self._first_tag:
             self._confirm(start, end, is_ack=False)
+            # Sending these again cannot help, and a nack cannot say so.
+            if (error := refusal(problem)).reply is Reply.ACCESS_REFUSED:
+                self._channel.fail(error, content.PUBLISH)
         elif not problems.is_declined_by_its_only_queue(problem):
             # The client would not learn of it otherwise. Only `reject-publish` asks for that.
             self._channel.fail(refusal(problem), content.PUBLISH)
@@ -74,6 +77,7 @@ class Publisher:
         self._unanswered = 0  # Batches.
         self._next_tag = 0
         self._checked: Publish | None = None  # An address that was found good during this read.
+        self._checked_header = b""
         self._held_bytes = 0  # The size of the message that the channel waits to publish.
 
     @property
@@ -91,26 +95,25 @@ class Publisher:
         """Raises MeshMQError."""
         is_new = address is not self._checked
         if is_new:
-            self._check_address(address)
-        packed = envelope.pack(address.topic, self._header(properties), body)
+            _check_address(address)
+        header = self._header(properties)
+        packed = envelope.pack(address.topic, header, body)
+        if is_new or header != self._checked_header:
+            self._check_rights(packed)
+            self._checked_header = header
         if is_new and not self._is_ready_for(address):
             self._hold(address, properties, packed)
         else:
             self._checked = address
             self._add(address, properties, packed)
 
-    def _check_address(self, address: Publish) -> None:
-        """Refuse here what can be, so that nothing that follows on the channel takes effect."""
-        if address.immediate:
-            raise violation(Reply.NOT_IMPLEMENTED, "immediate=true")
-        if address.problem is not None:
-            raise Refused(address.problem)
+    def _check_rights(self, packed: bytes) -> None:
+        """The gateway refuses only through the log, when an ack that follows has taken effect."""
         access, login = self._gateway.access, self._connection.login
         rights = access.rights(login)
-        if not (rights.is_unlimited or rights.may_publish(address.topic.decode())):
-            problem = access.refuse(login, may_not_publish(address.topic.decode()))
+        if problem := rights.restrictions.refuse(SEND) or rights.refuse_message(packed):
             self._gateway.publishers.counts.refused[problem.code] += 1
-            raise Refused(problem)
+            raise Refused(access.refuse(login, problem))
 
     def _header(self, properties: bytes) -> bytes:
         incoming = message_mapping.read_properties(properties, self._channel.inbox)
@@ -203,3 +206,10 @@ class Publisher:
 
     def stop(self) -> None:
         self._count_held(0)
+
+
+def _check_address(address: Publish) -> None:
+    if address.immediate:
+        raise violation(Reply.NOT_IMPLEMENTED, "immediate=true")
+    if address.problem is not None:
+        raise Refused(address.problem)
