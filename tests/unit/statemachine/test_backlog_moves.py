@@ -64,6 +64,16 @@ def test_a_full_target_stops_the_move_and_drops_nothing(site, overflow, limit):
     assert positions(site, "to") + positions(site, "q") == before
 
 
+@pytest.mark.parametrize("limit", [{"max_waiting_messages": 3}, {"max_waiting_bytes": 3 * BYTES}])
+def test_a_target_that_would_drop_its_head_stops_the_move_too(site, limit):
+    site.put("to", subscriptions=(), waiting_overflow="drop-head", **limit)
+    site.publish(5)
+    before = positions(site, "q")
+    moved = step(site, 0, 5)
+    assert (moved.count, moved.problem.code) == (3, "queue-full")
+    assert positions(site, "to") + positions(site, "q") == before
+
+
 def test_no_message_replaces_another_in_a_last_value_target(site):
     site.put("to", subscriptions=(), last_value="per-key")
     site.publish(3)

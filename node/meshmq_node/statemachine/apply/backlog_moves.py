@@ -12,6 +12,7 @@ from meshmq_node.statemachine.apply import message_admin, message_lifecycle
 from meshmq_node.statemachine.commands import MoveBacklog
 from meshmq_node.statemachine.effects import Moved
 from meshmq_node.statemachine.history.message_history import Event
+from meshmq_node.statemachine.queues import waiting_limits
 from meshmq_node.statemachine.queues.backlog import Run
 from meshmq_node.statemachine.queues.delivery_attributes import DeliveryAttributes
 from meshmq_node.statemachine.queues.kinds import QueueKind, kind_of
@@ -134,11 +135,18 @@ def _move_run(
 def _refusal(
     state: State, target: Queue, run: Run, attributes: DeliveryAttributes, adds_bytes: bool
 ) -> Problem | None:
-    """A target that drops its oldest refuses nothing, and would drop what has just been moved."""
+    """A target that drops its excess refuses nothing, and would drop what has just been moved."""
     settings, backlog = target.settings, target.backlog
+    waiting_bytes = waiting_limits.waiting_bytes(target)
     for name, limit, needed in (
         ("max_messages", settings.max_messages, backlog.count + len(run.sizes)),
         ("max_bytes", settings.max_bytes, backlog.bytes + run.size),
+        (
+            "max_waiting_messages",
+            settings.max_waiting_messages,
+            target.waiting_count + len(run.sizes),
+        ),
+        ("max_waiting_bytes", settings.max_waiting_bytes, waiting_bytes + run.size),
     ):
         if limit is not None and needed > limit:
             return problems.left_in_place(problems.queue_full(target.name, name, limit))

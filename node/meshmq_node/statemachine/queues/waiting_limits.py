@@ -22,7 +22,7 @@ def refusal(queue: Queue, count: int, body_bytes: int, *, is_alone: bool = False
     staying = max(total - _room(queue), 1)
     if count_max is not None and staying > count_max:
         return problems.too_much_waits(queue.name, "max_waiting_messages", count_max, is_alone)
-    if bytes_max is not None and (_waiting_bytes(queue) + body_bytes) * staying > bytes_max * total:
+    if bytes_max is not None and (waiting_bytes(queue) + body_bytes) * staying > bytes_max * total:
         return problems.too_much_waits(queue.name, "max_waiting_bytes", bytes_max, is_alone)
     return None
 
@@ -35,7 +35,7 @@ def _room(queue: Queue) -> int:
     return sum([max(each.room, 0) for each in queue.candidates if not each.is_selective])
 
 
-def _waiting_bytes(queue: Queue) -> int:
+def waiting_bytes(queue: Queue) -> int:
     held = sum([each.in_flight_bytes for each in queue.consumers]) - queue.in_flight_framing_bytes
     return queue.backlog.bytes - queue.framing_bytes - held
 
@@ -52,7 +52,7 @@ def excess(queue: Queue, count_max: int) -> Range | None:
     if settings.max_waiting_messages is not None:
         extra = queue.waiting_count - settings.max_waiting_messages
     if settings.max_waiting_bytes is not None:
-        extra_bytes = _waiting_bytes(queue) - settings.max_waiting_bytes
+        extra_bytes = waiting_bytes(queue) - settings.max_waiting_bytes
     if extra <= 0 and extra_bytes <= 0:
         return None
     start, end = queue.ready.first() if queue.ready.count else queue.first_waiting() or (0, 0)
