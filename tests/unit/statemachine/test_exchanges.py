@@ -7,7 +7,7 @@ import pytest
 from meshmq import envelope
 from meshmq.envelope import Header, Stamp
 from meshmq.errors import InvalidInput
-from meshmq.topics import DEAD_MESSAGE_QUEUE, matches
+from meshmq.topics import DEAD_MESSAGE_QUEUE, check_subscription, matches
 from meshmq_node.base.exchange_topics import address_of, topic_for
 from meshmq_node.protocols.amqp091.field_types import Timestamp
 from meshmq_node.statemachine import commands, effects
@@ -273,6 +273,7 @@ def test_refusals_name_their_causes(broker):
         ("", "q"),
         ("x", "q", "k" * 250),
         ("x", "q", "\0"),
+        ("x", "q", "." * 124),
         ("x", "q", "", {"a": float("nan")}),
         ("x", "q", "", {"a": [1]}),
         ("x", "q", "", {"a": 2**70}),
@@ -283,6 +284,13 @@ def test_refusals_name_their_causes(broker):
 def test_a_bad_binding_is_refused_before_the_log(given):
     with pytest.raises(InvalidInput):
         checks.binding(*given)
+
+
+def test_other_sites_accept_the_patterns_of_the_longest_key(broker):
+    broker.exchange("x", "topic", mesh=True)
+    assert broker.bind("x", "q", "." * 123 + "#")
+    for _, _, pattern in broker.state.interest():
+        check_subscription(pattern, on_queue=True)
 
 
 def test_limits_hold(broker, monkeypatch):

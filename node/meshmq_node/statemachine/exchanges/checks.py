@@ -17,6 +17,9 @@ from meshmq_node.statemachine.exchanges.settings import (
     ExchangeSettings,
 )
 
+# Other sites take a binding's pattern as a subscription, with the exchange's three levels and `>`.
+_KEY_WORDS_MAX = topics.TOPIC_LEVELS_MAX - 4
+
 
 def check_exchange(name: str, settings: ExchangeSettings) -> None:
     """Raises InvalidInput."""
@@ -55,6 +58,8 @@ def _check_key(source: str, key: str) -> None:
         fault = "holds a NUL character, or is not valid Unicode"
     elif (size := len(key.encode())) > bytes_max:
         fault = f"is {size} bytes long, and this exchange's name leaves room for {bytes_max}"
+    elif (words := key.count(".") + 1) > _KEY_WORDS_MAX:
+        fault = f"has {words} words, and the limit is {_KEY_WORDS_MAX}"
     else:
         return
     raise invalid("binding", f"The binding key {quoted(key)} {fault}.", "Use another key.")
