@@ -26,6 +26,7 @@ from meshmq_node.gateway.security.login import Login
 from meshmq_node.statemachine import problems
 from meshmq_node.statemachine.access.rights import may_not_use
 from meshmq_node.statemachine.commands import Redeem, Retire
+from meshmq_node.statemachine.declared.problems import queue_locked
 from meshmq_node.statemachine.effects import Result
 from meshmq_node.statemachine.queues.backlog import Backlog
 from meshmq_node.statemachine.queues.kinds import kind_of
@@ -295,6 +296,8 @@ class Queues:
                 return problems.queue_not_found(queue)
             if not found.kind.is_browsable:
                 return problems.not_for_endpoints("browsed")
+            if found.connection:
+                return queue_locked(queue)
             if problem := only_at_home(found, "browsed"):
                 return problem
             return (yield from self.page(login.tenant, found.backlog, found, query))

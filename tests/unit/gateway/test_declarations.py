@@ -5,6 +5,7 @@ import re
 import pytest
 
 from meshmq.topics import DEAD_MESSAGE_QUEUE
+from meshmq_node.delivery.scanning.browsing import Query
 from meshmq_node.gateway.declarations import QueueRequest
 from meshmq_node.gateway.security import audit
 from meshmq_node.protocols.amqp091.field_types import Timestamp
@@ -148,6 +149,7 @@ def test_an_exclusive_queue_is_its_connections_and_ends_with_it(client, node):
     assert other.publish("a") == [None]
     answers = other.declare(exclusive=True), other.counts(), other.purge(), other.delete()
     assert {*answers, other.consume().problem, other.getter().get()} == {"queue-locked"}
+    assert other.call(other.queues.browse, other.login, "q", Query()) == "queue-locked"
     assert client.declare() == "queue-locked"
     assert client.declare(exclusive=True, durable=False) == ("q", 1, 0)
     other.close()
