@@ -7,7 +7,7 @@ from functools import partial
 import msgspec
 
 from meshmq import envelope
-from meshmq.envelope import Death, Stamp, header_of
+from meshmq.envelope import TIME_MS_MAX, Death, Header, Stamp, header_of
 from meshmq.envelope_bytes import body_start, header_bytes_of, topic_of
 from meshmq.errors import InvalidInput, Problem
 from meshmq.wire import DeadLetter
@@ -59,7 +59,7 @@ class DeadLetterPublisher:
                 continue
             if self._reader.work >= work_max:
                 return True
-            for command, cost_ns in self._round(tenant, pending, work_max):
+            for command, cost_ns in self._round(state, tenant, pending, work_max):
                 self._unanswered[name] += 1
                 answered = partial(self._answered, name)
                 self._batcher.submit_as_leader(command, answered, cost_ns, (name, PENDING_QUEUE))
@@ -71,7 +71,7 @@ class DeadLetterPublisher:
             del self._unanswered[tenant]
 
     def _round(
-        self, tenant: Tenant, pending: Queue, work_max: int
+        self, state: State, tenant: Tenant, pending: Queue, work_max: int
     ) -> Iterator[tuple[Publish, int]]:
         backlog, former = pending.backlog, tenant.exchanges.former_addresses
         start, end = next(backlog.held.within(0, NO_END))
@@ -86,8 +86,11 @@ class DeadLetterPublisher:
                 stamp, read = self._reader.run_at(positions, at - first, backlog.parts.get(at))
                 self._reader.work += len(read) * _MESSAGE_WORK
                 time_ms = backlog.arrival_ms(at)
+                is_imported = not state.gave_id(stamp.incarnation, stamp.index)
                 made = [
-                    readdressed(each, mark, address, time_ms) if mark and address else b""
+                    readdressed(each, mark, address, time_ms)
+                    if mark and address and not (is_imported and _has_circled(each, mark))
+                    else b""
                     for each in read
                 ]
                 yield from _commands(tenant, stamp, at, made)
@@ -115,27 +118,27 @@ def _commands(
             sequence += len(some)
 
 
+def _has_circled(packed: bytes, mark: DeadLetter) -> bool:
+    """A site leaves such a queue off a dead letter's route, but another site may send it back."""
+    return mark.reason in _REASONS and is_cycle(header_of(packed).deaths, mark.queue)
+
+
 def readdressed(packed: bytes, mark: DeadLetter, address: DeadLetterAddress, time_ms: int) -> bytes:
     """Return a message as its dead-letter exchange gets it, or nothing if it cannot go there."""
     header, topic = header_of(packed), topic_of(packed).decode()
     reason = _REASONS.get(mark.reason, REJECTED)
-    # A site leaves such a queue off the route, but the message may have come back from another.
-    if reason != REJECTED and is_cycle(header.deaths, mark.queue):
-        return b""
-    # The times differ, so that they tell which death was the first.
-    time_ms = max([time_ms, *(each.time_ms + 1 for each in header.deaths)])
+    # The times differ, so that they tell which death was the first. A publisher may have set them,
+    # and another site refuses a header whose numbers are out of range.
+    time_ms = min(max([time_ms, *(each.time_ms + 1 for each in header.deaths)]), TIME_MS_MAX)
     deaths = _with_death(header.deaths, Death(mark.queue, reason, 1, time_ms, topic, header.ttl_ms))
-    # The other fields keep their bytes, since a node passes on keys that it does not know.
-    fields = _decode_fields(given) if (given := header_bytes_of(packed)) else {}
-    kept = {key: value for key, value in fields.items() if key not in _TIMING_KEYS}
+    kept = {key: value for key, value in _fields(packed, header).items() if key not in _TIMING_KEYS}
     encoded = msgspec.msgpack.encode(kept | {_DEATHS_KEY: deaths})
     key = address.routing_key
     if key is None:
         key = exchange_topics.address_of(topic)[1]
+        # A publisher chose the key, and must not reach the broker's own queues by it.
         if not address.exchange and key.startswith("#"):
-            return (
-                b""  # A publisher chose the key, and must not reach the broker's own queues by it.
-            )
+            return b""
     try:
         new_topic = exchange_topics.topic_for(address.exchange, key)
     except InvalidInput:
@@ -145,11 +148,20 @@ def readdressed(packed: bytes, mark: DeadLetter, address: DeadLetterAddress, tim
     return envelope.pack(new_topic.encode(), encoded, packed[body_start(packed) :])
 
 
+def _fields(packed: bytes, header: Header) -> dict[str, msgspec.Raw]:
+    """The fields keep their bytes, since a node passes on keys that it does not know."""
+    try:
+        return _decode_fields(given) if (given := header_bytes_of(packed)) else {}
+    except (msgspec.DecodeError, UnicodeError):
+        # Nothing has checked that those keys are UTF-8, so only the known ones can be kept.
+        return _decode_fields(msgspec.msgpack.encode(header))
+
+
 def _with_death(deaths: tuple[Death, ...], new: Death) -> list[Death]:
     others = []
     for each in deaths:
         if (each.queue, each.reason) == (new.queue, new.reason):
-            new = msgspec.structs.replace(each, count=each.count + 1)
+            new = msgspec.structs.replace(each, count=min(each.count + 1, TIME_MS_MAX))
         else:
             others.append(each)
     return [new, *others]

@@ -1,23 +1,27 @@
 """Dead letters on their way to exchanges, in a whole node."""
 
+from unittest.mock import Mock
+
 import pytest
 
 from meshmq import envelope
-from meshmq.envelope import Header, body_start
+from meshmq.envelope import TIME_MS_MAX, Death, Header, body_start
 from meshmq.topics import DEAD_MESSAGE_QUEUE
 from meshmq.wire import DeadLetter
 from meshmq_node.base.exchange_topics import topic_for
 from meshmq_node.delivery.dead_letters import DeadLetterPublisher
 from meshmq_node.statemachine import commands
+from meshmq_node.statemachine.apply import promotion
 from meshmq_node.statemachine.exchanges import checks
 from meshmq_node.statemachine.exchanges.commands import AddBinding, PutExchange
 from meshmq_node.statemachine.exchanges.dead_letters import PENDING_QUEUE
 from meshmq_node.statemachine.exchanges.settings import ExchangeSettings
+from meshmq_node.statemachine.queues.delivery_attributes import NO_ATTRIBUTES
 from meshmq_node.statemachine.queues.replay import ReplayPlan
 from meshmq_node.statemachine.settings import ReplayLogSettings, TenantSettings
 from meshmq_node.statemachine.snapshot import state_snapshot
 from tests.support.memory_node import MemoryNode
-from tests.support.state_machine import TENANT, put, snapshot_of
+from tests.support.state_machine import TENANT, imported, put, snapshot_of
 
 
 class Node(MemoryNode):
@@ -109,6 +113,81 @@ def test_a_cycle_leaves_out_only_the_queue_that_the_message_died_in(node):
     node.send(b"x")
     node.wait(100)
     assert [node.bodies(each) for each in ("q", "other", DEAD_MESSAGE_QUEUE)] == [[], [b"x"], []]
+
+
+def test_a_dead_letter_that_is_moved_back_goes_to_the_exchange_again(node):
+    node.queue("parked", "amq.fanout")
+    node.queue("q", ttl_ms=50, dead_letter_exchange="amq.fanout")
+    node.send(b"x")
+    node.wait(100)
+    parked = node.tenant.queues["parked"]
+    node.run(commands.Move(TENANT, "parked", parked.id, "q", False, [(0, 1, NO_ATTRIBUTES)]))
+    node.wait(100)
+    ((_, packed),) = node.messages("parked")
+    assert [each.count for each in envelope.header_of(packed).deaths] == [2]
+
+
+def test_a_dead_letter_that_another_site_sends_back_does_not_go_round_again(node):
+    node.queue("out", "amq.fanout")
+    node.queue("q", "amq.direct", ttl_ms=50, dead_letter_exchange="amq.fanout")
+    header = envelope.encode_header(Header(deaths=(Death("q", "expired", 1, 1, "t"),)))
+    returned = imported(0, 1)
+    returned.envelopes = [envelope.pack(b"#P2P/EXC/amq.direct", header, b"x")]
+    node.run(returned)
+    node.wait(100)
+    assert (node.bodies("out"), node.bodies(DEAD_MESSAGE_QUEUE)) == ([], [b"x"])
+    assert node.tenant.dead_queue.backlog.dead_letter(0) == DeadLetter("expired", "q")
+
+
+@pytest.mark.parametrize(
+    "header",
+    [
+        b"\x82\xa1c\xa2c7\xa2\xff\xfe\x01",
+        envelope.encode_header(
+            Header(correlation_id="c7", deaths=(Death("a", "rejected", 1, TIME_MS_MAX, "t"),))
+        ),
+        envelope.encode_header(
+            Header(
+                correlation_id="c7",
+                deaths=(
+                    Death("a", "rejected", 1, 1, "t"),
+                    Death("q", "expired", TIME_MS_MAX, 1, "t"),
+                ),
+            )
+        ),
+    ],
+    ids=["a key that is not UTF-8", "the last time", "the highest count"],
+)
+def test_any_header_that_a_node_accepts_makes_one_that_other_sites_accept(node, header):
+    node.queue("out", "amq.fanout")
+    node.queue("q", ttl_ms=50, dead_letter_exchange="amq.fanout")
+    sent = [envelope.pack(b"#P2P/QUE/q", header, b"x")]
+    assert not envelope.faults(sent, 1)
+    node.run(commands.Publish(TENANT, "shop", "c", sent))
+    node.wait(100)
+    ((_, packed),) = node.messages("out")
+    assert not envelope.faults([packed], 1)
+    assert envelope.header_of(packed).correlation_id == "c7"
+
+
+def test_a_full_queue_does_not_make_each_dead_letter_a_run_for_the_others(node, monkeypatch):
+    node.queue("roomy", "amq.fanout")
+    node.queue("small", "amq.fanout", max_messages=1)
+    node.queue("q", ttl_ms=50, dead_letter_exchange="amq.fanout")
+    node.send(*[b"x"] * 256)
+    monkeypatch.setattr(promotion, "put_where_room", spy := Mock(wraps=promotion.put_where_room))
+    node.wait(100)
+    depths = [len(node.bodies(each)) for each in ("roomy", "small", DEAD_MESSAGE_QUEUE)]
+    assert depths == [256, 1, 255]
+    assert spy.call_count <= 8
+
+
+def test_a_small_dead_letter_fits_behind_one_that_is_too_large(node):
+    node.queue("small", "amq.fanout", max_waiting_bytes=2)
+    node.queue("q", ttl_ms=50, dead_letter_exchange="amq.fanout")
+    node.send(b"large", b"1", b"large", b"2")
+    node.wait(100)
+    assert (node.bodies("small"), node.bodies(DEAD_MESSAGE_QUEUE)) == ([b"1", b"2"], [b"large"] * 2)
 
 
 def test_a_full_queue_costs_the_others_nothing_and_loses_nothing(node):

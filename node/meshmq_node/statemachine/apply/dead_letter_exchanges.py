@@ -65,8 +65,10 @@ def _send(
     pending_bytes = pending.backlog.bytes
     tenant.queued_bytes -= pending_bytes
     is_refused = tenant.refusal(route, run.sizes, attributes, state.now_ms) is not None
+    # Each run costs every queue on the route, so it is halved only while some of it may still fit.
+    may_fit = is_refused and not promotion.fits_none(state, tenant, route, run, attributes)
     tenant.queued_bytes += pending_bytes
-    if is_refused and count > 1:
+    if may_fit and count > 1:
         for low, high in ((0, count // 2), (count // 2, count)):
             _send(state, pending, start + low, route, run.cut(low, high), attributes.cut(low, high))
         return

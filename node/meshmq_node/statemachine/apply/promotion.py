@@ -3,6 +3,8 @@
 Each queue and outbox with room takes them, and each of the others counts what it missed.
 """
 
+from operator import sub
+
 from meshmq_node.statemachine import work
 from meshmq_node.statemachine.apply import message_lifecycle
 from meshmq_node.statemachine.queues.backlog import Run
@@ -22,6 +24,24 @@ def put_where_room(
         outbox = Route(sites=(site,), flags=(flags,))
         if count := _offer(state, tenant, outbox, run, NO_ATTRIBUTES):
             _miss_outbox(tenant, site, count)
+
+
+def fits_none(
+    state: State, tenant: Tenant, route: Route, run: Run, attributes: DeliveryAttributes
+) -> bool:
+    """Whether a route is sure to refuse each of these messages, even by itself."""
+    if any(each.settings.last_value != "none" for each in route.queues):
+        return False
+    return tenant.refusal(route, *_smallest(run, attributes), state.now_ms) is not None
+
+
+def _smallest(run: Run, attributes: DeliveryAttributes) -> tuple[list[int], DeliveryAttributes]:
+    """Describe a message with the least of these messages' sizes, and the least of their bodies."""
+    size = min(run.sizes)
+    if not attributes.framing_bytes:
+        return [size], NO_ATTRIBUTES
+    body_bytes = min(map(sub, run.sizes, attributes.framing_bytes))
+    return [size], DeliveryAttributes(framing_bytes=[size - body_bytes])
 
 
 def miss_all(tenant: Tenant, route: Route, count: int) -> None:
@@ -50,7 +70,7 @@ def _offer(
     has_values = bool(place.queues) and place.queues[0].settings.last_value != "none"
     if place.queues and place.queues[0].settings.publishing_paused:
         return total
-    at, count, missed, smallest = 0, total, 0, [min(sizes)]
+    at, count, missed, smallest = 0, total, 0, _smallest(run, attributes)
     while at < total:
         state.work.add(work.RUN_NS)
         stop = min(at + count, total)
@@ -61,7 +81,7 @@ def _offer(
             else:
                 state.export(tenant, place.sites[0], run.cut(at, stop), place.flags[0])
             at, count = stop, count * 2
-        elif not has_values and tenant.refusal(place, smallest) is not None:
+        elif not has_values and tenant.refusal(place, *smallest) is not None:
             return missed + total - at
         elif stop - at > 1:
             count = (stop - at) // 2
