@@ -13,7 +13,7 @@ from typing import Any, Protocol
 
 import msgspec
 from msgspec import Struct, field
-from msgspec.structs import replace
+from msgspec.structs import asdict, replace
 
 from meshmq import msgpack_depth
 from meshmq.envelope_bytes import body_start as body_start
@@ -86,6 +86,13 @@ class Header(Struct, frozen=True, omit_defaults=True):
     deaths: tuple[Death, ...] = field(default=(), name="z")  # The latest comes first.
 
 
+class _Version1Header(Header, frozen=True):
+    """Release 0.1.0 did not know these keys, so what it stored may have anything there."""
+
+    high_priority: Any = field(default=None, name="g")
+    deaths: Any = field(default=(), name="z")
+
+
 class Stamp(Struct, frozen=True, array_like=True):
     """What the first site added to a run of messages. Their ordinals count up from `ordinal`."""
 
@@ -151,7 +158,12 @@ def header_of(envelope: bytes) -> Header:
     if not header_bytes:
         return NO_HEADER
     start = 3 + topic_bytes
-    return _header_decoder.decode(envelope[start : start + header_bytes])
+    encoded = envelope[start : start + header_bytes]
+    try:
+        return _header_decoder.decode(encoded)
+    except (msgspec.ValidationError, UnicodeError):
+        known = asdict(msgspec.msgpack.decode(encoded, type=_Version1Header))
+        return Header(**known | {"high_priority": None, "deaths": ()})
 
 
 class Timing(Protocol):

@@ -5,6 +5,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from msgspec.structs import replace
 
+from meshmq import envelope
+from meshmq.envelope import Header, Stamp
 from meshmq.wire import MessageDisposition
 from meshmq_node.gateway.queue_arguments import QueueRequest, translate
 from meshmq_node.statemachine import commands, effects
@@ -13,6 +15,7 @@ from meshmq_node.statemachine.commands import Batch
 from meshmq_node.statemachine.declared import commands as declared
 from meshmq_node.statemachine.rules.commands import PutPart
 from meshmq_node.statemachine.rules.parts import Receiver, Rule
+from meshmq_node.statemachine.salvage.commands import FromNode, Holder, LogPoint, Salvage
 from meshmq_node.statemachine.settings import LOST_CLIENT_GRACE_MS, QueueChanges, TenantSettings
 from tests.support import state_machine
 from tests.support.invariants import miscounted_framing, unaccounted
@@ -224,3 +227,34 @@ def test_waiting_limits_hold_through_random_commands_and_snapshots(random):
             limit = queue.settings.max_waiting_messages
             if queue.settings.waiting_overflow == "drop-head" and limit is not None:
                 assert queue.waiting_count <= limit
+
+
+def to_q(body=b"", **header):
+    return envelope.pack(TO_Q.encode(), envelope.encode_header(Header(**header)), body)
+
+
+def test_salvaged_messages_keep_their_priorities_and_count_only_their_bodies():
+    site = Site()
+    site.run(declare(arguments={"x-max-priority": 255, "x-max-length-bytes": 3}))
+    sent = [to_q(b"x", priority=9, high_priority=each) for each in (10, 200)]
+    sent.insert(1, to_q(b"x", priority=4))
+    start, stamp = LogPoint("old", 1, 0, True), Stamp("old", 1, 0, 0, "", "")
+    site.run(Salvage(TENANT, start, None, FromNode("n", 1, 0), stamp, [Holder("q")], sent))
+    site.run(bind(1))
+    assert [sequence for _, sequence, _ in site.handed()] == [2, 0, 1]
+
+
+def test_a_direct_message_whose_body_fits_is_not_missed_for_a_larger_one():
+    site = Site()
+    site.run(declare(arguments={"x-max-length-bytes": 2, "x-overflow": "reject-publish"}))
+    site.run(commands.Publish(TENANT, "", "c", [to_q(b"large"), to_q(b"x")], is_direct=True))
+    assert (site.depth("q"), site.queues["q"].counters.missed) == (1, 1)
+
+
+@pytest.mark.parametrize("key", [b"g", b"z"])
+def test_a_header_key_that_version_1_did_not_know_may_hold_anything_in_its_log(key):
+    site = state_machine.Site()
+    site.put("q", selector="a = 1")
+    header = b"\x82\xa1p\x91\x92\xa1a\x01\xa1" + key + b"\xa4text"
+    site.run(commands.Publish(TENANT, "", "c", [envelope.pack(b"t", header, b"")]))
+    assert site.depth("q") == 1

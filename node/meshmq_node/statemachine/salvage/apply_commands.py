@@ -113,7 +113,9 @@ class _Parcel:
         self._source = command.source
         # Delays and lifetimes count from when the old generation accepted the messages.
         since_ms = min(command.stamp.time_ms, state.now_ms)
-        self._attributes = attribute_reading.read(command.envelopes, since_ms, keys=True)
+        attributes = attribute_reading.read(command.envelopes, since_ms, keys=True)
+        queues = [each.queue for each in self._destinations() if each.queue is not None]
+        self._attributes = attribute_reading.completed(attributes, command.envelopes, queues)
 
     def runs(self, arrival: Run | None) -> Iterator[tuple[int, int, list[_Destination]]]:
         """Yield the messages that the site lacks: together if all fit, or else one by one."""
