@@ -49,6 +49,15 @@ class Comparison:
     def run(self, operations):
         return self._run(lambda _: operations)
 
+    def run_script(self, operations):
+        """Compare every step, even one whose result AMQP leaves open."""
+        for side in self.sides:
+            side.clear()
+        for place, operation in enumerate(operations, 1):
+            if places := self._step(operation, unsafe=()):
+                return Difference(operations[:place], places)
+        return None
+
     def results(self, operations):
         """Return what each broker makes of the last operation. Nothing is skipped or compared."""
         for side in self.sides:
@@ -89,16 +98,18 @@ class Comparison:
         ours.apply(self.tamper(operation))
         if closing_of(theirs.seen) in unsafe:
             return differences(theirs.seen["reply"], ours.seen.get("reply"), "/reply")
-        deadline = None
+        since = None
         while True:
             theirs.come_to_rest()
             ours.come_to_rest()
             places = differences(*(deliberate.comparable(each.seen) for each in self.sides))
-            deadline = deadline or time.monotonic() + self.patience_s
+            since = since or time.monotonic()
+            waited_s = time.monotonic() - since
             is_final = any(each.startswith("/reply") for each in places)
-            if not places or is_final or time.monotonic() > deadline:
+            if not places or is_final or waited_s > self.patience_s:
                 return places
             self.counts["rounds while a broker was late"] += 1
+            time.sleep(waited_s / 2)
 
     def shrink(self, difference):
         """Drop operations, and then their options, for as long as the same method differs."""

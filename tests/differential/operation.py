@@ -6,6 +6,7 @@ QUEUES = [f"diff.q{each}" for each in range(4)]
 EXCHANGES = [f"diff.x{each}" for each in range(4)]
 SERVER_NAMED = "diff.named"  # Stands for the name that each broker chose last.
 DIRECT_REPLY = "amq.rabbitmq.reply-to"
+REPLY_ADDRESS = f"{DIRECT_REPLY}.*"  # Stands for the last one that a message came with.
 BRIEF_MS = 5  # A queue with this TTL is at rest only once it is empty.
 LONG_MS = 3_600_000
 
@@ -18,6 +19,7 @@ class Operation:
     - `basic.publish` has `body` and `properties`.
     - A settlement may have `held` in place of a delivery tag. It counts through the channel's
       unsettled messages, so that it keeps a meaning when a sequence is shrunk.
+    - `wait` is no method. It lasts until `queue` has so many `messages`, or with None is gone.
     """
 
     def __init__(self, channel, name, /, **fields):

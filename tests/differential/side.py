@@ -10,6 +10,7 @@ from tests.differential.operation import (
     DIRECT_REPLY,
     EXCHANGES,
     QUEUES,
+    REPLY_ADDRESS,
     SERVER_NAMED,
     SETTLEMENTS,
 )
@@ -70,6 +71,7 @@ class Side:
         self._connections = [Connection(url, self._notice) for _ in range(2)]
         self._keeper = Connection(url, self._pass_barrier)
         self._is_at_barrier = self._needs_barrier = False
+        self._operation, self._reply_address = None, ""
         self.channels = {number: Channel() for number in CONNECTION_OF}
         self.queues, self.seen = {}, {}  # `queues` has the operation that declared each.
 
@@ -96,7 +98,12 @@ class Side:
         number, name = operation.channel, operation.name
         connection = self._connections[CONNECTION_OF[number]]
         if name == "connection.close":
-            return self._reconnect(CONNECTION_OF[number])
+            self._reconnect(CONNECTION_OF[number])
+        elif name != "wait":
+            self._call(connection, operation)
+
+    def _call(self, connection, operation):
+        number, name = operation.channel, operation.name
         fields = self._prepare(operation)
         connection.send(number, name, **fields)
         if has_no_reply := name in _WITHOUT_REPLY or fields.get("nowait"):
@@ -110,7 +117,6 @@ class Side:
                 self._note_message("reply", reply)
             elif not has_no_reply:
                 self._note("reply", {"method": reply.name, **reply.fields})
-        return None
 
     def _prepare(self, operation):
         """Return the fields to send, and note what the broker may act on before it replies."""
@@ -118,6 +124,8 @@ class Side:
         for each in ("queue", "routing_key"):
             if fields.get(each) == SERVER_NAMED and self._named:
                 fields[each] = self._named[-1]
+            elif fields.get(each) == REPLY_ADDRESS:
+                fields[each] = self._reply_address
         if operation.name in SETTLEMENTS:
             chosen = channel.chosen(operation)
             if fields.pop("held", None) is not None:
@@ -223,15 +231,18 @@ class Side:
             case str() if value in self._named:
                 return SERVER_NAMED
             case str() if value.startswith(f"{DIRECT_REPLY}."):
-                return f"{DIRECT_REPLY}.*"
+                self._reply_address = value
+                return REPLY_ADDRESS
         return value
 
     def come_to_rest(self):
         """Make rounds until several in a row find nothing new, and nothing is still awaited."""
-        deadline, quiet, before = time.monotonic() + DEADLINE_S, 0, None
+        started, quiet, before = time.monotonic(), 0, None
         while quiet < _QUIET_ROUNDS + self._needs_barrier:
-            assert time.monotonic() < deadline, f"the broker does not come to rest: {self.seen}"
-            is_done = self._round()
+            waited_s = time.monotonic() - started
+            assert waited_s < DEADLINE_S, f"the broker does not come to rest: {self.seen}"
+            if not (is_done := self._round()):
+                time.sleep(waited_s / 2)  # It grows, since each look renews a queue's `x-expires`.
             now = self._events, self.seen["queues"]
             quiet, before = (quiet * (now == before) + 1) * is_done, now
 
@@ -268,6 +279,10 @@ class Side:
                 ttl_ms = self.queues[queue].get("arguments", {}).get("x-message-ttl")
                 is_done &= not (ttl_ms == BRIEF_MS and fields["message_count"])
         self.seen["queues"] = counts
+        if (awaited := self._operation).name == "wait":
+            is_done &= counts.get(awaited.get("queue"), {}).get("message") == awaited.get(
+                "messages"
+            )
         return is_done
 
     def _set_up_barrier(self):
