@@ -3,6 +3,7 @@
 import contextlib
 import time
 from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 from tests.differential import deliberate
@@ -13,7 +14,7 @@ from tests.differential.side import Side
 from tests.support.differences import differences
 
 LENGTH = 50
-_SHRINKING_S_MAX = 60.0
+_SHRINKING_S_MAX = 40.0
 
 
 @dataclass
@@ -36,12 +37,20 @@ class Comparison:
 
     def __enter__(self):
         self.sides = [Side(each) for each in self._urls]
+        self._thread = ThreadPoolExecutor(1)
         return self
 
     def __exit__(self, failure, *_):
         with contextlib.suppress(Exception) if failure else contextlib.nullcontext():
-            for side in self.sides:
-                side.close()
+            self._on_both(Side.close)
+        self._thread.shutdown()
+
+    def _on_both(self, action):
+        theirs = self._thread.submit(action, self.sides[0])
+        try:
+            action(self.sides[1])
+        finally:
+            theirs.result()
 
     def run_seed(self, seed, length=LENGTH):
         return self._run(lambda picture: Generator(seed, picture).operations(length))
@@ -51,8 +60,7 @@ class Comparison:
 
     def run_script(self, operations):
         """Compare every step, even one whose result AMQP leaves open."""
-        for side in self.sides:
-            side.clear()
+        self._on_both(Side.clear)
         for place, operation in enumerate(operations, 1):
             if places := self._step(operation, unsafe=()):
                 return Difference(operations[:place], places)
@@ -68,8 +76,7 @@ class Comparison:
         return [side.seen for side in self.sides]
 
     def _run(self, source):
-        for side in self.sides:
-            side.clear()
+        self._on_both(Side.clear)
         picture, done = Picture(self.sides[0]), []
         for operation in source(picture):
             if not picture.is_determined(operation):
@@ -94,15 +101,13 @@ class Comparison:
 
     def _step(self, operation, unsafe):
         theirs, ours = self.sides
-        theirs.apply(operation)
-        ours.apply(self.tamper(operation))
+        self._on_both(lambda side: side.apply(self.tamper(operation) if side is ours else operation))
         if closing_of(theirs.seen) in unsafe:
             return differences(theirs.seen["reply"], ours.seen.get("reply"), "/reply")
         since = None
         while True:
-            theirs.come_to_rest()
-            ours.come_to_rest()
-            places = differences(*(deliberate.comparable(each.seen) for each in self.sides))
+            self._on_both(Side.come_to_rest)
+            places = differences(*(deliberate.comparable(each) for each in self.sides))
             since = since or time.monotonic()
             waited_s = time.monotonic() - since
             is_final = any(each.startswith("/reply") for each in places)

@@ -16,7 +16,7 @@ class Connection:
         self._socket = socket.create_connection((parts.hostname, parts.port), DEADLINE_S)
         self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         self._reader, self._on_notice = wire.Reader(), on_notice
-        self._replies, self._open = defaultdict(deque), {0}
+        self._replies, self._open, self._unsent = defaultdict(deque), {0}, []
         self.ending = None  # The broker's `connection.close`.
         login = unquote(parts.username or "guest"), unquote(parts.password or "guest")
         for data in wire.opening(*login, unquote(parts.path[1:]) or "/"):
@@ -24,14 +24,19 @@ class Connection:
             assert self.reply(0) is not self.ending, self.ending
 
     def send(self, channel, name, /, body=None, properties=None, **fields):
-        """Send a method, on a channel that is opened first if need be."""
+        """Queue a method, on a channel that is opened first if need be. Reading flushes it."""
         if channel not in self._open:
             self._open.add(channel)
             assert self.call(channel, "channel.open").name == "channel.openok"
         frames = [wire.method_frame(channel, name, **fields)]
         if name == "basic.publish":
             frames += wire.content_frames(channel, properties or {}, body or b"")
-        self._socket.sendall(b"".join(frames))
+        self._unsent += frames
+
+    def flush(self):
+        if self._unsent:
+            self._socket.sendall(b"".join(self._unsent))
+            self._unsent = []
 
     def call(self, channel, name, /, **fields):
         self.send(channel, name, **fields)
@@ -50,6 +55,7 @@ class Connection:
         return self._replies[channel].popleft()
 
     def receive(self):
+        self.flush()
         data = self._socket.recv(2**18)
         assert data, "the broker hung up without `connection.close`"
         for command in self._reader.read(data):
@@ -58,6 +64,7 @@ class Connection:
             elif command.name == "connection.close":
                 self.ending = command
                 self.send(0, "connection.closeok")
+                self.flush()
             else:
                 self._replies[command.channel].append(command)
                 if command.name == "channel.close":

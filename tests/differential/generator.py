@@ -241,7 +241,7 @@ class Generator:
             properties = {name: self._pick(*_PROPERTIES[name]) for name in chosen}
         if self.theme in ("headers", "exchanges") and self._chance(0.9):
             properties["headers"] = self._headers()
-        if not self._is_routing and self._chance(0.5):
+        if not self._is_routing and self._chance(0.05 if self.theme == "quorum" else 0.5):
             properties["priority"] = self._pick(0, 1, 2, 3, 4, 5, 9, 10, 255)
         if self.theme in ("limits", "dead letters") and self._chance(0.06):
             properties["expiration"] = "0"
@@ -260,6 +260,8 @@ class Generator:
         self._count += 1
         fields = {"queue": "" if self._chance(0.04) else self._queue()}
         fields |= self._flags(no_ack=0.15, exclusive=0.08, nowait=0.05)
+        if self._chance(0.4):
+            fields["arguments"] = {"x-priority": self._pick(-1, 1, 2, 3)}
         return self._on_any_channel("basic.consume", consumer_tag=f"c{self._count}", **fields)
 
     def _cancel(self):

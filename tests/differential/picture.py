@@ -39,9 +39,6 @@ class Picture:
     def queue_of(self, operation):
         return operation.get("queue") or self.side.channels[operation.channel].last_queue
 
-    def uncommitted(self, number):
-        return [each for each, _ in self._transactions[number]]
-
     def before(self, operation):
         channel = self.side.channels[operation.channel]
         if channel.uncommitted is not None and operation.name in ("basic.publish", *SETTLEMENTS):
@@ -97,47 +94,50 @@ class Picture:
 
     def is_determined(self, operation):
         """Whether the operation, if it succeeds, can have only one result."""
-        number, name = operation.channel, operation.name
-        channel = self.side.channels[number]
-        if name in ("channel.close", "connection.close"):
-            return self.is_closing_determined(number, name)
+        name = operation.name
+        if name == "connection.close" and len(self.ended_by(operation)) > 1:
+            return False  # Channels end one by one, so one may get what another gives back.
         if name in ("basic.consume", "basic.get"):
             return self.arguments(self.queue_of(operation)).get("x-message-ttl") != BRIEF_MS
         if name == "queue.declare" and not operation.get("queue"):
             return SERVER_NAMED not in self.side.queues
-        if name.startswith("basic.recover"):
-            return _Flow(self).returns(channel.held).is_determined()
-        if name == "tx.commit":
-            steps = self._transactions[number]
+        return self.flow(operation).is_determined()
+
+    def flow(self, operation):
+        number, name = operation.channel, operation.name
+        channel, flow = self.side.channels[number], Flow(self)
+        if name.endswith(".close"):
+            for each in self.ended_by(operation):
+                flow.give_back(each.held + (each.uncommitted or []))
+        elif name.startswith("basic.recover"):
+            flow.give_back(channel.held)
+        elif name == "tx.commit":
+            for each, chosen in self._transactions[number]:
+                flow.add(each, chosen)
         elif name in ("basic.publish", *SETTLEMENTS) and channel.uncommitted is None:
-            steps = [(operation, channel.chosen(operation))]
-        else:
-            return True
-        flow = _Flow(self)
-        for each, chosen in steps:
-            flow.add(each, chosen)
-        return flow.is_determined()
+            flow.add(operation, channel.chosen(operation))
+        return flow.follow()
 
-    def is_closing_determined(self, number, name):
-        """A connection's channels end one by one, so one may get what another gives back."""
-        fellows = [each for each, at in CONNECTION_OF.items() if at == CONNECTION_OF[number]]
-        numbers = fellows if name == "connection.close" else [number]
+    def ended_by(self, closing):
+        """Return the channels that a close ends, of those that have anything to lose."""
+        place = CONNECTION_OF[closing.channel]
+        fellows = [each for each, at in CONNECTION_OF.items() if at == place]
+        numbers = fellows if closing.name == "connection.close" else [closing.channel]
         channels = [self.side.channels[each] for each in numbers]
-        busy = [each for each in channels if each.held or each.uncommitted or each.consumers]
-        held = [each for channel in busy for each in channel.held + (channel.uncommitted or [])]
-        return len(busy) < 2 and _Flow(self).returns(held).is_determined()
+        return [each for each in channels if each.held or each.uncommitted or each.consumers]
 
-    def takers(self, queue, freed):
-        """Count the consumers that could be given one of this queue's messages."""
+    def has_rivals(self, queue, freed):
+        """Whether two of the queue's consumers have room, and the same priority."""
         if self.arguments(queue).get("x-single-active-consumer"):
-            return 1
-        count = 0
+            return False
+        priorities = []
         for number, channel in self.side.channels.items():
             for tag, consumer in channel.consumers.items():
                 held = sum(each.consumer == tag and each not in freed for each in channel.held)
                 has_room = not 0 < self._consumer_prefetch[number, tag] <= held
-                count += consumer.get("queue") == queue and has_room
-        return count
+                if consumer.get("queue") == queue and has_room:
+                    priorities.append(consumer.get("arguments", {}).get("x-priority", 0))
+        return len(set(priorities)) < len(priorities)
 
     def may_discard(self, queue):
         limits = {"x-message-ttl", "x-max-length", "x-max-length-bytes"}
@@ -154,53 +154,57 @@ def closing_of(seen):
     return next((each for each in methods if each.endswith(".close")), None)
 
 
-class _Flow:
-    """Follows all that one step might set moving, to find who might send to each queue."""
+class Flow:
+    """All that one step might set moving."""
 
     def __init__(self, picture):
-        self._picture, self._senders = picture, defaultdict(set)
-        self._starts, self._freed, self._messages, self._is_expiring = [], [], 0, False
+        self.senders = defaultdict(set)  # For each queue: the queues, or the client.
+        self.published = []  # For each message: the operation, and the queues that it might reach.
+        self.returned, self.rejected, self.freed = [], [], []  # Held messages.
+        self._picture, self._starts = picture, []
 
-    def returns(self, held):
-        self._freed += held
-        self._messages += len(held)
+    def give_back(self, held):
+        self.freed += held
+        self.returned += held
         self._starts += [(_CLIENT, each.queue) for each in held]
-        return self
 
     def add(self, operation, chosen):
-        picture = self._picture
         if operation.name == "basic.publish":
-            self._messages += 1
-            self._is_expiring |= is_expiring(operation)
-            queues = picture.reach(operation.get("exchange"), operation.get("routing_key"))
+            queues = self._picture.reach(operation.get("exchange"), operation.get("routing_key"))
+            self.published.append((operation, queues))
             self._starts += [(_CLIENT, each) for each in queues]
         elif operation.get("requeue"):
-            self.returns(chosen)
+            self.give_back(chosen)
         else:
-            self._freed += chosen
-            self._messages += len(chosen)
+            self.freed += chosen
             if operation.name != "basic.ack":
+                self.rejected += chosen
                 for queue in {each.queue for each in chosen}:
-                    self._starts += [(queue, each) for each in self._dead_letter_targets(queue)]
+                    self._starts += [(queue, each) for each in self.dead_letter_targets(queue)]
 
-    def is_determined(self):
+    def follow(self):
         for sender, queue in self._starts:
             self._arrive([sender], queue)
+        return self
+
+    def is_determined(self):
         picture = self._picture
-        moving = {each.queue for each in self._freed if picture.ready(each.queue)}
-        if any(picture.takers(each, self._freed) > 1 for each in moving | self._senders.keys()):
+        moving = {each.queue for each in self.freed if picture.ready(each.queue)}
+        if any(picture.has_rivals(each, self.freed) for each in moving | self.senders.keys()):
             return False
-        return all(len(each) == 1 for each in self._senders.values())
+        return all(len(each) == 1 for each in self.senders.values())
 
     def _arrive(self, path, queue):
         # A lone message that comes round again comes after its own first arrival.
-        if queue not in path or self._messages > 1 or not self._senders[queue]:
-            self._senders[queue].add(path[-1])
-        if path.count(queue) < 2 and (self._is_expiring or self._picture.may_discard(queue)):
-            for target in self._dead_letter_targets(queue):
+        is_alone = len(self.published) + len(self.freed) == 1
+        if not (is_alone and queue in path and self.senders[queue]):
+            self.senders[queue].add(path[-1])
+        expires = any(is_expiring(each) for each, _ in self.published)
+        if path.count(queue) < 2 and (expires or self._picture.may_discard(queue)):
+            for target in self.dead_letter_targets(queue):
                 self._arrive([*path, queue], target)
 
-    def _dead_letter_targets(self, queue):
+    def dead_letter_targets(self, queue):
         arguments = self._picture.arguments(queue)
         if (exchange := arguments.get("x-dead-letter-exchange")) is None:
             return set()

@@ -247,27 +247,31 @@ class Side:
             quiet, before = (quiet * (now == before) + 1) * is_done, now
 
     def _round(self):
-        """Pass through every queue and then every channel, as a message would."""
+        """Ask every queue and every channel for a reply, which follows what it has yet to do."""
         if self._needs_barrier:
             self._is_at_barrier = True
             self._keeper.send(_BARRIER_CHANNEL, "basic.publish", routing_key=_BARRIER_QUEUE)
-            while self._is_at_barrier:
-                self._keeper.receive()
-        is_done = self._take_census()
-        for number, place in CONNECTION_OF.items():
-            self._connections[place].ping(number)
-        for number, place in CONNECTION_OF.items():
-            reply = self._connections[place].reply(number)
-            assert reply.name == "exchange.declareok", f"{reply} came unasked"
-        return is_done and not any(each.unconfirmed for each in self.channels.values())
-
-    def _take_census(self):
-        asked, counts, is_done = [], {}, True
+            self._keeper.flush()
+        asked = []
         for number, (queue, declared) in enumerate(self.queues.items(), _FIRST_CENSUS_CHANNEL):
             connection = self._connections[CONNECTION_OF[declared.channel]]
             name = self._named[-1] if queue == SERVER_NAMED else queue
             connection.send(number, "queue.declare", queue=name, passive=True)
             asked.append((queue, connection, number))
+        for number, place in CONNECTION_OF.items():
+            self._connections[place].ping(number)
+        for connection in self._connections:
+            connection.flush()
+        is_done = self._take_census(asked)
+        for number, place in CONNECTION_OF.items():
+            reply = self._connections[place].reply(number)
+            assert reply.name == "exchange.declareok", f"{reply} came unasked"
+        while self._is_at_barrier:
+            self._keeper.receive()
+        return is_done and not any(each.unconfirmed for each in self.channels.values())
+
+    def _take_census(self, asked):
+        counts, is_done = {}, True
         for queue, connection, number in asked:
             fields = connection.reply(number).fields
             if fields.get("reply_code") == 404:
