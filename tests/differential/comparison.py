@@ -22,6 +22,11 @@ class Difference:
     operations: list  # The last one shows it.
     places: list
 
+    @property
+    def kind(self):
+        """The last method, and whether a reply, a consumer or something else differs."""
+        return self.operations[-1].name, self.places[0][:5]
+
     def __str__(self):
         lines = [*(f"    {each!r}," for each in self.operations), *self.places[:6]]
         return "\n".join(["RabbitMQ's result 'was', and the other broker's 'is', after:", *lines])
@@ -117,15 +122,15 @@ class Comparison:
             time.sleep(waited_s / 2)
 
     def shrink(self, difference):
-        """Drop operations, and then their options, for as long as the same method differs."""
-        patience_s, counts, name = self.patience_s, self.counts, difference.operations[-1].name
+        """Drop operations, and then their options, for as long as the difference is of its kind."""
+        patience_s, counts = self.patience_s, self.counts
         self.patience_s, self.counts = 0.1, Counter()
         best, deadline = difference, time.monotonic() + _SHRINKING_S_MAX
 
         def is_kept(operations):
             nonlocal best
             found = time.monotonic() < deadline and self.run(operations)
-            if found and found.operations[-1].name == name:
+            if found and found.kind == difference.kind:
                 best = found
             return best is found
 

@@ -7,9 +7,9 @@ one, since the brokers' states would part there.
 from collections.abc import Callable
 from typing import NamedTuple
 
-from tests.differential.operation import Operation
+from tests.differential.operation import CONNECTION_OF, Operation
 from tests.differential.picture import is_expiring
-from tests.differential.scripts import OTHER, Q, consume, declare, get, publish
+from tests.differential.scripts import OTHER, TO_OTHER, Q, consume, declare, get, publish, reject
 
 
 class Deliberate(NamedTuple):
@@ -49,8 +49,27 @@ def _has_priority_in_quorum_queue(operation, picture):
 
 
 def _has_two_faults(operation, picture):
-    is_missing = operation.get("queue") not in picture.side.queues
-    return is_missing and isinstance(_argument(operation, "x-priority"), str)
+    declared = picture.side.queues.get(operation.get("queue"))
+    is_usable = declared and not (
+        declared.get("exclusive") and CONNECTION_OF[declared.channel] != CONNECTION_OF[operation.channel]
+    )
+    is_invalid = _argument(operation, "x-priority") == "high" or _argument(operation, "x-match") in ("some", 1)
+    return is_invalid and not is_usable
+
+
+def _has_unused_delivery_limit(operation, picture):
+    limit = _argument(operation, "x-delivery-limit")
+    is_classic = _argument(operation, "x-queue-type") != "quorum"
+    is_repeat = operation.get("queue") in picture.side.queues
+    return isinstance(limit, str) or (limit is not None and is_classic and is_repeat)
+
+
+def _requeues_past_a_limit(operation, picture):
+    for queue in {each.queue for each in picture.flow(operation).returned}:
+        is_limited = picture.arguments(queue).keys() & {"x-max-length", "x-max-length-bytes"}
+        if is_limited and not _may_be_refused(queue, picture) and picture.counts[queue]["consumer"]:
+            return True
+    return False
 
 
 _FULL = declare(max_length=0, overflow="reject-publish")
@@ -65,10 +84,10 @@ DELIBERATE = [
         lambda operation, _: _argument(operation, "x-overflow") == "reject-publish-dlx",
     ),
     Deliberate(
-        "`x-delivery-limit` that is not a number",
+        "An `x-delivery-limit` that can have no effect",
         [declare(queue_type="quorum", delivery_limit="1")],
         *(_METHOD, _DECLARED, _CLOSED),
-        lambda operation, _: isinstance(_argument(operation, "x-delivery-limit"), str),
+        _has_unused_delivery_limit,
     ),
     Deliberate(
         "A message that expires behind others",
@@ -93,6 +112,23 @@ DELIBERATE = [
         _has_priority_in_quorum_queue,
     ),
     Deliberate(
+        "Requeued messages that exceed `x-max-length`",
+        [
+            *(declare(max_length=1), consume(1, "a"), publish("first"), publish("second")),
+            Operation(1, "basic.recover", requeue=True),
+        ],
+        *(("consumer 1 a", 0, "body"), b"second", b"first"),
+        _requeues_past_a_limit,
+    ),
+    Deliberate(
+        "A dead letter that goes from one quorum queue to another",
+        [
+            *(declare(OTHER, queue_type="quorum"), declare(queue_type="quorum", **TO_OTHER)),
+            *(publish(), get(), reject(requeue=False), get(OTHER)),
+        ],
+        *(("reply", 0, "redelivered"), True, False),
+    ),
+    Deliberate(
         "A method with two faults",
         [consume(1, "a", arguments={"x-priority": "high"})],
         *(("reply", 0, "reply_code"), 404, 406),
@@ -111,12 +147,13 @@ def shown_by(operation, picture):
 
 
 def comparable(side):
-    """Return a step's results, less the count of consumers where RabbitMQ's includes a get."""
+    """Return a step's results, less a quorum queue's count of consumers where that differs."""
     got = {each.queue for channel in side.channels.values() for each in channel.held if not each.consumer}
     blurred = {
         queue
         for queue, declared in side.queues.items()
-        if queue in got and _argument(declared, "x-queue-type") == "quorum"
+        if _argument(declared, "x-queue-type") == "quorum"
+        and (queue in got or _argument(declared, "x-single-active-consumer"))
     }
     seen = dict(side.seen)
     seen["queues"] = {

@@ -84,7 +84,7 @@ class Generator:
     def operations(self, length):
         exchanges, weights = THEMES[self.theme]
         yield from map(self._declare_exchange, EXCHANGES[:exchanges])
-        queues = QUEUES if self._is_routing else QUEUES[: self._pick(2, 3)]
+        queues = QUEUES if self._is_routing else QUEUES[: self._pick(2, 3, 3)]
         yield from map(self._declare_queue, queues)
         for _ in range(exchanges * 2 + 2 * self._is_routing):
             yield self._bind()
@@ -193,6 +193,9 @@ class Generator:
             ttl = {"x-message-ttl": pick(0, BRIEF_MS)} if is_waiting else pick({}, {}, limits[0])
             return {"x-dead-letter-exchange": ""} | onward | ttl
         if theme == "quorum":
+            if name == QUEUES[2]:
+                return {}
+            dead_letters = {"x-dead-letter-exchange": "", "x-dead-letter-routing-key": QUEUES[2]}
             limit = {"x-delivery-limit": pick(0, 1, 2)}
             return (
                 {"x-queue-type": "quorum"} | pick({}, limit, limit, single) | pick({}, dead_letters)
