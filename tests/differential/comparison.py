@@ -106,7 +106,9 @@ class Comparison:
 
     def _step(self, operation, unsafe):
         theirs, ours = self.sides
-        self._on_both(lambda side: side.apply(self.tamper(operation) if side is ours else operation))
+        self._on_both(
+            lambda side: side.apply(self.tamper(operation) if side is ours else operation)
+        )
         if closing_of(theirs.seen) in unsafe:
             return differences(theirs.seen["reply"], ours.seen.get("reply"), "/reply")
         since = None

@@ -4,10 +4,13 @@ Each has a sequence that pins what both brokers do. Random sequences skip a step
 one, since the brokers' states would part there.
 """
 
+import contextlib
+import functools
+import operator
 from collections.abc import Callable
 from typing import NamedTuple
 
-from tests.differential.operation import CONNECTION_OF, Operation
+from tests.differential.operation import CONNECTION_OF, DIRECT_REPLY, REPLY_ADDRESS, Operation
 from tests.differential.picture import is_expiring
 from tests.differential.scripts import OTHER, TO_OTHER, Q, consume, declare, get, publish, reject
 
@@ -19,6 +22,11 @@ class Deliberate(NamedTuple):
     theirs: object
     ours: object
     shows: Callable = lambda operation, picture: False
+
+    def found_in(self, seen):
+        """Return what is at `place`, or None."""
+        with contextlib.suppress(LookupError):
+            return functools.reduce(operator.getitem, self.place, seen)
 
 
 def _argument(operation, name):
@@ -51,9 +59,12 @@ def _has_priority_in_quorum_queue(operation, picture):
 def _has_two_faults(operation, picture):
     declared = picture.side.queues.get(operation.get("queue"))
     is_usable = declared and not (
-        declared.get("exclusive") and CONNECTION_OF[declared.channel] != CONNECTION_OF[operation.channel]
+        declared.get("exclusive")
+        and CONNECTION_OF[declared.channel] != CONNECTION_OF[operation.channel]
     )
-    is_invalid = _argument(operation, "x-priority") == "high" or _argument(operation, "x-match") in ("some", 1)
+    is_invalid = _argument(operation, "x-priority") == "high" or _argument(
+        operation, "x-match"
+    ) in ("some", 1)
     return is_invalid and not is_usable
 
 
@@ -70,6 +81,23 @@ def _requeues_past_a_limit(operation, picture):
         if is_limited and not _may_be_refused(queue, picture) and picture.counts[queue]["consumer"]:
             return True
     return False
+
+
+def _requeues_out_of_order(operation, picture):
+    returned = picture.flow(operation).returned
+    for queue in filter(picture.is_quorum, {each.queue for each in returned}):
+        own = [each for each in returned if each.queue == queue]
+        is_mixed = len({each.consumer for each in own}) > 1 or any(
+            each.is_redelivered for each in own
+        )
+        if queue in picture.with_returns or (len(own) > 1 and is_mixed):
+            return True
+    return False
+
+
+def _deletes_quorum_queue_if(operation, picture):
+    has_condition = operation.get("if_empty") or operation.get("if_unused")
+    return has_condition and picture.is_quorum(operation.get("queue"))
 
 
 _FULL = declare(max_length=0, overflow="reject-publish")
@@ -129,6 +157,84 @@ DELIBERATE = [
         *(("reply", 0, "redelivered"), True, False),
     ),
     Deliberate(
+        "The order of requeued messages in a quorum queue",
+        [
+            *(declare(queue_type="quorum"), publish("first"), publish("second"), get(), get(Q, 3)),
+            *(reject(3, requeue=True), reject(1, requeue=True), get()),
+        ],
+        *(("reply", 0, "body"), b"second", b"first"),
+        _requeues_out_of_order,
+    ),
+    Deliberate(
+        "Deleting a quorum queue with `if_empty` or `if_unused`",
+        [declare(queue_type="quorum"), Operation(1, "queue.delete", queue=Q, if_empty=True)],
+        *(_METHOD, "connection.close", "queue.deleteok"),
+        _deletes_quorum_queue_if,
+    ),
+    Deliberate(
+        "A transaction, of which a queue refuses a part",
+        [
+            *(declare(max_length=1, overflow="reject-publish"), Operation(1, "tx.select")),
+            *(publish(), publish(), Operation(1, "tx.commit")),
+        ],
+        *(_WAITING, 1, 0),
+    ),
+    Deliberate(
+        "The headers `CC` and `BCC`",
+        [declare(), publish(key=OTHER, headers={"CC": [Q]})],
+        *(_WAITING, 1, 0),
+    ),
+    Deliberate(
+        "An unknown queue argument that starts with `x-`",
+        [declare(unknown=1)],
+        *(_METHOD, _DECLARED, _CLOSED),
+    ),
+    Deliberate("Streams", [declare(queue_type="stream")], _METHOD, _DECLARED, _CLOSED),
+    Deliberate(
+        "Names of queues",
+        [declare("diff.*").but(exclusive=True)],
+        *(_METHOD, _DECLARED, _CLOSED),
+    ),
+    Deliberate(
+        "Long routing keys",
+        [publish(key="k" * 255, exchange="amq.direct")],
+        *(("reply", 0, "reply_code"), None, 406),
+    ),
+    Deliberate(
+        "A table or an array in a binding's arguments",
+        [
+            declare(),
+            Operation(1, "queue.bind", queue=Q, exchange="amq.match", arguments={"h": [1]}),
+        ],
+        *(_METHOD, "queue.bindok", _CLOSED),
+    ),
+    Deliberate(
+        "Properties in an unusual form",
+        [declare(), publish(expiration="+03600000"), get()],
+        *(("reply", 0, "expiration"), "3600000", "+03600000"),
+    ),
+    Deliberate(
+        "A `mandatory` direct reply whose requester has gone",
+        [
+            *(declare(), consume(1, "replies", DIRECT_REPLY, no_ack=True)),
+            *(publish(reply_to=DIRECT_REPLY), get(Q, 3), Operation(1, "channel.close")),
+            publish(key=REPLY_ADDRESS),
+        ],
+        *(("returns 1", 0, "reply_code"), 312, None),
+    ),
+    Deliberate(
+        "Cancelling a quorum queue's single active consumer",
+        [
+            *(
+                declare(queue_type="quorum", single_active_consumer=True),
+                consume(1, "a"),
+                consume(3, "b"),
+            ),
+            *(publish(), Operation(1, "basic.cancel", consumer_tag="a"), publish("next")),
+        ],
+        *(("consumer 3 b", 0, "body"), None, b"next"),
+    ),
+    Deliberate(
         "A method with two faults",
         [consume(1, "a", arguments={"x-priority": "high"})],
         *(("reply", 0, "reply_code"), 404, 406),
@@ -148,7 +254,12 @@ def shown_by(operation, picture):
 
 def comparable(side):
     """Return a step's results, less a quorum queue's count of consumers where that differs."""
-    got = {each.queue for channel in side.channels.values() for each in channel.held if not each.consumer}
+    got = {
+        each.queue
+        for channel in side.channels.values()
+        for each in channel.held
+        if not each.consumer
+    }
     blurred = {
         queue
         for queue, declared in side.queues.items()

@@ -20,7 +20,8 @@ class Picture:
         self.bindings = []  # The operations that made them. Some may have gone since.
         self._prefetch, self._consumer_prefetch = defaultdict(int), {}
         self._transactions, self._has_expiring = defaultdict(list), False
-        self._channels = dict(side.channels)
+        self._channels, self._held_before = dict(side.channels), []
+        self.with_returns = set()  # The queues in which requeued messages may be waiting.
 
     def type_of(self, exchange):
         declared = self.exchanges.get(exchange)
@@ -41,12 +42,19 @@ class Picture:
 
     def before(self, operation):
         channel = self.side.channels[operation.channel]
+        self._held_before = [
+            each for channel in self.side.channels.values() for each in channel.held
+        ]
         if channel.uncommitted is not None and operation.name in ("basic.publish", *SETTLEMENTS):
             self._transactions[operation.channel].append((operation, channel.chosen(operation)))
 
     def after(self, operation):
         number, seen = operation.channel, self.side.seen
         self.counts = seen["queues"]
+        held = [each for channel in self.side.channels.values() for each in channel.held]
+        if operation.name != "basic.ack" and operation.get("requeue", True):
+            self.with_returns |= {each.queue for each in self._held_before if each not in held}
+        self.with_returns = set(filter(self.ready, self.with_returns))
         for each, channel in self.side.channels.items():
             if channel is not self._channels[each]:
                 self._channels[each], self._prefetch[each] = channel, 0

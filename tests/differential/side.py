@@ -31,6 +31,7 @@ class Held:
     step: int
     consumer: str  # Empty after `basic.get`.
     queue: str
+    is_redelivered: bool
 
 
 @dataclass
@@ -211,7 +212,7 @@ class Side:
             asked = channel.consumers[consumer] if consumer else self._operation
             if not asked.get("no_ack"):
                 queue = asked.get("queue") or channel.last_queue
-                channel.held.append(Held(tag, self._step, consumer, queue))
+                channel.held.append(Held(tag, self._step, consumer, queue, fields["redelivered"]))
         message = {**fields, **command.properties, "body": command.body}
         self._note(stream, {"method": command.name, **message})
 
