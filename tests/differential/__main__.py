@@ -10,7 +10,8 @@ import time
 
 from meshmq.testing import running_site
 from tests.differential.comparison import LENGTH, Comparison
-from tests.differential.generator import THEMES
+from tests.differential.generator import THEMES, theme_of
+from tests.differential.planted import PLANTED
 from tests.differential.rabbitmq import running_rabbitmq
 
 
@@ -21,7 +22,7 @@ def main():
     parser.add_argument("--stride", type=int, default=1, help=f"{len(THEMES)} keeps to one theme")
     parser.add_argument("--length", type=int, default=LENGTH, help="random steps for each seed")
     parser.add_argument("--patience", type=float, default=5.0, help="seconds to wait to agree")
-    parser.add_argument("--no-shrink", action="store_true", help="print sequences as they ran")
+    parser.add_argument("--planted", action="store_true", help="look for each false difference")
     parser.add_argument("--rabbitmq", metavar="URL")
     parser.add_argument("--meshmq", metavar="URL", help="may be a second RabbitMQ, as a control")
     options = parser.parse_args()
@@ -29,17 +30,32 @@ def main():
         theirs = options.rabbitmq or stack.enter_context(running_rabbitmq())
         ours = options.meshmq or f"amqp://{stack.enter_context(running_site()).amqp}"
         comparison = stack.enter_context(Comparison(theirs, ours, options.patience))
-        failed, started = 0, time.monotonic()
-        for count in range(options.seeds):
-            seed = options.first + count * options.stride
-            if found := comparison.run_seed(seed, options.length):
-                failed += 1
-                shown = found if options.no_shrink else comparison.shrink(found)
-                print(f"Seed {seed}. {shown}\n", flush=True)
+        seeds = range(options.first, options.first + options.seeds * options.stride, options.stride)
+        if options.planted:
+            return find_planted(comparison, seeds)
+        return compare(comparison, seeds, options.length)
+
+
+def compare(comparison, seeds, length):
+    failed, started = 0, time.monotonic()
+    for seed in seeds:
+        if found := comparison.run_seed(seed, length):
+            failed += 1
+            print(f"Seed {seed}. {comparison.shrink(found)}\n", flush=True)
     for outcome, count in sorted(comparison.counts.items()):
         print(f"{count:>9,}  {outcome}")
-    print(f"{failed} of {options.seeds} seeds differed, in {time.monotonic() - started:.0f} s.")
+    print(f"{failed} of {len(seeds)} seeds differed, in {time.monotonic() - started:.0f} s.")
     return failed > 0
+
+
+def find_planted(comparison, seeds):
+    missed, comparison.patience_s = 0, 0.5
+    for title, (theme, comparison.tamper) in PLANTED.items():
+        of_theme = (each for each in seeds if theme_of(each) == theme)
+        seed = next(filter(comparison.run_seed, of_theme), None)
+        missed += seed is None
+        print(f"{title}: {'MISSED' if seed is None else f'found by seed {seed}'}", flush=True)
+    return missed > 0
 
 
 if __name__ == "__main__":

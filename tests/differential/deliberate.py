@@ -10,7 +10,7 @@ import operator
 from collections.abc import Callable
 from typing import NamedTuple
 
-from tests.differential.operation import CONNECTION_OF, DIRECT_REPLY, REPLY_ADDRESS, Operation
+from tests.differential.operation import CONNECTION_OF, Operation
 from tests.differential.picture import is_expiring
 from tests.differential.scripts import OTHER, TO_OTHER, Q, consume, declare, get, publish, reject
 
@@ -214,25 +214,12 @@ DELIBERATE = [
         *(("reply", 0, "expiration"), "3600000", "+03600000"),
     ),
     Deliberate(
-        "A `mandatory` direct reply whose requester has gone",
+        "What a lasting queue discards, if no exchange takes it",
         [
-            *(declare(), consume(1, "replies", DIRECT_REPLY, no_ack=True)),
-            *(publish(reply_to=DIRECT_REPLY), get(Q, 3), Operation(1, "channel.close")),
-            publish(key=REPLY_ADDRESS),
+            *(declare(), publish("rejected"), get(), reject(requeue=False)),
+            Operation(1, "basic.get", queue="#DEAD_MSG_QUEUE"),
         ],
-        *(("returns 1", 0, "reply_code"), 312, None),
-    ),
-    Deliberate(
-        "Cancelling a quorum queue's single active consumer",
-        [
-            *(
-                declare(queue_type="quorum", single_active_consumer=True),
-                consume(1, "a"),
-                consume(3, "b"),
-            ),
-            *(publish(), Operation(1, "basic.cancel", consumer_tag="a"), publish("next")),
-        ],
-        *(("consumer 3 b", 0, "body"), None, b"next"),
+        *(_METHOD, _CLOSED, "basic.getok"),
     ),
     Deliberate(
         "A method with two faults",
@@ -258,7 +245,7 @@ def comparable(side):
         each.queue
         for channel in side.channels.values()
         for each in channel.held
-        if not each.consumer
+        if each.consumer not in channel.consumers
     }
     blurred = {
         queue

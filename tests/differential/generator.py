@@ -74,10 +74,14 @@ _PROPERTIES = {
 }
 
 
+def theme_of(seed):
+    return list(THEMES)[seed % len(THEMES)]
+
+
 class Generator:
     def __init__(self, seed, picture):
         self._random, self._picture, self._side = Random(seed), picture, picture.side
-        self.theme = list(THEMES)[seed % len(THEMES)]
+        self.theme = theme_of(seed)
         self._is_routing = self.theme in ("topics", "headers", "exchanges")
         self._count = 0
 

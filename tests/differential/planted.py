@@ -29,19 +29,30 @@ def _astray(operation):
     return operation.but(destination=operation.get("source")) if is_binding else operation
 
 
-_ARGUMENTS = (
-    *("alternate-exchange", "x-match", "x-message-ttl", "x-max-length", "x-max-length-bytes"),
-    *("x-overflow", "x-dead-letter-routing-key", "x-max-priority", "x-single-active-consumer"),
-    "x-delivery-limit",
-)
-_FIELDS = "auto_delete", "exclusive", "internal", "mandatory", "multiple", "requeue", "no_ack"
+_THEME_OF_ARGUMENT = {
+    "alternate-exchange": "exchanges",
+    "x-match": "headers",
+    **dict.fromkeys(("x-message-ttl", "x-max-length", "x-max-length-bytes"), "limits"),
+    **dict.fromkeys(("x-overflow", "x-max-priority"), "limits"),
+    "x-dead-letter-routing-key": "retries",
+    **dict.fromkeys(("x-single-active-consumer", "x-priority"), "consumers"),
+    "x-delivery-limit": "quorum",
+}
+_THEME_OF_FIELD = {
+    **dict.fromkeys(("auto_delete", "exclusive", "if_unused"), "lifetimes"),
+    **dict.fromkeys(("internal", "mandatory"), "exchanges"),
+    **dict.fromkeys(("multiple", "requeue", "no_ack", "prefetch_count"), "consumers"),
+}
 
+# Each has the theme in which to look for it.
 PLANTED = {
-    "a # that is not last matches one word": _binding_keys("#.", "*."),
-    "empty words are dropped": _binding_keys("..", "."),
-    "exchanges' bindings lead nowhere": _astray,
-    "the timestamp is lost": _without("properties", "timestamp"),
-    "prefetch_count is ignored": _without("prefetch_count"),
-    **{f"{each} is ignored": _without("arguments", each) for each in _ARGUMENTS},
-    **{f"{each} is ignored": _without(each) for each in _FIELDS},
+    "a # that is not last matches one word": ("topics", _binding_keys("#.", "*.")),
+    "empty words are dropped": ("topics", _binding_keys("..", ".")),
+    "bindings between exchanges lead nowhere": ("exchanges", _astray),
+    "the timestamp is lost": ("consumers", _without("properties", "timestamp")),
+    **{
+        f"{each} is ignored": (theme, _without("arguments", each))
+        for each, theme in _THEME_OF_ARGUMENT.items()
+    },
+    **{f"{each} is ignored": (theme, _without(each)) for each, theme in _THEME_OF_FIELD.items()},
 }

@@ -3,7 +3,7 @@
 The seeded tests and the fuzzer share `check_conversations`, which raises if a rule is broken.
 """
 
-from collections import Counter, defaultdict, deque
+from collections import defaultdict, deque
 
 from structlog.testing import capture_logs
 
@@ -28,13 +28,14 @@ class CheckedSocket(UnlimitedSocket):
         self.handler = Amqp091Handler(node.gateway, self)
         self.commands, self.is_closed, self.is_deferred = [], False, False
         self.held = defaultdict(list)  # By channel: the tags that have been delivered.
-        self.closed_by_node = set()
+        self.closed_by_node, self.sent = set(), bytearray()
         self._last_tags = {}  # For each open channel.
         self._confirmed = defaultdict(int)
         self._reader = wire.Reader()
 
     def send(self, data):
         if data and not self.handler.is_over:
+            self.sent += data
             self.handler.receive(data)
 
     def defer(self):
@@ -160,7 +161,7 @@ def _run(node, sockets, seconds=None):
 def check_conversations(data):
     """However clients behave and leave, the node answers properly and keeps nothing of them.
 
-    Returns how often the node sent each method and reply code.
+    Returns the clients' sockets.
     """
     with capture_logs() as logged:
         node, choices = MemoryNode(), Choices(data)
@@ -168,8 +169,7 @@ def check_conversations(data):
         _check_nothing_is_kept(node, sockets)
         _check_it_still_serves(node)
     assert not [each for each in logged if each["log_level"] == "error" or "exc_info" in each]
-    commands = [command for each in sockets for command in each.commands]
-    return Counter(each.fields.get("reply_code", each.name) for each in commands)
+    return sockets
 
 
 def _converse(node, choices):
@@ -216,7 +216,7 @@ def _check_nothing_is_kept(node, sockets):
     assert not node.core.consumers.bindings and not node.core.subscribers.count
     assert not node.gateway.transactions.open_count
     for name, queue in node.core.state.tenants["default"].queues.items():
-        assert queue.lease is None, f"{name} outlives its owner"
+        assert not (queue.declaration and queue.declaration.is_exclusive), f"{name} has no owner"
         assert not queue.consumers and not queue.in_flight.count and not unaccounted(queue)
     for socket in sockets:
         assert socket.held_bytes == 0 and socket.handler.input_bytes[0] == 0

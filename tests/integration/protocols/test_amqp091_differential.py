@@ -1,4 +1,6 @@
-"""MeshMQ against a real RabbitMQ. tests/differential/ holds the tool, which can run many more seeds."""
+"""MeshMQ against a real RabbitMQ. `make differential` runs many more seeds."""
+
+import re
 
 import pytest
 import pytest_asyncio
@@ -11,9 +13,11 @@ from tests.differential.planted import PLANTED
 from tests.differential.rabbitmq import running_rabbitmq
 from tests.differential.scripts import SCRIPTS
 from tests.support.logs import checked_logs
+from tests.support.paths import ROOT
 
 pytestmark = [pytest.mark.system, pytest.mark.xdist_group("rabbitmq"), pytest.mark.timeout(400)]
 
+PAGE = ROOT / "docs" / "rabbitmq-differences.md"
 SEEDS = range(3 * len(THEMES))
 METHODS = {
     "exchange": "declare delete bind unbind",
@@ -70,6 +74,8 @@ def test_a_script_shows_no_difference(comparison, title):
 
 
 def test_each_deliberate_difference_is_as_documented(comparison):
+    rows = re.findall(r"^\| (.+?) \|.*\|.*\|$", PAGE.read_text(), re.MULTILINE)
+    assert set(rows) - {"Case"} == {each.title for each in DELIBERATE}
     found = {
         each.title: [*map(each.found_in, comparison.results(each.operations))]
         for each in DELIBERATE
@@ -78,7 +84,8 @@ def test_each_deliberate_difference_is_as_documented(comparison):
 
 
 def test_a_planted_difference_is_found_and_shrunk(comparison):
-    comparison.tamper, comparison.patience_s = PLANTED["mandatory is ignored"], 0.1
+    _, comparison.tamper = PLANTED["mandatory is ignored"]
+    comparison.patience_s = 0.1
     found = next(filter(None, map(comparison.run_seed, SEEDS)))
     shrunk = comparison.shrink(found)
     assert len(shrunk.operations) <= 2 < len(found.operations)
