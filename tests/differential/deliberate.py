@@ -95,6 +95,12 @@ def _requeues_out_of_order(operation, picture):
     return False
 
 
+def _requeues_and_publishes(operation, picture):
+    flow = picture.flow(operation)
+    both = {each.queue for each in flow.returned} & {q for _, some in flow.published for q in some}
+    return any(picture.counts[each]["consumer"] for each in both)
+
+
 def _deletes_quorum_queue_if(operation, picture):
     has_condition = operation.get("if_empty") or operation.get("if_unused")
     return has_condition and picture.is_quorum(operation.get("queue"))
@@ -178,6 +184,15 @@ DELIBERATE = [
             *(publish(), publish(), Operation(1, "tx.commit")),
         ],
         *(_WAITING, 1, 0),
+    ),
+    Deliberate(
+        "A transaction that requeues a message and publishes to its queue",
+        [
+            *(declare(), publish("old"), consume(1, "a"), Operation(1, "tx.select")),
+            *(reject(requeue=True), publish("new"), Operation(1, "tx.commit")),
+        ],
+        *(("consumer 1 a", 0, "body"), b"new", b"old"),
+        _requeues_and_publishes,
     ),
     Deliberate(
         "The headers `CC` and `BCC`",

@@ -42,7 +42,7 @@ async def test_each_gets_a_proper_close_and_leaves_nothing_behind(mesh):
         samples = await scrape(node)
         assert value(samples, "connections", protocol="amqp091") == 0
         assert not any(each.value for each in samples if each.name == "meshmq_buffer_bytes")
-        for queue in await call(node, "GET", "queues"):
+        for queue in (await call(node, "GET", "queues"))["queues"]:
             assert queue["name"] not in exclusive and not queue["consumers"]
         return True
 
