@@ -327,6 +327,15 @@ def test_changes_that_are_refused_together_leave_no_trace(broker):
     assert broker.send("amq.direct", "k") == ["q"]
 
 
+def test_changes_that_are_made_together_may_remove_bindings_that_need_a_test(broker):
+    broker.bind("amq.headers", "q", a=1)
+    broker.bind("amq.topic", "q", "#.a")
+    broker.put("new", subscriptions=())
+    added = AddBinding(TENANT, checks.binding("amq.headers", "new", "", {"a": 1}))
+    assert broker.run(commands.Apply([added, commands.DeleteQueue(TENANT, "q")], 0)) == 0
+    assert (broker.send("amq.headers", a=1), broker.send("amq.topic", "a")) == (["new"], [])
+
+
 def test_a_late_deletion_spares_an_exchange_that_was_made_again(broker):
     broker.exchange("x")
     seen = commands.Guard(seen_index=broker.index)

@@ -110,10 +110,12 @@ class ExchangeTable:
             del self._by_destination[destination]
         self._count(matcher, -1)
         target: Matcher | BindingIndex = matcher
-        if needs_test(matcher):
-            target = self._indexes[tuple(matcher.patterns)]
-            target.remove(matcher)
-            if not target.places:
+        # A dry run's copy has indexed only the bindings that were added to it.
+        index = self._indexes.get(tuple(matcher.patterns))
+        if index is not None and matcher in index.places:
+            target = index
+            index.remove(matcher)
+            if not index.places:
                 del self._indexes[tuple(matcher.patterns)]
         for pattern in matcher.patterns:
             self._tree.remove(pattern, target)
