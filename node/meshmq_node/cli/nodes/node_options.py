@@ -66,7 +66,7 @@ _OPTIONS = (
     Option("peer-port", value_parsers.port, "PORT", "For peers and links. [default: 5551]"),
     Option("http-port", value_parsers.port, "PORT", "For HTTP. [default: 8080]"),
     Option("mqtt-port", value_parsers.port, "PORT", "For MQTT 3.1, 3.1.1 and 5. [default: 1883]"),
-    Option("amqp-port", value_parsers.port, "PORT", "For AMQP 1.0. [default: 5672]"),
+    Option("amqp-port", value_parsers.port, "PORT", "For AMQP 1.0 and 0-9-1. [default: 5672]"),
     Option(
         "max-body-bytes",
         value_parsers.body_size,
