@@ -258,3 +258,15 @@ def test_a_header_key_that_version_1_did_not_know_may_hold_anything_in_its_log(k
     header = b"\x82\xa1p\x91\x92\xa1a\x01\xa1" + key + b"\xa4text"
     site.run(commands.Publish(TENANT, "", "c", [envelope.pack(b"t", header, b"")]))
     assert site.depth("q") == 1
+
+
+def test_many_priorities_come_in_order_and_leave_nothing_behind():
+    site, ranks = Site(), [10 + each * 7 % 50 for each in range(100)]
+    site.run(declare(arguments={"x-max-priority": 255}))
+    sent = [to_q(priority=9, high_priority=each) for each in ranks]
+    site.run(commands.Publish(TENANT, "", "c", sent))
+    site.run(bind(1, credit=30))
+    expected = sorted(range(100), key=lambda each: -ranks[each])
+    assert [sequence for _, sequence, _ in site.handed()] == expected[:30]
+    assert site.run(declared.PurgeWaiting(TENANT, "q", OWN)).messages == 70
+    assert not (site.queues["q"].ready.count or unaccounted(site.queues["q"]))

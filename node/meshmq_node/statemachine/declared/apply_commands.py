@@ -37,6 +37,7 @@ def run(state: State, node: str, boot: Boot, command: commands.Base) -> Result:
         case commands.ReleaseQueues():
             # Timers end the queues, so that an entry deletes only a bounded number of them.
             for queue in lifetimes.disown(state, command.connection, grace_ms=0):
+                state.work.add(work.DISPATCH_NS)
                 dispatch.set_timer(state, queue)
         case commands.KeepQueues():
             lifetimes.keep(state, node, command.connection)

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from itertools import repeat
 
-from meshmq.envelope import PRIORITY_DEFAULT
+from meshmq.envelope import PRIORITY_DEFAULT, PRIORITY_MAX
 from meshmq_node.base.selectors import Selector, compile_selector
 from meshmq_node.base.selectors.fields import Candidate
 from meshmq_node.statemachine.queues.backlog import Backlog, Column, Place, Run
@@ -422,7 +422,11 @@ class Queue:
         consumer.handed += end - start
 
     def _remove_from_ready(self, start: int, end: int) -> None:
-        if self.ready.count:
-            self.ready.remove(start, end)
-            for consumer in self.selective:
-                consumer.ready.remove(start, end)
+        if not self.ready.count:
+            return
+        ranks: set[int] | None = None
+        if len(self.ready.by_priority) > PRIORITY_MAX + 1:  # Only ranks can be so many.
+            ranks = set(self.backlog.values(Column.RANK, start, end))
+        self.ready.remove(start, end, ranks)
+        for consumer in self.selective:
+            consumer.ready.remove(start, end, ranks)

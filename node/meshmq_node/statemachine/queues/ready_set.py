@@ -23,8 +23,11 @@ class ReadySet:
         ranges.add(start, end)
         self.count += end - start
 
-    def remove(self, start: int, end: int) -> None:
-        for priority, ranges in list(self.by_priority.items()):
+    def remove(self, start: int, end: int, priorities: set[int] | None = None) -> None:
+        """If the caller knows the messages' `priorities`, the others are not searched."""
+        for priority in list(self.by_priority if priorities is None else priorities):
+            if (ranges := self.by_priority.get(priority)) is None:
+                continue
             self.count -= ranges.count
             ranges.remove(start, end)
             self.count += ranges.count
