@@ -8,24 +8,21 @@ from collections import deque
 from collections.abc import Callable
 from dataclasses import replace
 from itertools import count
-from typing import Final
 
-from meshmq.envelope import StampedRun
 from meshmq.errors import Problem, stale_epoch
-from meshmq.spans import joined
 from meshmq.wire import MessageDisposition
-from meshmq_node.base.selectors import compile_selector
 from meshmq_node.cluster.batching import Batcher
 from meshmq_node.cluster.log_view import ObservedLog
 from meshmq_node.cluster.message_reader import WORK_PER_STEP, MessageReader
 from meshmq_node.delivery.binding import Binding, Finished
+from meshmq_node.delivery.examiner import Examiner
 from meshmq_node.delivery.getters import Getters
 from meshmq_node.delivery.link_credit import LinkCredits
-from meshmq_node.delivery.scanning.walk import screened, selected, walk
+from meshmq_node.delivery.reading import read_next
 from meshmq_node.statemachine import problems
 from meshmq_node.statemachine.apply import late_commands
 from meshmq_node.statemachine.apply.consumer_commands import STALE
-from meshmq_node.statemachine.commands import Bind, Matched, Settle, Unbind
+from meshmq_node.statemachine.commands import Bind, Settle, Unbind
 from meshmq_node.statemachine.declared.commands import Cancel, SetCredit
 from meshmq_node.statemachine.effects import (
     Activated,
@@ -43,9 +40,6 @@ from meshmq_node.statemachine.state import State
 # Acknowledgements may be delayed only while their queue holds at most half of this.
 _DELAYED_ACK_BYTES_MAX = 2**16
 _CONSUMER_WORK = 10_000  # Charged once in a step for each consumer that is sent anything.
-_DELIVERY_MESSAGES_MAX: Final = 1024
-_DELIVERY_WORK: Final = 3072
-_DELIVERY_WORK_MAX: Final = 2**18  # A delivery takes no more runs once it has cost this much.
 
 
 class Consumers:
@@ -60,7 +54,8 @@ class Consumers:
         self.bindings: dict[int, Binding] = {}
         self.is_stopping = False
         self.bind_remote: Callable[[Binding], None] = lambda _: None  # A higher layer sets this.
-        self.link_credits: LinkCredits[Binding] = LinkCredits(batcher, self._unexamined_end)
+        self.examiner = Examiner(batcher, reader, state)
+        self.link_credits: LinkCredits[Binding] = LinkCredits(batcher, self.examiner.unexamined_end)
         self.getters = Getters(batcher, lambda each: self.bindings.get(each.number) is each)
         self._batcher = batcher
         self._reader = reader
@@ -69,8 +64,6 @@ class Consumers:
         self._numbers = count(1)
         self._deferred: dict[Binding, None] = {}  # Bindings that wait for the node to catch up.
         self._backed_up: dict[Binding, None] = {}  # Bindings that have unsent messages.
-        # Bindings whose selectors have messages to test.
-        self._unexamined: dict[Binding, None] = {}
 
     def bind(self, binding: Binding) -> None:
         number = binding.number = next(self._numbers)
@@ -255,7 +248,7 @@ class Consumers:
             binding.epoch = effect.epoch
             binding.sink.epoch_changed(effect.epoch)
         elif isinstance(effect, Unexamined):
-            self._unexamined[binding] = None
+            self.examiner.add(binding)
         elif isinstance(effect, Withdrawn):
             self._withdraw(binding, effect)
         elif effect.problem is None or binding.is_getter:
@@ -290,46 +283,10 @@ class Consumers:
             if binding.unsent:
                 self._backed_up[binding] = None
                 ready.append(binding)
-        has_more = self._examine() | self.link_credits.step(self.bindings) | self.getters.step()
+        has_more = (
+            self.examiner.step() | self.link_credits.step(self.bindings) | self.getters.step()
+        )
         return has_more or bool(ready)
-
-    def is_examining(self, binding: Binding) -> bool:
-        return binding in self._unexamined
-
-    def examine_again(self, binding: Binding) -> None:
-        """Call when the binding's screen may pass messages that it has turned down."""
-        if binding.examined:
-            binding.examined = 0
-            self._unexamined[binding] = None
-
-    def _unexamined_end(self, binding: Binding) -> int:
-        queue = self._state().find_queue(binding.tenant, binding.queue)
-        return queue.arrived_end if queue is not None and self.is_examining(binding) else 0
-
-    def _examine(self) -> bool:
-        """Test selectors on the messages that they have not seen. Returns whether more wait."""
-        work_max = self._reader.work + WORK_PER_STEP
-        while self._unexamined and self._reader.work < work_max and not self._batcher.is_full():
-            binding = next(iter(self._unexamined))
-            del self._unexamined[binding]
-            if binding.ticket and binding.unsettled:
-                continue  # A pull that has been served gets no more messages.
-            if (queue := self._state().find_queue(binding.tenant, binding.queue)) is None:
-                continue
-            selector = compile_selector(binding.selector) if binding.selector else None
-            matches: list[int] = []
-            for found in walk(self._reader, queue.backlog, binding.examined, queue.arrived_end):
-                chosen = selected(self._reader, found, selector)
-                matches += screened(found, chosen, binding.screen) if binding.screen else chosen
-                binding.examined = found.end
-                if self._reader.work >= work_max:
-                    self._unexamined[binding] = None
-                    break
-            if matches:
-                self._batcher.submit(
-                    Matched(binding.number, joined(matches)), source=binding.source
-                )
-        return bool(self._unexamined) and not self._batcher.is_full()
 
     def _withdraw(self, binding: Binding, gone: Withdrawn) -> None:
         unsent, sent, binding.unsent, binding.offset = binding.unsent, binding.offset, deque(), 0
@@ -347,7 +304,7 @@ class Consumers:
     def _send_some(self, binding: Binding) -> None:
         checked_out, link_credit = binding.unsent[0], binding.link_credit
         sequence = checked_out.sequence + binding.offset
-        runs, count, is_readable = self._read(binding, checked_out)
+        runs, count, is_readable = read_next(self._reader, binding, checked_out)
         if is_readable and link_credit is not None:
             link_credit.allowance -= count
             link_credit.spent += count
@@ -372,36 +329,6 @@ class Consumers:
         self.settle(binding, binding.epoch, disposition, [(sequence, sequence + count)], None)
         self.link_credits.recount(binding)
 
-    def _read(
-        self, binding: Binding, checked_out: CheckedOut
-    ) -> tuple[list[StampedRun], int, bool]:
-        """Return a consumer's next messages, their count, and whether its user may read them.
-
-        Only the first may cost a read of the disk, so that consumers whose messages are in the same
-        entries move through the log together, and share each read.
-        """
-        reader, offset, end = self._reader, binding.offset, len(checked_out.positions)
-        end = min(end, offset + _DELIVERY_MESSAGES_MAX)
-        if binding.link_credit is not None:
-            end = min(end, offset + binding.link_credit.allowance)
-        positions = checked_out.positions[offset:end].tolist()
-        runs: list[StampedRun] = []
-        count, is_readable, work_max = 0, True, reader.work + _DELIVERY_WORK_MAX
-        while count < len(positions) and reader.work < work_max:
-            if runs and not reader.is_cached(positions[count]):
-                break
-            parts = checked_out.parts.get(checked_out.sequence + offset + count)
-            stamp, envelopes = reader.run_at(positions, count, parts)
-            if binding.readable is not None:
-                may_read, same_count = binding.readable(binding.queue, envelopes)
-                if runs and may_read != is_readable:
-                    break
-                is_readable, envelopes = may_read, envelopes[:same_count]
-            runs.append((stamp, envelopes))
-            count += len(envelopes)
-        reader.work += _DELIVERY_WORK
-        return runs, count, is_readable
-
     def end_unauthorised(self) -> None:
         """End the consumers that have lost their right to their queues."""
         for binding in list(self.bindings.values()):
@@ -420,8 +347,8 @@ class Consumers:
     def _forget(self, binding: Binding) -> None:
         self.bindings.pop(binding.number, None)
         self._deferred.pop(binding, None)
-        self._unexamined.pop(binding, None)
-        binding.examined, binding.early_effects = 0, []
+        self.examiner.forget(binding)
+        binding.early_effects = []
         self._end_epoch(binding)
 
     def _end_epoch(self, binding: Binding) -> None:

@@ -194,7 +194,7 @@ class Queues:
 
     def is_examining(self, binding: Binding) -> bool:
         """Whether messages in the queue have yet to be tried against the binding's selector."""
-        return self._consumers.is_examining(binding)
+        return self._consumers.examiner.is_examining(binding)
 
     def settle(
         self,

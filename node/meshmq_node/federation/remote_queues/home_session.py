@@ -118,7 +118,7 @@ class HomeSession:
             return
         if self.screen.follow(routes):
             for proxy in self.proxies.values():
-                self._consumers.examine_again(proxy.binding)
+                self._consumers.examiner.examine_again(proxy.binding)
         while self._untold and self._untold[0][0] <= self.channel.confirmed:
             self.lift_fence(*self._untold.popleft()[1:])
         while not self._batcher.is_full() and (items := self.channel.take()) is not None:

@@ -5,7 +5,7 @@ from meshmq_node.statemachine import work
 from meshmq_node.statemachine.effects import Activated, Withdrawn
 from meshmq_node.statemachine.exchanges import dead_letters
 from meshmq_node.statemachine.history.message_history import Event
-from meshmq_node.statemachine.queues import backoff, waiting_limits
+from meshmq_node.statemachine.queues import arrivals, backoff, waiting_limits
 from meshmq_node.statemachine.queues.backlog import Column, Run
 from meshmq_node.statemachine.queues.delivery_attributes import NO_ATTRIBUTES, DeliveryAttributes
 from meshmq_node.statemachine.queues.departures import SESSION_OVER_QUOTA
@@ -47,7 +47,7 @@ def enqueue(
     state.history.record(Event.ARRIVED, queue.place, start, start + count, run.position)
     state.tenants[queue.tenant].queued_bytes += size
     queue.counters.received += count
-    for first, end in queue.add(start, run, attributes, state.now_ms):
+    for first, end in arrivals.record(queue, start, run, attributes, state.now_ms):
         if is_replayed:
             admit(state, queue, first, end)
         else:

@@ -2,15 +2,14 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from itertools import repeat
 
-from meshmq.envelope import PRIORITY_DEFAULT, PRIORITY_MAX
+from meshmq.envelope import PRIORITY_MAX
 from meshmq_node.base.selectors import Selector, compile_selector
 from meshmq_node.base.selectors.fields import Candidate
-from meshmq_node.statemachine.queues.backlog import Backlog, Column, Place, Run
+from meshmq_node.statemachine.queues.backlog import Backlog, Column, Place
 from meshmq_node.statemachine.queues.counters import Counters
 from meshmq_node.statemachine.queues.declaration import ClientDeclaration, Lifetime
-from meshmq_node.statemachine.queues.delivery_attributes import NO_ATTRIBUTES, DeliveryAttributes
+from meshmq_node.statemachine.queues.delivery_attributes import DeliveryAttributes
 from meshmq_node.statemachine.queues.departures import (
     SESSION_OVER_QUOTA,
     DisplacedMessages,
@@ -23,13 +22,13 @@ from meshmq_node.statemachine.queues.ranges import NO_END, Range, Ranges, equal_
 from meshmq_node.statemachine.queues.rates import RateMeter
 from meshmq_node.statemachine.queues.ready_set import ReadySet
 from meshmq_node.statemachine.queues.replay import Replay
-from meshmq_node.statemachine.queues.timetable import NEVER, Timetable
+from meshmq_node.statemachine.queues.timetable import Timetable
 from meshmq_node.statemachine.settings import QueueSettings
 
 # Credit counts messages. This limit bounds their bytes too, and so a client's memory.
 IN_FLIGHT_BYTES_MAX = 64 * 2**20
 _TICKET_BYTES_MAX = 2**20  # A pull's messages are all in its node's memory at once.
-_SINGLE_VALUE_KEY = 1  # The key of every message in a queue that keeps only one last value.
+SINGLE_VALUE_KEY = 1  # The key of every message in a queue that keeps only one last value.
 
 
 @dataclass(slots=True, eq=False)
@@ -234,47 +233,6 @@ class Queue:
         spans = self.backlog.held.within(start, end)
         return next((each for span in spans for each in self.in_flight.outside(*span)), None)
 
-    def add(self, start: int, run: Run, attributes: DeliveryAttributes, now_ms: int) -> list[Range]:
-        """Record the attributes of messages just added to the backlog. Returns those due now."""
-        backlog, settings, count = self.backlog, self.settings, len(run.sizes)
-        if attributes is not NO_ATTRIBUTES:
-            self._record_priorities(start, attributes)
-            if attributes.framing_bytes and settings.max_waiting_bytes is not None:
-                backlog.set_values(Column.FRAMING, start, attributes.framing_bytes)
-                self.framing_bytes += sum(attributes.framing_bytes)
-        if settings.last_value == "one":
-            backlog.set_values(Column.KEY, start, [_SINGLE_VALUE_KEY] * count)
-        elif attributes.keys and settings.is_keyed:
-            backlog.set_values(Column.KEY, start, attributes.keys)
-        if not (attributes.due_ms or attributes.expiry_ms or settings.ttl_ms):
-            return [(start, start + count)]
-        due_now = []
-        times = zip(
-            attributes.due_ms or repeat(0, count),
-            attributes.expiry_ms or repeat(0, count),
-            strict=True,
-        )
-        for (due_ms, expiry_ms), first, end in equal_runs(times, start):
-            if settings.ttl_ms:
-                expiry_ms = min(expiry_ms or NEVER, max(due_ms, now_ms) + settings.ttl_ms)
-            if expiry_ms:
-                self.expiry_times.add(expiry_ms, first, end, backlog.held)
-            if due_ms > now_ms:
-                self.scheduled.add(first, end)
-                self.due_times.add(due_ms, first, end, self.scheduled)
-            else:
-                due_now.append((first, end))
-        return due_now
-
-    def _record_priorities(self, start: int, attributes: DeliveryAttributes) -> None:
-        priorities, highest = attributes.priorities, self.settings.max_priority
-        if highest is None and priorities:
-            self.backlog.set_values(Column.PRIORITY, start, priorities)
-        elif highest and (attributes.ranks or priorities):
-            # A message that an operator moves has no rank, so its priority is the nearest guess.
-            ranks = attributes.ranks or [each and each + PRIORITY_DEFAULT for each in priorities]
-            self.backlog.set_values(Column.RANK, start, [min(each, highest) for each in ranks])
-
     def _framing_of(self, start: int, end: int) -> int:
         return sum(self.backlog.values(Column.FRAMING, start, end)) if self.framing_bytes else 0
 
@@ -292,7 +250,7 @@ class Queue:
             or max(attributes.due_ms, default=0) > now_ms
         ):
             return 0
-        return _SINGLE_VALUE_KEY if mode == "one" else attributes.keys[0] if attributes.keys else 0
+        return SINGLE_VALUE_KEY if mode == "one" else attributes.keys[0] if attributes.keys else 0
 
     def admit(self, start: int, end: int) -> list[Range]:
         """Make messages ready, or queue them behind their keys. Returns the values they replace."""
