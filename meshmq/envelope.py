@@ -163,7 +163,8 @@ def header_of(envelope: bytes) -> Header:
         return _header_decoder.decode(encoded)
     except (msgspec.ValidationError, UnicodeError):
         known = asdict(msgspec.msgpack.decode(encoded, type=_Version1Header))
-        return Header(**known | {"high_priority": None, "deaths": ()})
+        del known["high_priority"], known["deaths"]
+        return Header(**known)
 
 
 class Timing(Protocol):

@@ -352,6 +352,8 @@ def _not_addressable(queue: Queue) -> Problem:
         return problems.kept_for_mqtt(queue.name)
     if queue.kind is QueueKind.RULE:
         return kept_for_rule(queue.name)
+    if queue.kind is QueueKind.PENDING_DEAD_LETTERS:
+        return problems.queue_protected(queue.name, "published to")
     return problems.not_for_endpoints("published to by name")
 
 

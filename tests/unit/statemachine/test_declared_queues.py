@@ -270,3 +270,10 @@ def test_many_priorities_come_in_order_and_leave_nothing_behind():
     assert [sequence for _, sequence, _ in site.handed()] == expected[:30]
     assert site.run(declared.PurgeWaiting(TENANT, "q", OWN)).messages == 70
     assert not (site.queues["q"].ready.count or unaccounted(site.queues["q"]))
+
+
+def test_a_message_for_the_pending_dead_letters_is_refused_as_for_the_brokers_own_queue():
+    site = Site()
+    site.run(declare(arguments={"x-dead-letter-exchange": "x", "x-max-length": 0}))
+    site.publish(1, TO_Q)
+    assert site.publish(1, "#P2P/QUE/#DLX/pending") == ["queue-protected"]
