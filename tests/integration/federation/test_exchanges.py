@@ -14,7 +14,10 @@ from tests.support.admin import call, far_site_reaches, put_queue, queue_reaches
 from tests.support.load import PATIENT_S, drain, take
 from tests.support.meshes import converged, forecast_reaches, start_mesh
 
-pytestmark = pytest.mark.asyncio(loop_scope="module")
+pytestmark = [
+    pytest.mark.asyncio(loop_scope="module"),
+    pytest.mark.filterwarnings("ignore:BlockingConnection is deprecated"),
+]
 
 
 @pytest_asyncio.fixture(scope="module", loop_scope="module")

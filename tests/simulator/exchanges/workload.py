@@ -25,7 +25,7 @@ class ExchangeWorkload:
         for one, other in permutations(self.models.values()):
             one.crossing.others[other.name] = other.crossing
         self._world = world
-        self._replicas = {}
+        self._replicas, self._terms = {}, {}
         self._applications = []
         world.checks.on_new_entry.append(self._applied)
         world.keep_to_one_log()
@@ -33,6 +33,10 @@ class ExchangeWorkload:
 
     def _applied(self, host, index, entry, batch):
         if host.site in self._replicas:
+            if self._terms.get(host.site) != (term := host.core.replica.log.term_at(index)):
+                self._terms[host.site] = term
+                pending = self.models[host.site].pending
+                self.events.counts["dead letters that a new leader found pending"] += len(pending)
             results = self._replicas[host.site].apply(host, index, entry)
             self.models[host.site].apply(index, batch, results, host.core.state)
         elif host.site in self.models:
