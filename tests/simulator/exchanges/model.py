@@ -125,12 +125,11 @@ class SiteModel:
         self._counts["copies that exchanges made"] += len(queues)
 
     def _publish(self, command, result, first):
+        if command.refusal is not None:
+            return
         outcomes = [each for each in result.outcomes for _ in range(each.count)]
-        for position, (packed, outcome) in enumerate(
-            zip(command.envelopes, outcomes, strict=True), first
-        ):
-            if command.refusal is not None:
-                continue
+        answered = zip(command.envelopes, outcomes, strict=True)
+        for position, (packed, outcome) in enumerate(answered, first):
             letter = Letter.published_as(packed)
             queues, arrival = self._queues_for(letter), self.crossing.arrival(letter)
             causes = self._causes_to_refuse(letter, queues)
@@ -165,9 +164,8 @@ class SiteModel:
             arrival = self.crossing.arrival(letter)
             if command.refusal is not None:
                 # Only another site can have sent it back to a queue of a name that it died in.
-                has_circled = letter.deaths[-1][1] != "rejected" and copy.letter.would_circle(
-                    copy.queue.name
-                )
+                place, reason = letter.deaths[-1]
+                has_circled = reason != "rejected" and copy.letter.would_circle(place)
                 if (queues or arrival.wanted_by) and not has_circled:
                     self._fail(f"dead letter: {letter} was not published")
                 self._keep(origin)
@@ -203,9 +201,8 @@ class SiteModel:
 
     def _compare_definitions(self, tenant):
         table = tenant.exchanges.by_name
-        if (
-            found := {name: each.settings for name, each in table.items()}
-        ) != self.routing.exchanges:
+        found = {name: each.settings for name, each in table.items()}
+        if found != self.routing.exchanges:
             self._fail(f"exchanges: there are {found}, and not {self.routing.exchanges}")
         bindings = {repr(binding) for each in table.values() for binding in each.bindings}
         if wrong := bindings ^ self.routing.bindings.keys():
