@@ -183,7 +183,8 @@ class Queues:
         if binding.at_home is None:
             self._consumers.cancel(binding, done)
         else:
-            done(None)  # The home takes back what it has sent ahead when the consumer is unbound.
+            self._remote.cancel(binding)
+            done(None)
 
     def set_credit(self, binding: Binding, credit: int) -> None:
         """Change how many messages a consumer may hold. One of a remote queue keeps its credit."""

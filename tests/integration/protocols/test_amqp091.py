@@ -278,6 +278,29 @@ async def test_a_queue_at_another_site_can_be_consumed(eu, us, client, name):
     await queue_reaches(us, name, depth=0)
 
 
+async def test_a_cancelled_consumer_of_a_remote_queue_keeps_only_what_it_was_sent(
+    eu, us, client, name
+):
+    await put_queue(us, name, remote_sites=["eu"], access="non-exclusive")
+    await put_queue(eu, name, home="us")
+    async with opened(us.nodes[0]) as at_home:
+        await client.waiting(name)
+        await client.call("basic.qos", prefetch_count=2, global_qos=True)
+        await client.fill(f"{name}-local", 1)
+        await client.consume(f"{name}-local")
+        tag = await client.consume(name)
+        at_home.write(message(name, b"1"))
+        assert numbers(await client.take(2)) == [0, 1]
+        at_home.write(message(name, b"2"))  # The channel is full, so this waits at its node.
+        await queue_reaches(us, name, in_flight=2)
+        await client.call("basic.cancel", consumer_tag=tag)
+        await queue_reaches(us, name, depth=2, in_flight=1)
+        at_home.write(message(name, b"3"))
+        assert await at_home.waiting(name) == 2
+        client.send("basic.ack", delivery_tag=2)
+        await queue_reaches(us, name, depth=2, in_flight=0)
+
+
 async def test_a_transaction_takes_effect_with_its_commit_or_not_at_all(node, client, name):
     output = f"{name}-output"
     await client.declare(output)

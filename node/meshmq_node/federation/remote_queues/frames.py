@@ -90,6 +90,12 @@ class Redeem(Base, tag=6):
     request: Number
 
 
+class Cancel(Base, tag=7):
+    """The consumer is to be handed nothing more, but may settle what it has."""
+
+    consumer: Number
+
+
 class Started(Base, tag=11):
     consumer: Number
 
@@ -123,7 +129,7 @@ class Done(Base, tag=16):
     result: Problem | int | None
 
 
-Request = Bind | Room | Allow | Settle | Unbind | Redeem
+Request = Bind | Room | Allow | Settle | Unbind | Redeem | Cancel
 Event = Started | Activity | Deliver | Drained | Ended | Done
 
 

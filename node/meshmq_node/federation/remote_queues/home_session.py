@@ -141,6 +141,8 @@ class HomeSession:
             proxy.allow(request)
         elif proxy is not None and isinstance(request, frames.Room):
             proxy.limit_bytes = request.limit_bytes
+        elif proxy is not None and isinstance(request, frames.Cancel):
+            proxy.cancel()
 
     def _bind(self, request: frames.Bind) -> None:
         if request.consumer in self.proxies:

@@ -62,6 +62,10 @@ class Proxy:
             self.binding, allowance, drained if request.request else None
         )
 
+    def cancel(self) -> None:
+        self.binding.is_cancelled = True
+        self._consumers.cancel(self.binding, lambda _: None)
+
     @property
     def has_room(self) -> bool:
         return self._sent_bytes < self.limit_bytes and self._session.has_room

@@ -72,6 +72,11 @@ class Remote:
             consumer.credit_changed()
             session.due[consumer] = None
 
+    def cancel(self, binding: Binding) -> None:
+        if (session := self._holder(binding)) is not None:
+            session.channel.post(frames.Cancel(binding.number))
+            session.due[session.consumers[binding.number]] = None
+
     def settle(
         self,
         binding: Binding,
@@ -192,7 +197,8 @@ class Remote:
         window = self._window
         del self.sessions[old.home]
         for consumer in old.consumers.values():
-            self._session(old.home).bind(consumer.binding, consumer.at_home, window)
+            if not consumer.binding.is_cancelled:
+                self._session(old.home).bind(consumer.binding, consumer.at_home, window)
 
     def _pump(self) -> bool:
         work_max, window, has_more = self._reader.work + WORK_PER_STEP, self._window, False

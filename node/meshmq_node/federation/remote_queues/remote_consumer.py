@@ -112,6 +112,8 @@ class RemoteConsumer:
     def regulate(self, window: int) -> None:
         """Call after sending. Tells the home what room and credit the consumer has."""
         number, link_credit = self.binding.number, self.binding.link_credit
+        if self.binding.is_cancelled:
+            self._release(self._waiting_count)
         if self._freed_bytes + window - self._limit_bytes >= window // 4:
             self._limit_bytes = self._freed_bytes + window
             self._channel.post(frames.Room(number, self._limit_bytes))
