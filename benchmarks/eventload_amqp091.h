@@ -203,7 +203,7 @@ static bool amqp_on_deliver(Conn *c, Span method, Span *input)
     uint64_t tag = take_integer(&method, 8);
     take(&method, 1); /* A repeat shows in the message's number, with or without this flag. */
     Span exchange = take_string(&method), key = take_string(&method);
-    if ((size_t)(exchange.end - exchange.at) != strlen(run) || memcmp(exchange.at, run, strlen(run)))
+    if (exchange.at + strlen(run) != exchange.end || memcmp(exchange.at, run, strlen(run)))
         fail("a wrong exchange");
     on_delivery(c, key.at, key.end - key.at, body.data, body.len);
     check_properties(header, *(Stamp *)body.data);

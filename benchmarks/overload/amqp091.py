@@ -45,7 +45,7 @@ async def channels(run: LoadRun) -> None:
             client.send(Channel.Open(), channel)
             client.send(Confirm.Select(), channel)
             client.writer.write(publish("", site.QUEUE, _BODY, channel))
-        with contextlib.suppress(Refused):  # A node may run out of room for channels.
+        with contextlib.suppress(Refused):  # The node runs out of room for channels.
             await client.until(_CONFIRM, client.channel_max - 1)
         return client
 

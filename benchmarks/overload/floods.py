@@ -29,6 +29,7 @@ _AMQP_PIECE_BYTES = 60_000
 class FloodCounts:
     def __init__(self) -> None:
         self.accepted = 0
+        self.expects_answers = True  # If not, only the queue shows what was carried.
         self.connected = 0
         self.started = asyncio.Event()
 
@@ -109,6 +110,7 @@ async def over_amqp091(
     key = site.TOPIC.replace("/", ".")
     burst = b"".join(amqp091_client.publish("amq.topic", key, body) for body in bodies)
     try:
+        counts.expects_answers = confirms
         if confirms:
             await client.call(Confirm.Select())
         await counts.start()
@@ -155,7 +157,8 @@ async def flood(run: LoadRun, sender: Sender, connections: int, is_linked: bool 
         send = partial(_send, run, sender, connections, [_BODY] * _BURST)
         counts = await send(bursts=10**6, seconds=run.seconds)
         stored = await _expect_stored(run, counts.accepted)
-    carried = stored + sum(each.counts[Kind.PUBLISH] for each in subscribers)
+    carried = counts.accepted if counts.expects_answers else stored
+    carried += sum(each.counts[Kind.PUBLISH] for each in subscribers)
     for subscriber in subscribers:
         subscriber.close()
     if not carried:
