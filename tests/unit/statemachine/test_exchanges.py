@@ -275,6 +275,7 @@ def test_refusals_name_their_causes(broker):
         ("x", "q", "\0"),
         ("x", "q", "." * 124),
         ("x", "q", "", {"a": float("nan")}),
+        ("x", "q", "", {"a": float("inf")}),
         ("x", "q", "", {"a": [1]}),
         ("x", "q", "", {"a": 2**70}),
         ("x", "q", "", {"a": "v" * 3000}),

@@ -1,7 +1,7 @@
 """Checks what clients and administrators give for exchanges and bindings, before it is logged."""
 
 from collections.abc import Mapping
-from math import isnan
+from math import isfinite
 
 import msgspec
 
@@ -84,8 +84,8 @@ def _value(name: str, value: object) -> PropertyValue:
         return bytes(value)
     if isinstance(value, int) and not isinstance(value, bool):
         return int(value)  # A timestamp is a subclass, and a message's is matched as a number.
-    if isinstance(value, float) and isnan(value):
-        fault = "is not a number, and so equals nothing"
+    if isinstance(value, float) and not isfinite(value):
+        fault = "is not a finite number"  # JSON has no such values, so no export could hold it.
     elif value is None or isinstance(value, str | int | float | bytes):
         return value
     else:
