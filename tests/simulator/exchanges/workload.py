@@ -79,9 +79,8 @@ class ExchangeWorkload:
         if self.events.random.random() < PATIENT_CHANCE and self._abandoned():
             self.events.counts["runs that waited for lost clients' queues to end"] += 1
             # After its clocks were set back, a site's time goes at half speed.
-            wait(
-                lambda: "a lost client's queue stays" if self._abandoned() else None, GRACE_MS / 450
-            )
+            seconds = 2 * GRACE_MS / 1000 + DEADLINE_S
+            wait(lambda: "a lost client's queue stays" if self._abandoned() else None, seconds)
         for site, queue in self._abandoned():
             site.leader.feed(site.leader.core.batcher.submit, DeleteQueue(TENANT, queue.name))
         wait(self._until_drained)
