@@ -226,6 +226,19 @@ def test_pending_dead_letters_keep_their_address_when_their_queue_is_replaced(no
     assert node.tenant.exchanges.former_addresses.capture() == []
 
 
+def test_an_operator_can_move_dead_letters_that_the_leader_cannot_publish(node, monkeypatch):
+    node.queue("out", "amq.fanout")
+    node.queue("q", ttl_ms=50, dead_letter_exchange="amq.fanout")
+    node.send(b"1", b"2")
+    monkeypatch.setattr(DeadLetterPublisher, "step", lambda self, state: False)
+    node.wait(100)
+    pending, first = node.tenant.queues[PENDING_QUEUE], [(0, 1, NO_ATTRIBUTES)]
+    node.run(commands.MoveBacklog(TENANT, pending.name, pending.id, "a", first, True))
+    monkeypatch.undo()
+    node.settle()
+    assert (node.bodies("a"), node.bodies("out")) == ([b"1"], [b"2"])
+
+
 def test_a_repeated_command_publishes_nothing(node):
     node.queue("out", "amq.fanout")
     node.queue("q", ttl_ms=50, dead_letter_exchange="amq.fanout")

@@ -13,7 +13,7 @@ from meshmq_node.statemachine.queues.queue import Consumer, Queue
 from meshmq_node.statemachine.queues.ranges import NO_END, Ranges, equal_runs
 from meshmq_node.statemachine.settings import LOST_CLIENT_GRACE_MS, REDELIVERIES_MAX
 from meshmq_node.statemachine.state import State
-from meshmq_node.statemachine.tenant import Tenant, address_of
+from meshmq_node.statemachine.tenant import Tenant
 
 
 def enqueue(
@@ -60,7 +60,7 @@ def _send_home(state: State, queue: Queue, home: str, run: Run) -> None:
 
     No route has checked their topics, so the leader reviews them against the export list.
     """
-    state.export(state.tenants[queue.tenant], state.site(home).name, run, address_of(queue))
+    state.export(state.tenants[queue.tenant], state.site(home).name, run, configured_address(queue))
     state.review_newest(home, queue.tenant, len(run.sizes))
 
 
@@ -170,7 +170,7 @@ def dead_letter(state: State, queue: Queue, start: int, end: int, reason: str) -
     No limit applies: the tenant holds no more than before, and a refusal would lose them.
     """
     tenant, name = state.tenants[queue.tenant], queue.settings.dead_letter_queue
-    if dead_letters.address_of(queue.kind, queue.settings) is not None:
+    if dead_letters.configured_address(queue.kind, queue.settings) is not None:
         name = _pending_queue(tenant).name
     target = tenant.queues.get(name or "", tenant.dead_queue)
     if name is not None and target is queue and reason == "rejected":

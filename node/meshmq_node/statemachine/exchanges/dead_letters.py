@@ -42,7 +42,7 @@ def is_cycle(deaths: tuple[Death, ...], queue: str) -> bool:
     return False
 
 
-def address_of(kind: QueueKind, settings: QueueSettings) -> DeadLetterAddress | None:
+def configured_address(kind: QueueKind, settings: QueueSettings) -> DeadLetterAddress | None:
     if settings.dead_letter_exchange is None or kind is not QueueKind.ORDINARY:
         return None
     return DeadLetterAddress(
@@ -59,8 +59,8 @@ class FormerAddresses:
 
     def note_change(self, queues: Mapping[str, Queue], queue: Queue, old: QueueSettings) -> None:
         """Call when a queue has been given other settings."""
-        address, pending = address_of(queue.kind, old), queues.get(PENDING_QUEUE)
-        is_changed = address != address_of(queue.kind, queue.settings)
+        address, pending = configured_address(queue.kind, old), queues.get(PENDING_QUEUE)
+        is_changed = address != configured_address(queue.kind, queue.settings)
         if is_changed and address is not None and pending is not None and pending.backlog.count:
             self._add(FormerAddress(queue.name, pending.backlog.end, address))
 
@@ -80,7 +80,7 @@ class FormerAddresses:
             if sequence < each.end:
                 return each.address
         origin = queues.get(mark.queue)
-        return None if origin is None else address_of(origin.kind, origin.settings)
+        return None if origin is None else configured_address(origin.kind, origin.settings)
 
     def trim(self, lowest: int) -> None:
         while self._all and self._all[0].end <= lowest:
