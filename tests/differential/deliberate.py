@@ -10,9 +10,10 @@ import operator
 from collections.abc import Callable
 from typing import NamedTuple
 
-from tests.differential.operation import CONNECTION_OF, Operation
+from tests.differential.operation import Operation
 from tests.differential.picture import is_expiring
 from tests.differential.scripts import OTHER, TO_OTHER, Q, consume, declare, get, publish, reject
+from tests.differential.wrong import WRONG
 
 
 class Deliberate(NamedTuple):
@@ -34,8 +35,11 @@ def _argument(operation, name):
 
 
 def _expires_behind_another(operation, picture):
-    published = picture.flow(operation).published
-    return any(is_expiring(each) and any(map(picture.ready, queues)) for each, queues in published)
+    flow = picture.flow(operation)
+    queues = [queue for each, some in flow.published if is_expiring(each) for queue in some]
+    queues += [each.queue for each in flow.returned if each.expiration == "0"]
+    has_company = len(flow.published) + len(flow.returned) > 1
+    return any(has_company or picture.ready(each) for each in queues)
 
 
 def _may_be_refused(queue, picture):
@@ -57,15 +61,26 @@ def _has_priority_in_quorum_queue(operation, picture):
 
 
 def _has_two_faults(operation, picture):
-    declared = picture.side.queues.get(operation.get("queue"))
-    is_usable = declared and not (
-        declared.get("exclusive")
-        and CONNECTION_OF[declared.channel] != CONNECTION_OF[operation.channel]
+    """Its arguments may be invalid, and its queue is missing or locked."""
+    if not operation.get("arguments") or all(each.fields != operation.fields for each in WRONG):
+        return False
+    if (declared := picture.side.queues.get(operation.get("queue"))) is None:
+        return operation.name in ("queue.bind", "basic.consume")
+    return declared.get("exclusive") or operation.get("exclusive")
+
+
+def _reroutes_a_transaction(operation, picture):
+    kind, _, verb = operation.name.partition(".")
+    is_change = kind in ("queue", "exchange") and verb != "purge" and not operation.get("passive")
+    return is_change and picture.has_uncommitted_messages
+
+
+def _ranks_standby_consumers(operation, picture):
+    queue = picture.queue_of(operation)
+    is_single = picture.is_quorum(queue) and picture.arguments(queue).get(
+        "x-single-active-consumer"
     )
-    is_invalid = _argument(operation, "x-priority") == "high" or _argument(
-        operation, "x-match"
-    ) in ("some", 1)
-    return is_invalid and not is_usable
+    return is_single and _argument(operation, "x-priority")
 
 
 def _has_unused_delivery_limit(operation, picture):
@@ -193,6 +208,21 @@ DELIBERATE = [
         ],
         *(("consumer 1 a", 0, "body"), b"new", b"old"),
         _requeues_and_publishes,
+    ),
+    Deliberate(
+        "Queues or bindings that change during a transaction",
+        [Operation(1, "tx.select"), publish(), declare(), Operation(1, "tx.commit")],
+        *(_WAITING, 0, 1),
+        _reroutes_a_transaction,
+    ),
+    Deliberate(
+        "`x-priority` among a quorum queue's single active consumers",
+        [
+            declare(queue_type="quorum", single_active_consumer=True),
+            *(consume(1, "a"), consume(3, "b", arguments={"x-priority": 1}), publish()),
+        ],
+        *(("consumer 3 b", 0, "body"), b"m", None),
+        _ranks_standby_consumers,
     ),
     Deliberate(
         "The headers `CC` and `BCC`",

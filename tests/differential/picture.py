@@ -40,6 +40,11 @@ class Picture:
     def queue_of(self, operation):
         return operation.get("queue") or self.side.channels[operation.channel].last_queue
 
+    @property
+    def has_uncommitted_messages(self):
+        steps = (each for some in self._transactions.values() for each, _ in some)
+        return any(each.name == "basic.publish" for each in steps)
+
     def before(self, operation):
         channel = self.side.channels[operation.channel]
         self._held_before = [

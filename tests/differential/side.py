@@ -32,6 +32,7 @@ class Held:
     consumer: str  # Empty after `basic.get`.
     queue: str
     is_redelivered: bool
+    expiration: str | None
 
 
 @dataclass
@@ -212,7 +213,8 @@ class Side:
             asked = channel.consumers[consumer] if consumer else self._operation
             if not asked.get("no_ack"):
                 queue = asked.get("queue") or channel.last_queue
-                channel.held.append(Held(tag, self._step, consumer, queue, fields["redelivered"]))
+                facts = fields["redelivered"], command.properties.get("expiration")
+                channel.held.append(Held(tag, self._step, consumer, queue, *facts))
         message = {**fields, **command.properties, "body": command.body}
         self._note(stream, {"method": command.name, **message})
 
