@@ -211,7 +211,13 @@ DELIBERATE = [
     ),
     Deliberate(
         "Queues or bindings that change during a transaction",
-        [Operation(1, "tx.select"), publish(), declare(), Operation(1, "tx.commit")],
+        [
+            *(declare(), Operation(1, "tx.select"), publish(exchange="amq.fanout")),
+            *(
+                Operation(1, "queue.bind", queue=Q, exchange="amq.fanout"),
+                Operation(1, "tx.commit"),
+            ),
+        ],
         *(_WAITING, 0, 1),
         _reroutes_a_transaction,
     ),
@@ -223,6 +229,12 @@ DELIBERATE = [
         ],
         *(("consumer 3 b", 0, "body"), b"m", None),
         _ranks_standby_consumers,
+    ),
+    Deliberate(
+        "`x-max-priority: 0`",
+        [declare(max_priority=0), publish("first"), publish("second", priority=1), get()],
+        *(("reply", 0, "body"), b"second", b"first"),
+        lambda operation, _: _argument(operation, "x-max-priority") == 0,
     ),
     Deliberate(
         "The headers `CC` and `BCC`",
