@@ -9,6 +9,7 @@ from random import Random
 from tests.differential.operation import (
     BRIEF_MS,
     CONNECTION_OF,
+    DIRECT_REPLY,
     EXCHANGES,
     LONG_MS,
     QUEUES,
@@ -31,7 +32,7 @@ THEMES = {
         {"declare_queue": 10, "declare_exchange": 8, "bind": 10, "unbind": 8, "remove": 8}
         | {"consume": 8, "cancel": 6, "close": 4, "publish": 6, "get": 2, "settle": 2},
     ),
-    "consumers": (0, _USUAL | {"consume": 8, "qos": 6, "cancel": 4}),
+    "consumers": (0, _USUAL | {"consume": 8, "qos": 6, "cancel": 4, "remove": 3}),
     "limits": (1, _USUAL | {"bind": 2, "get": 10, "consume": 2}),
     "dead letters": (1, _USUAL | {"bind": 2, "get": 20, "settle": 25, "consume": 3}),
     "retries": (0, {"publish": 6, "get": 20, "settle": 25, "consume": 1, "qos": 2, "close": 1}),
@@ -88,7 +89,7 @@ class Generator:
     def operations(self, length):
         exchanges, weights = THEMES[self.theme]
         yield from map(self._declare_exchange, EXCHANGES[:exchanges])
-        queues = QUEUES if self._is_routing else QUEUES[: self._pick(2, 3, 3)]
+        queues = QUEUES if self._is_routing else QUEUES[: self._pick(2, 3) if exchanges else 3]
         yield from map(self._declare_queue, queues)
         for _ in range(exchanges * 2 + 2 * self._is_routing):
             yield self._bind()
@@ -200,9 +201,11 @@ class Generator:
             if name == QUEUES[2]:
                 return {}
             dead_letters = {"x-dead-letter-exchange": "", "x-dead-letter-routing-key": QUEUES[2]}
-            limit = {"x-delivery-limit": pick(0, 1, 2)}
+            limit = {"x-delivery-limit": pick(0, 0, 1, 2)}
             return (
-                {"x-queue-type": "quorum"} | pick({}, limit, limit, single) | pick({}, dead_letters)
+                {"x-queue-type": "quorum"}
+                | pick({}, limit, limit, limit, single)
+                | pick({}, *[dead_letters] * 4)
             )
         if theme == "transactions":
             return pick({}, {}, {}, dead_letters, *limits[:3])
@@ -234,8 +237,13 @@ class Generator:
         if self._picture.exchanges and self._chance(0.4):
             fields = {"exchange": self._pick(*EXCHANGES), **self._flags(if_unused=0.5)}
             return self._on_any_channel("exchange.delete", **fields)
-        flags = self._flags(if_unused=0.3, if_empty=0.3, nowait=0.1)
-        return self._on_any_channel("queue.delete", queue=self._queue(), **flags)
+        channels = self._side.channels.values()
+        consumed = [
+            each.get("queue") for channel in channels for each in channel.consumers.values()
+        ]
+        queue = self._pick(self._queue(), *(each for each in consumed if each != DIRECT_REPLY))
+        flags = self._flags(if_unused=0.2, if_empty=0.2, nowait=0.1)
+        return self._on_any_channel("queue.delete", queue=queue, **flags)
 
     def _publish(self):
         self._count += 1

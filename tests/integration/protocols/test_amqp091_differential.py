@@ -64,7 +64,7 @@ def test_random_sequences_show_no_difference_and_reach_every_outcome(comparison)
     for seed in SEEDS:
         if found := comparison.run_seed(seed):
             pytest.fail(f"Seed {seed}. {comparison.shrink(found)}", pytrace=False)
-    assert not OUTCOMES - comparison.counts.keys()
+    assert sorted(OUTCOMES - comparison.counts.keys()) == []
 
 
 @pytest.mark.parametrize("title", SCRIPTS)
