@@ -136,8 +136,13 @@ class Generator:
     def _key(self, *wildcards):
         if self.theme != "topics":
             return self._pick("a", "a", "b", "a.b", "", *wildcards)
-        odd = self._pick("", "", "", "*", "#", "a*", ">", "a/b", "$a", "é", "+", "#a", " ")
-        words = "a", "a", "a", "b", "b", odd, *wildcards, *wildcards
+        odd = self._pick("*", "#", "a*", ">", "a/b", "$a", "é", "+", "#a", " ")
+        words = "a", "a", "a", "b", "", "", odd, *wildcards, *wildcards
+        if not wildcards and self._picture.bindings and self._chance(0.5):
+            bound = self._pick(*self._picture.bindings).get("routing_key").split(".")
+            return ".".join(
+                self._pick(*words, "a.b") if each in ("*", "#") else each for each in bound
+            )
         return ".".join(self._pick(*words) for _ in range(self._pick(0, 1, 1, 2, 2, 2, 3, 3, 4)))
 
     def _headers(self):

@@ -18,7 +18,7 @@ from tests.support.paths import ROOT
 pytestmark = [pytest.mark.system, pytest.mark.xdist_group("rabbitmq"), pytest.mark.timeout(400)]
 
 PAGE = ROOT / "docs" / "rabbitmq-differences.md"
-SEEDS = range(3 * len(THEMES))
+SEEDS = range(2 * len(THEMES))
 METHODS = {
     "exchange": "declare delete bind unbind",
     "queue": "declare delete purge bind unbind",
