@@ -38,8 +38,9 @@ class Node(MemoryNode):
         bindings = [AddBinding(TENANT, checks.binding(each, name)) for each in sources]
         self.run(put(name, (), **settings), *bindings)
 
-    def send(self, *bodies, exchange="", key="q", **header):
-        head = topic_for(exchange, key).encode(), envelope.encode_header(Header(**header))
+    def send(self, *bodies, exchange="", key="q", ordering_key=None, **header):
+        encoded = envelope.encode_header(Header(key=ordering_key, **header))
+        head = topic_for(exchange, key).encode(), encoded
         self.run(commands.Publish(TENANT, "shop", "c", [envelope.pack(*head, x) for x in bodies]))
 
     def wait(self, ms):
@@ -105,6 +106,18 @@ def test_a_dead_letter_that_no_queue_takes_is_kept(node, address):
     node.wait(100)
     assert (node.bodies("q"), node.bodies(DEAD_MESSAGE_QUEUE)) == ([], [b"x"])
     assert node.tenant.dead_queue.backlog.dead_letter(0) == DeadLetter("expired", "q")
+
+
+def test_a_dead_letter_that_is_kept_is_still_ordered_by_its_key(node):
+    node.queue("kept", order_by_key=True)
+    node.queue(
+        "q", order_by_key=True, ttl_ms=50, dead_letter_exchange="missing", dead_letter_queue="kept"
+    )
+    node.send(b"1", b"2", b"3", ordering_key="ann")
+    node.send(b"4", ordering_key="bob")
+    node.wait(100)
+    kept = node.tenant.queues["kept"]
+    assert (kept.backlog.count, kept.ready.count) == (4, 2)
 
 
 def test_a_cycle_leaves_out_only_the_queue_that_the_message_died_in(node):

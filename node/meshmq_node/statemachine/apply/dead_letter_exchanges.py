@@ -10,8 +10,8 @@ from meshmq_node.statemachine.apply import message_lifecycle, promotion, publish
 from meshmq_node.statemachine.commands import Publish
 from meshmq_node.statemachine.exchanges.dead_letters import PENDING_QUEUE, is_cycle
 from meshmq_node.statemachine.history.message_history import Event
-from meshmq_node.statemachine.queues.backlog import Run
-from meshmq_node.statemachine.queues.delivery_attributes import DeliveryAttributes
+from meshmq_node.statemachine.queues.backlog import Column, Run
+from meshmq_node.statemachine.queues.delivery_attributes import NO_ATTRIBUTES, DeliveryAttributes
 from meshmq_node.statemachine.queues.queue import Queue
 from meshmq_node.statemachine.queues.ranges import equal_runs
 from meshmq_node.statemachine.route import Route
@@ -102,7 +102,11 @@ def _keep(state: State, tenant: Tenant, pending: Queue, start: int, end: int) ->
         message_lifecycle.remove(state, pending, start, end, Event.DROPPED)
         return
     pending.counters.dead_lettered += end - start
+    target, attributes, done = tenant.queues.get(name, tenant.dead_queue), NO_ATTRIBUTES, 0
+    if target.settings.order_by_key:
+        attributes = DeliveryAttributes(pending.backlog.values(Column.KEY, start, end).tolist())
     message_lifecycle.remove(state, pending, start, end, Event.DEAD_LETTERED)
-    target = tenant.queues.get(name, tenant.dead_queue)
     for run in runs:
-        message_lifecycle.enqueue(state, target, run, dead_letter=mark)
+        own = attributes.cut(done, done + len(run.sizes))
+        message_lifecycle.enqueue(state, target, run, own, dead_letter=mark)
+        done += len(run.sizes)

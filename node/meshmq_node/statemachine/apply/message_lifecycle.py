@@ -9,6 +9,7 @@ from meshmq_node.statemachine.queues import arrivals, backoff, waiting_limits
 from meshmq_node.statemachine.queues.backlog import Column, Run
 from meshmq_node.statemachine.queues.delivery_attributes import NO_ATTRIBUTES, DeliveryAttributes
 from meshmq_node.statemachine.queues.departures import SESSION_OVER_QUOTA
+from meshmq_node.statemachine.queues.kinds import QueueKind
 from meshmq_node.statemachine.queues.queue import Consumer, Queue
 from meshmq_node.statemachine.queues.ranges import NO_END, Ranges, equal_runs
 from meshmq_node.statemachine.settings import LOST_CLIENT_GRACE_MS, REDELIVERIES_MAX
@@ -202,7 +203,9 @@ def _pending_queue(tenant: Tenant) -> Queue:
 
 def _kept_attributes(queue: Queue, target: Queue, start: int, end: int) -> DeliveryAttributes:
     """Return the keys that dead letters keep. A queue knows keys only if it uses them itself."""
-    if not (target.settings.order_by_key and queue.settings.is_keyed):
+    # Those that no exchange takes go on from the pending queue to one that may order by key.
+    needs_keys = target.settings.order_by_key or target.kind is QueueKind.PENDING_DEAD_LETTERS
+    if not (needs_keys and queue.settings.is_keyed):
         return NO_ATTRIBUTES
     return DeliveryAttributes(queue.backlog.values(Column.KEY, start, end).tolist())
 

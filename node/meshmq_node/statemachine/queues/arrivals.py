@@ -5,6 +5,7 @@ from itertools import repeat
 from meshmq.envelope import PRIORITY_DEFAULT
 from meshmq_node.statemachine.queues.backlog import Column, Run
 from meshmq_node.statemachine.queues.delivery_attributes import NO_ATTRIBUTES, DeliveryAttributes
+from meshmq_node.statemachine.queues.kinds import QueueKind
 from meshmq_node.statemachine.queues.queue import SINGLE_VALUE_KEY, Queue
 from meshmq_node.statemachine.queues.ranges import Range, equal_runs
 from meshmq_node.statemachine.queues.timetable import NEVER
@@ -22,7 +23,7 @@ def record(
             queue.framing_bytes += sum(attributes.framing_bytes)
     if settings.last_value == "one":
         backlog.set_values(Column.KEY, start, [SINGLE_VALUE_KEY] * count)
-    elif attributes.keys and settings.is_keyed:
+    elif attributes.keys and (settings.is_keyed or queue.kind is QueueKind.PENDING_DEAD_LETTERS):
         backlog.set_values(Column.KEY, start, attributes.keys)
     if not (attributes.due_ms or attributes.expiry_ms or settings.ttl_ms):
         return [(start, start + count)]
