@@ -193,3 +193,13 @@ def test_a_whole_number_may_have_a_point():
 @pytest.mark.parametrize("prose", ["\u201cOrders\u201d of \u201cAcme\u201d", "Note\xa0:\xa0urgent"])
 def test_prose_may_have_curly_quotes_and_no_break_spaces(prose):
     assert file_formats.read(f"description: {prose}\n".encode()).document == {"description": prose}
+
+
+@pytest.mark.parametrize("form", file_formats.FORMATS)
+def test_a_number_of_any_magnitude_is_read_as_it_was_written(form):
+    document = {"arguments": [1e100, -1.7976931348623157e308, 5e-324, 1e16, "1.0e+308"]}
+    assert file_formats.read(file_formats.write(document, form).encode()).document == document
+
+
+def test_what_is_too_large_for_a_number_is_text():
+    assert file_formats.read(b"a: 1.0e+999").document == {"a": "1.0e+999"}

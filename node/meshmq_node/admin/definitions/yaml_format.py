@@ -6,6 +6,7 @@ Plain values are read as in YAML 1.2, and keys are always text, so `no` and `1.1
 
 import re
 from collections.abc import Iterator
+from math import isfinite
 from typing import Any, NamedTuple
 
 import yaml
@@ -17,7 +18,7 @@ from meshmq_node.base import pasted_text
 
 _WORDS = {"~": None, "null": None, "true": True, "false": False}
 _INTEGER = re.compile(r"[-+]?(0|[1-9][0-9_]{0,30}(?<!_))")
-_FRACTION = re.compile(r"[-+]?[0-9]{1,30}\.[0-9]{1,30}([eE][-+]?[0-9]{1,2})?")
+_FRACTION = re.compile(r"[-+]?[0-9]{1,30}\.[0-9]{1,30}([eE]([-+][0-9]?)?[0-9]{1,2})?")
 _LOST_TO_COMMENT = re.compile(r"[ \t]+#[^\s#]")
 _KEY_LOST_TO_COMMENT = re.compile(r"[ \t]+#")  # A binding's key is often "#" alone.
 # Pasted spaces and curly quotes would become part of a name, without its author seeing them.
@@ -141,7 +142,7 @@ class _Reader:
             return _WORDS[text.lower()]
         if _INTEGER.fullmatch(text):
             return int(text.replace("_", ""))
-        return float(text) if _FRACTION.fullmatch(text) else text
+        return float(text) if _FRACTION.fullmatch(text) and isfinite(float(text)) else text
 
     def _list(self, key: KeyPath, level: int) -> tuple[list[Any], int]:
         items: list[Any] = []
