@@ -7,7 +7,7 @@ import pytest
 import pytest_asyncio
 
 from tests.support import amqp091_wire as wire
-from tests.support import metrics
+from tests.support import metrics, rest
 from tests.support.admin import call, put_queue, queue_reaches
 from tests.support.amqp091 import Closed, bodies, dialled, message, method, opened, tags
 from tests.support.doc_examples import run_first_example
@@ -299,6 +299,11 @@ async def test_a_cancelled_consumer_of_a_remote_queue_keeps_only_what_it_was_sen
         assert await at_home.waiting(name) == 2
         client.send("basic.ack", delivery_tag=2)
         await queue_reaches(us, name, depth=2, in_flight=0)
+
+
+async def test_a_pull_from_an_exclusive_queue_is_a_conflict(node, client, name):
+    await client.declare(name, exclusive=True)
+    assert (await rest.post(node, f"/PULL/{name}")).error == (409, "queue-locked")
 
 
 async def test_a_transaction_takes_effect_with_its_commit_or_not_at_all(node, client, name):

@@ -25,6 +25,7 @@ _CONDITION_BY_CODE = {
     "node-stopping": "connection:forced",
     "outcome-unknown": "connection:forced",
     "queue-in-use": "resource-locked",
+    "queue-locked": "resource-locked",
     "queue-protected": "not-allowed",
     "stale-prefetch": "connection:forced",
     "transaction-expired": "transaction:timeout",

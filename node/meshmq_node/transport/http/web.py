@@ -53,6 +53,7 @@ _STATUS_BY_CODE = {
     "replay-unavailable": 409,
     "request-timeout": 408,
     "queue-in-use": 409,
+    "queue-locked": 409,
     "ambiguous-message": 409,
     "limit-reached": 409,
     "node-not-found": 404,
