@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.support.admin import followers, start_site
+from tests.support.admin import followers, put_queue, queue_reaches, start_site
 from tests.support.amqp091 import bodies, message, opened
 from tests.support.disks import with_faulty_disk
 from tests.support.waiting import eventually
@@ -57,3 +57,23 @@ async def test_a_full_disk_blocks_publishers_and_loses_none_of_their_messages(me
         (node.data / "ballast").unlink()
         await publisher.expect("connection.unblocked")
         assert await publisher.waiting("q") == 500
+
+
+async def test_a_cancelled_remote_consumer_is_not_bound_again_when_its_home_restarts(mesh):
+    eu = mesh.add_site("eu", nodes=1)
+    us = mesh.add_site("us", nodes=1, link_to=eu)
+    await mesh.start()
+    await put_queue(us, "q", remote_sites=["eu"])
+    await put_queue(eu, "q", home="us")
+    async with opened(eu.nodes[0]) as client, opened(us.nodes[0]) as at_home:
+        tag = await client.consume("q")
+        at_home.write(message("q", b"1"))
+        await client.take(1)
+        await client.call("basic.cancel", consumer_tag=tag)
+        await us.nodes[0].kill()
+        await us.nodes[0].start()
+        await client.consume("q")  # The queue serves one consumer, and the first would keep it.
+        (again,) = await client.take(1)
+        assert again.fields["redelivered"]
+        client.send("basic.ack", delivery_tag=2, multiple=True)
+        await queue_reaches(us, "q", depth=0)
