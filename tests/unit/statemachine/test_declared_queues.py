@@ -136,6 +136,16 @@ def test_a_queue_that_a_rule_consumes_does_not_end():
     assert "q" in site.queues
 
 
+def test_a_rule_cannot_take_a_connections_exclusive_queue():
+    site = Site()
+    site.run_at("node", declare(exclusive=True))
+    site.run(PutPart(TENANT, "hook", Receiver(url="http://receiver")))
+    refused = site.run(PutPart(TENANT, "r", Rule(queue="q", receiver="hook")))
+    site.run(declared.ReleaseQueues(OWN))
+    assert "q" not in site.queues
+    assert refused.code == "queue-locked"
+
+
 def test_an_end_that_is_due_can_be_postponed():
     site = Site()
     site.put("q", max_unused_ms=10)

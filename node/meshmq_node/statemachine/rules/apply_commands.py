@@ -10,6 +10,7 @@ from meshmq_node.statemachine.apply import (
     queue_commands,
 )
 from meshmq_node.statemachine.commands import Publish
+from meshmq_node.statemachine.declared.problems import queue_locked
 from meshmq_node.statemachine.effects import Published, Result
 from meshmq_node.statemachine.history.message_history import Event
 from meshmq_node.statemachine.queues.backlog import Run
@@ -89,6 +90,8 @@ def _missing(tenant: Tenant, rule: Rule) -> Problem | None:
         return None
     if rule.queue not in tenant.queues:
         return problems.missing("queue", rule.queue)
+    if tenant.queues[rule.queue].connection:
+        return queue_locked(rule.queue)
     # A rule acknowledges in the entry that stores its output, so both need the same log.
     return remote_queues.only_at_home(tenant.queues[rule.queue], "consumed by a rule")
 
