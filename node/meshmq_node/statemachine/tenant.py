@@ -282,12 +282,15 @@ class Tenant:
         is_alone = len(route.queues) == 1 and not route.sites
         for queue in route.queues:
             more, more_bytes = count, size
+            waiting, waiting_bytes = count, body_bytes
             may_replace = count == 1 and queue.settings.last_value != "none"
             if may_replace and (replaced := queue.replaced_by(attributes, now_ms)) is not None:
                 more, more_bytes = 0, size - queue.backlog.sizes(replaced, replaced + 1)[0]
+                freed, freed_bytes = waiting_limits.share_of(queue, replaced)
+                waiting, waiting_bytes = count - freed, body_bytes - freed_bytes
             if problem := queue_refusal(queue, more, more_bytes, largest):
                 return problem
-            if problem := waiting_limits.refusal(queue, more, body_bytes, is_alone=is_alone):
+            if problem := waiting_limits.refusal(queue, waiting, waiting_bytes, is_alone=is_alone):
                 return problem
             # Only an operator's move has a remote queue on its route.
             if (home := queue.settings.home) is not None:

@@ -287,3 +287,27 @@ def test_a_message_for_the_pending_dead_letters_is_refused_as_for_the_brokers_ow
     site.run(declare(arguments={"x-dead-letter-exchange": "x", "x-max-length": 0}))
     site.publish(1, TO_Q)
     assert site.publish(1, "#P2P/QUE/#DLX/pending") == ["queue-protected"]
+
+
+@pytest.mark.parametrize("is_transaction", [False, True])
+@pytest.mark.parametrize("limit", [{"max_waiting_bytes": 15}, {"max_waiting_messages": 1}])
+def test_a_last_value_takes_the_room_of_one_that_waits_but_not_of_one_that_is_held(
+    limit, is_transaction
+):
+    site = Site()
+    site.put("q", last_value="per-key", **limit)
+
+    def accepts(*keys):
+        headers = [envelope.encode_header(Header(key=each)) for each in keys]
+        packed = [envelope.pack(b"t", each, bytes(10)) for each in headers]
+        transaction = commands.Transaction([], []) if is_transaction else None
+        result = site.run(commands.Publish(TENANT, "", "", packed, transaction=transaction))
+        return not any(each.problem for each in result.outcomes)
+
+    assert accepts("a", "a") if is_transaction else accepts("a")
+    assert [accepts("a"), accepts("b")] == [True, False]
+    site.run(bind(1, credit=1))
+    assert accepts("a")
+    site.run(commands.Settle(1, 1, MessageDisposition.ACK, [(0, 10)]))
+    assert (site.queues["q"].in_flight.count, site.queues["q"].waiting_count) == (1, 0)
+    assert [accepts("b"), accepts("a")] == [True, False]

@@ -21,13 +21,17 @@ class _Growth:
         self.count = 0
         self.size = 0
         self.largest = 0  # It stays 0 unless a message is added.
-        # What is added, alone. Acknowledging frees no room among the messages that wait.
-        self.arriving = self.arriving_body_bytes = 0
+        # Acknowledging frees no room among the messages that wait, so they are counted apart.
+        self.waiting = self.waiting_bytes = 0
 
     def add(self, count: int, size: int, largest: int) -> None:
         self.count += count
         self.size += size
         self.largest = max(self.largest, largest)
+
+    def stop_waiting(self, count: int, body_bytes: int) -> None:
+        self.waiting -= count
+        self.waiting_bytes -= body_bytes
 
 
 class Demand:
@@ -37,7 +41,8 @@ class Demand:
         self._queues: defaultdict[Queue, _Growth] = defaultdict(_Growth)
         self._outboxes: defaultdict[str, _Growth] = defaultdict(_Growth)
         self._freed: defaultdict[Queue, Ranges] = defaultdict(Ranges)
-        self._value_sizes: dict[tuple[Queue, int], int] = {}  # The newest last values, by key.
+        # The sizes of the newest last values and of their bodies, by key.
+        self._value_sizes: dict[tuple[Queue, int], tuple[int, int]] = {}
         self._tenant_bytes = 0
 
     def free(self, queue: Queue, start: int, end: int) -> None:
@@ -62,8 +67,8 @@ class Demand:
         for queue in route.queues:
             growth = self._queues[queue]
             growth.add(count, run.size, largest)
-            growth.arriving += count
-            growth.arriving_body_bytes += run.size - sum(attributes.framing_bytes)
+            growth.waiting += count
+            growth.waiting_bytes += run.size - sum(attributes.framing_bytes)
             if queue.settings.last_value != "none":
                 for at, size in enumerate(run.sizes):
                     self._replace_value(queue, size, attributes.cut(at, at + 1))
@@ -74,22 +79,25 @@ class Demand:
         if not (key := queue.replacing_key(attributes, self._state.now_ms)):
             return
         if (earlier := self._value_sizes.get((queue, key))) is not None:
-            self._queues[queue].add(-1, -earlier, 0)
-            self._tenant_bytes -= earlier
+            earlier_size, earlier_body_bytes = earlier
+            self._queues[queue].add(-1, -earlier_size, 0)
+            self._queues[queue].stop_waiting(1, earlier_body_bytes)
+            self._tenant_bytes -= earlier_size
         elif (stored := queue.keys.newest.get(key)) is not None:
+            self._queues[queue].stop_waiting(*waiting_limits.share_of(queue, stored))
             # A value that a consumer holds takes the tenant's room until it is settled.
             tenant_bytes = self._tenant_bytes
             self.free(queue, stored, stored + 1)
             if stored in queue.in_flight:
                 self._tenant_bytes = tenant_bytes
-        self._value_sizes[queue, key] = size
+        self._value_sizes[queue, key] = size, size - sum(attributes.framing_bytes)
 
     def refusal(self) -> Problem | None:
         growing = {queue: each for queue, each in self._queues.items() if each.largest}
         for queue, each in growing.items():
             if problem := queue_refusal(queue, each.count, each.size, each.largest):
                 return problem
-            if problem := waiting_limits.refusal(queue, each.arriving, each.arriving_body_bytes):
+            if problem := waiting_limits.refusal(queue, each.waiting, each.waiting_bytes):
                 return problem
         for site, each in self._outboxes.items():
             if problem := self._tenant.outbox_refusal(site, each.count, each.size):

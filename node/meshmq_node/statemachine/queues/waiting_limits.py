@@ -40,6 +40,18 @@ def waiting_bytes(queue: Queue) -> int:
     return queue.backlog.bytes - queue.framing_bytes - held
 
 
+def share_of(queue: Queue, sequence: int) -> tuple[int, int]:
+    """Return what a message adds to the count and the bytes that wait."""
+    if sequence in queue.in_flight:
+        return 0, 0
+    return 1, _body_bytes(queue, sequence)
+
+
+def _body_bytes(queue: Queue, sequence: int) -> int:
+    backlog = queue.backlog
+    return backlog.sizes(sequence, sequence + 1)[0] - backlog.value(Column.FRAMING, sequence)
+
+
 def excess(queue: Queue, count_max: int) -> Range | None:
     """Return the next messages that must go, at most `count_max`: those at the queue's head.
 
@@ -60,7 +72,6 @@ def excess(queue: Queue, count_max: int) -> Range | None:
         return start, min(end, start + min(extra, count_max))
     stop, end = start, min(end, start + count_max)
     while stop < end and extra_bytes > 0:
-        size = queue.backlog.sizes(stop, stop + 1)[0]
-        extra_bytes -= size - queue.backlog.value(Column.FRAMING, stop)
+        extra_bytes -= _body_bytes(queue, stop)
         stop += 1
     return start, stop
