@@ -172,10 +172,7 @@ def _outcomes(operation, seen, picture):
             yield f"queue gone after {operation.name}"
     for stream, events in seen.items():
         for event in events if stream != "queues" else ():
-            method = event["method"]
-            yield (
-                f"got {method} {event['reply_code']}" if "reply_code" in event else f"got {method}"
-            )
+            yield f"got {event['method']} {event.get('reply_code', '')}".strip()
             if "redelivered" in event:
                 yield f"delivered through {picture.type_of(event['exchange']) or 'default'}"
                 yield from ["redelivered"] * event["redelivered"]

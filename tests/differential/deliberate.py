@@ -77,10 +77,8 @@ def _reroutes_a_transaction(operation, picture):
 
 def _ranks_standby_consumers(operation, picture):
     queue = picture.queue_of(operation)
-    is_single = picture.is_quorum(queue) and picture.arguments(queue).get(
-        "x-single-active-consumer"
-    )
-    return is_single and _argument(operation, "x-priority")
+    is_single = picture.arguments(queue).get("x-single-active-consumer")
+    return is_single and picture.is_quorum(queue) and _argument(operation, "x-priority")
 
 
 def _has_unused_delivery_limit(operation, picture):
@@ -102,9 +100,7 @@ def _requeues_out_of_order(operation, picture):
     returned = picture.flow(operation).returned
     for queue in filter(picture.is_quorum, {each.queue for each in returned}):
         own = [each for each in returned if each.queue == queue]
-        is_mixed = len({each.consumer for each in own}) > 1 or any(
-            each.is_redelivered for each in own
-        )
+        is_mixed = any(each.is_redelivered or each.consumer != own[0].consumer for each in own)
         if queue in picture.with_returns or (len(own) > 1 and is_mixed):
             return True
     return False
@@ -112,7 +108,8 @@ def _requeues_out_of_order(operation, picture):
 
 def _requeues_and_publishes(operation, picture):
     flow = picture.flow(operation)
-    both = {each.queue for each in flow.returned} & {q for _, some in flow.published for q in some}
+    reached = {queue for _, queues in flow.published for queue in queues}
+    both = reached & {each.queue for each in flow.returned}
     return any(picture.counts[each]["consumer"] for each in both)
 
 
@@ -213,10 +210,8 @@ DELIBERATE = [
         "Queues or bindings that change during a transaction",
         [
             *(declare(), Operation(1, "tx.select"), publish(exchange="amq.fanout")),
-            *(
-                Operation(1, "queue.bind", queue=Q, exchange="amq.fanout"),
-                Operation(1, "tx.commit"),
-            ),
+            Operation(1, "queue.bind", queue=Q, exchange="amq.fanout"),
+            Operation(1, "tx.commit"),
         ],
         *(_WAITING, 0, 1),
         _reroutes_a_transaction,
@@ -273,10 +268,11 @@ DELIBERATE = [
     Deliberate(
         "What a lasting queue discards, if no exchange takes it",
         [
+            Operation(1, "queue.purge", queue="#DEAD_MSG_QUEUE"),
             *(declare(), publish("rejected"), get(), reject(requeue=False)),
             Operation(1, "basic.get", queue="#DEAD_MSG_QUEUE"),
         ],
-        *(_METHOD, _CLOSED, "basic.getok"),
+        *(("reply", 0, "body"), None, b"rejected"),
     ),
     Deliberate(
         "A method with two faults",
