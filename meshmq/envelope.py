@@ -49,9 +49,10 @@ class Death(Struct, frozen=True, array_like=True):
     queue: str
     reason: str  # As AMQP 0-9-1 names it: rejected, expired, maxlen or delivery_limit.
     count: int
-    time_ms: int  # This and the rest describe the first of those times.
+    time_ms: int  # This and the next two describe the first of those times.
     topic: str
     ttl_ms: int | None = None
+    last_topic: str | None = None  # Its topic the last time, if that was another.
 
 
 class Header(Struct, frozen=True, omit_defaults=True):

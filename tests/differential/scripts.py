@@ -64,6 +64,11 @@ SCRIPTS = {
         *[reject(requeue=True)] * 21,
         get(OTHER),
     ],
+    "a repeated death names the exchange that the message last came through": [
+        declare(dead_letter_exchange="amq.fanout"),
+        Operation(1, "queue.bind", queue=Q, exchange="amq.fanout"),
+        *(publish(), consume(1, "a"), reject(requeue=False), reject(requeue=False)),
+    ],
     "a direct reply comes back": [
         *(declare(), consume(1, "replies", DIRECT_REPLY, no_ack=True), consume(3, "server")),
         publish("question", reply_to=DIRECT_REPLY, correlation_id="1"),

@@ -161,7 +161,9 @@ def _with_death(deaths: tuple[Death, ...], new: Death) -> list[Death]:
     others = []
     for each in deaths:
         if (each.queue, each.reason) == (new.queue, new.reason):
-            new = msgspec.structs.replace(each, count=min(each.count + 1, TIME_MS_MAX))
+            count = min(each.count + 1, TIME_MS_MAX)
+            last_topic = None if new.topic == each.topic else new.topic
+            new = msgspec.structs.replace(each, count=count, last_topic=last_topic)
         else:
             others.append(each)
     return [new, *others]

@@ -16,7 +16,10 @@ def death_headers(deaths: tuple[Death, ...], expiration: str | None) -> dict[str
     # A repeated death moves to the front, so the first need not be at the back.
     first = _entry(min(deaths, key=lambda each: each.time_ms), None)
     headers: Table = {"x-death": [*entries]}
-    for which, entry in [("first", first), ("last", entries[0])]:
+    last = entries[0]
+    if (topic := deaths[0].last_topic) is not None:
+        last = last | {"exchange": address_of(_cut(topic))[0]}
+    for which, entry in [("first", first), ("last", last)]:
         for name in ("exchange", "queue", "reason"):
             headers[f"x-{which}-death-{name}"] = entry[name]
     return {name: tables.encode_value(value) for name, value in headers.items()}
