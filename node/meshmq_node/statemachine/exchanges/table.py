@@ -3,8 +3,6 @@
 from collections.abc import Iterable
 from typing import Final, NamedTuple
 
-from msgspec import Struct
-
 from meshmq.automaton import Match, TopicAutomaton
 from meshmq.matching import SubscriptionTree
 from meshmq.topics import EXCHANGE_PREFIX, level_count
@@ -17,7 +15,7 @@ from meshmq_node.statemachine.exchanges.candidates import (
     Selection,
     binding_order,
 )
-from meshmq_node.statemachine.exchanges.dead_letters import FormerAddress, FormerAddresses
+from meshmq_node.statemachine.exchanges.dead_letters import FormerAddresses
 from meshmq_node.statemachine.exchanges.patterns import (
     Matcher,
     exported_forms,
@@ -28,6 +26,7 @@ from meshmq_node.statemachine.exchanges.settings import (
     ExchangeBinding,
     ExchangeSettings,
 )
+from meshmq_node.statemachine.exchanges.snapshot import ExchangeTableSnapshot
 
 # Where another site's interest has the name of a queue, a binding has this and its exchange's.
 INTEREST_PREFIX: Final = "#EXCHANGE/"
@@ -47,12 +46,6 @@ class Step(NamedTuple):
     exchange: Exchange
     bindings: list[ExchangeBinding]
     alternate: Exchange | None  # Where the message goes on to, because no binding takes it.
-
-
-class ExchangeTableSnapshot(Struct, array_like=True, forbid_unknown_fields=True):
-    exchanges: dict[str, ExchangeSettings]
-    bindings: list[ExchangeBinding]
-    former_addresses: list[FormerAddress]
 
 
 class ExchangeTable:

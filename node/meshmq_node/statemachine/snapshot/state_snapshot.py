@@ -20,7 +20,7 @@ from meshmq_node.statemachine import formats, work
 from meshmq_node.statemachine.access.users import AuditEntry, Profile, User
 from meshmq_node.statemachine.apply import dispatch, lifetimes, replay_commands
 from meshmq_node.statemachine.commands import Interest, SiteInterest
-from meshmq_node.statemachine.exchanges.table import ExchangeTableSnapshot
+from meshmq_node.statemachine.exchanges.snapshot import ExchangeTableSnapshot
 from meshmq_node.statemachine.history.history_page import Page, Summary
 from meshmq_node.statemachine.idempotency import AcceptedKeys
 from meshmq_node.statemachine.mqtt.session_table import DueWill, SessionTable
