@@ -46,7 +46,7 @@ SYMPTOMS = {
 }
 
 
-@pytest.mark.parametrize("first", range(0, 4 * SEEDS_IN_A_TEST, SEEDS_IN_A_TEST))
+@pytest.mark.parametrize("first", [0, 25, 50, pytest.param(75, marks=pytest.mark.slow)])
 def test_seeds_keep_every_invariant(first):
     counts = Counter()
     for seed in range(first, first + SEEDS_IN_A_TEST):
@@ -71,6 +71,7 @@ def test_a_mutant_is_caught_and_its_seed_replays_exactly(mutant, monkeypatch):
 
 
 @pytest.mark.pure
+@pytest.mark.slow
 @pytest.mark.parametrize("mutant", exchange_mutants.MUTANTS, ids=lambda mutant: mutant.__name__)
 def test_a_mutant_of_exchanges_is_caught_by_the_check_that_is_meant_for_it(mutant, monkeypatch):
     expected = mutant(monkeypatch)
