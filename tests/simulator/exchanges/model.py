@@ -105,7 +105,12 @@ class SiteModel:
         if not binding.to_exchange:
             if (queue := self.queues.by_name.get(binding.destination)) is None:
                 return "queue-not-found"
-            if command.connection is not None and queue.is_locked_against(command.connection):
+            # As in RabbitMQ, any client may remove a binding that does not exist.
+            is_void = isinstance(command, exchanges.RemoveBinding) and (
+                repr(binding) not in routing.bindings
+            )
+            is_client = command.connection is not None
+            if is_client and not is_void and queue.is_locked_against(command.connection):
                 return "queue-locked"
         (routing.bind if isinstance(command, exchanges.AddBinding) else routing.unbind)(binding)
         return None
