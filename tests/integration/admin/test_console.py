@@ -431,6 +431,7 @@ async def test_a_rule_is_previewed_before_it_is_saved(tab, eu, name):
     await tab.press("New topic template")
     await tab.press("Add a level", {"Name": "by-country"})
     await tab.choose("Source of level 2", "From the body")
+    await preview.shows("In Levels: Level 2 needs a value.")
     await tab.fill({"Value of level 2": "country"})
     await preview.shows("events/BR")
     await tab.check_access()

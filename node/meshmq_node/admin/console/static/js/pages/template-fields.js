@@ -33,9 +33,12 @@ export const levelsText = (levels) =>
     .join("/");
 
 /** A level's default is not trimmed, because it is data, like the value that it replaces. */
-function trimmed(level) {
+function readLevel(level, at) {
   const source = sourceOf(level);
-  return typeof level[source] === "string" ? { ...level, [source]: level[source].trim() } : level;
+  const value = typeof level[source] === "string" ? level[source].trim() : level[source];
+  // Only fixed text may be empty, as a level of a topic may.
+  if (value === "" && source !== "text") throw new Error(`Level ${at + 1} needs a value.`);
+  return { ...level, [source]: value };
 }
 
 function Levels({ id, value: levels, onChange }) {
@@ -86,7 +89,7 @@ export const TEMPLATE_FIELDS = [
     key: "levels",
     label: "Levels",
     Editor: Levels,
-    read: (levels) => levels.map(trimmed),
+    read: (levels) => levels.map(readLevel),
     initial: [{ text: "events" }],
     wide: true,
     hint: "A level whose value is missing, and that has no default, is left out.",
