@@ -165,6 +165,7 @@ HOT_MODULES = [
     "node/meshmq_node/tools/bench/ledger.py",
     "node/meshmq_node/tools/bench/shapes.py",
     "node/meshmq_node/transport/connection.py",
+    "node/meshmq_node/transport/frame_buffer.py",
     "node/meshmq_node/transport/http/message_headers.py",
     "node/meshmq_node/transport/output_buffer.py",
     "node/meshmq_node/transport/protocol_choice.py",

@@ -6,6 +6,7 @@ from typing import Final
 from meshmq.errors import invalid
 from meshmq_node.protocols.amqp import composites, values
 from meshmq_node.protocols.amqp.fields import Composite
+from meshmq_node.transport.frame_buffer import FrameBuffer
 
 AMQP_HEADER = b"AMQP\x00\x01\x00\x00"
 SASL_HEADER = b"AMQP\x03\x01\x00\x00"
@@ -48,31 +49,12 @@ def transfer_head(
     )  # fmt: skip
 
 
-class Reader:
-    def __init__(self) -> None:
-        self._data = b""
-        self._at = 0
-
-    @property
-    def unread(self) -> int:
-        return len(self._data) - self._at
-
+class Reader(FrameBuffer):
     @property
     def wanted(self) -> int:
         """The least that `unread` will be once the next frame has arrived in full."""
         size = values.unsigned(self._data, self._at, self._at + 4) if self.unread >= 4 else 0
         return max(self.unread, min(size, FRAME_BYTES_MAX))
-
-    def feed(self, data: bytes) -> None:
-        self._data, self._at = self._data[self._at :] + data, 0
-
-    def take_header(self) -> bytes | None:
-        """Return the protocol header, or at once any bytes that cannot be the start of one."""
-        header = self._data[self._at : self._at + len(AMQP_HEADER)]
-        if len(header) < len(AMQP_HEADER) and b"AMQP".startswith(header[:4]):
-            return None
-        self._at += len(header)
-        return header
 
     def take(self) -> Frame | None:
         """Return the next whole frame. Raises InvalidInput, as soon as a bad size is declared."""
@@ -85,7 +67,7 @@ class Reader:
             if len(data) - at >= size:
                 self._at += size
                 return _decode(data[at : at + size])
-        self._data, self._at = data[at:], 0  # Drop the bytes that have been parsed.
+        self._drop_parsed()
         return None
 
 

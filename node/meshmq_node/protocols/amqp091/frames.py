@@ -5,6 +5,7 @@ from typing import Final
 
 from meshmq_node.protocols.amqp091.errors import Reply, malformed, violation
 from meshmq_node.protocols.amqp091.octets import unsigned
+from meshmq_node.transport.frame_buffer import FrameBuffer
 
 PROTOCOL_HEADER: Final = b"AMQP\x00\x00\x09\x01"
 METHOD: Final = 1  # This and the next three are the types of frame.
@@ -33,16 +34,11 @@ def encode(type: int, channel: int, payload: bytes) -> bytes:
     return b"".join([_pack_head(type, channel, len(payload)), payload, b"\xce"])
 
 
-class Reader:
+class Reader(FrameBuffer):
     def __init__(self) -> None:
+        super().__init__()
         # As on RabbitMQ this limits the payload, because some clients forget the other 8 bytes.
         self.frame_bytes_max = _UNTUNED_BYTES_MAX
-        self._data = b""
-        self._at = 0
-
-    @property
-    def unread(self) -> int:
-        return len(self._data) - self._at
 
     @property
     def wanted(self) -> int:
@@ -51,17 +47,6 @@ class Reader:
             return self.unread
         size = unsigned(self._data, self._at + 3, self._at + _HEAD_BYTES)
         return max(self.unread, min(size, self.frame_bytes_max) + OVERHEAD_BYTES)
-
-    def feed(self, data: bytes) -> None:
-        self._data, self._at = self._data[self._at :] + data, 0
-
-    def take_header(self) -> bytes | None:
-        """Return the protocol header, or at once any bytes that cannot be the start of one."""
-        header = self._data[self._at : self._at + len(PROTOCOL_HEADER)]
-        if len(header) < len(PROTOCOL_HEADER) and b"AMQP".startswith(header[:4]):
-            return None
-        self._at += len(header)
-        return header
 
     def take(self) -> Frame | None:
         """Return the next whole frame. Raises Violation, as soon as a bad size is declared."""
@@ -82,5 +67,5 @@ class Reader:
                     raise malformed(f"it ends with the byte {data[end]}, and not {_END}")
                 self._at = end + 1
                 return Frame(kind, data[at + 1] << 8 | data[at + 2], data[start:end])
-        self._data, self._at = data[at:], 0  # Drop the bytes that have been parsed.
+        self._drop_parsed()
         return None
