@@ -17,6 +17,7 @@ from meshmq.errors import InvalidInput, invalid, quoted
 from meshmq.topics import EXCHANGE_PREFIX, QUEUE_PREFIX
 
 TOPIC_EXCHANGE: Final = "amq.topic"
+RESERVED_PREFIX: Final = "amq."  # Only the broker gives such names to queues and exchanges.
 EXCHANGE_NAME_BYTES_MAX: Final = 200
 # The broker keeps these topics for itself, and a wildcard does not match them.
 PRIVATE_PREFIXES: Final = ("#P2P", "$")

@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 from meshmq import topics
 from meshmq.errors import InvalidInput, Problem, quoted
+from meshmq_node.base.exchange_topics import RESERVED_PREFIX
 from meshmq_node.cluster.admission import ClientKey
 from meshmq_node.cluster.batching import Batcher
 from meshmq_node.cluster.node_status import NodeStatus
@@ -26,7 +27,6 @@ from meshmq_node.statemachine.declared import commands
 from meshmq_node.statemachine.effects import Counted, Result
 from meshmq_node.statemachine.settings import QueueSettings
 
-RESERVED_PREFIX = "amq."
 _GENERATED_PREFIX = "amq.gen-"
 
 

@@ -2,7 +2,8 @@
 
 Commands are stored, so their tags and the order of their fields are fixed, and the audit log shows
 their class names. New fields go last, with defaults, and formats.py lists them. The classes are in
-the order of their tags. Those of exchanges, MQTT, rules and salvage are in their own folders.
+the order of their tags. Those of declared queues, exchanges, MQTT, rules and salvage are in their
+own folders.
 """
 
 from msgspec import Struct

@@ -220,7 +220,7 @@ class Tenant:
             return Route(problem=remote_queues.barred(here, home, "This site's export list"))
         if not site.imports.allows(there):
             return Route(problem=remote_queues.barred(there, home, "The home's import list"))
-        return Route(sites=(home,), flags=(address_of(queue),))
+        return Route(sites=(home,), flags=(flags_for_home(queue),))
 
     def _find_group(self, match: Match) -> _MatchGroup:
         subscribers = [subscriber for subscriber, _ in self._tree.targets(match.patterns)]
@@ -339,7 +339,7 @@ class Tenant:
         return limit is None or self.queued_bytes + size <= limit
 
 
-def address_of(remote: Queue) -> Addressed:
+def flags_for_home(remote: Queue) -> Addressed:
     return Addressed(name=remote.name, home_queue=remote.name_at_home)
 
 

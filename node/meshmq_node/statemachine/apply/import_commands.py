@@ -15,7 +15,6 @@ from meshmq_node.statemachine.history.message_history import Event
 from meshmq_node.statemachine.mqtt import retained_commands
 from meshmq_node.statemachine.queues import attribute_reading
 from meshmq_node.statemachine.queues.backlog import ORDINAL_BITS, Run
-from meshmq_node.statemachine.queues.delivery_attributes import NO_ATTRIBUTES
 from meshmq_node.statemachine.route import Route
 from meshmq_node.statemachine.rules import seen_topics
 from meshmq_node.statemachine.sites import remote_queues
@@ -42,10 +41,8 @@ def import_messages(state: State, command: Import, arrival: Run) -> None:
         # A message that a selector rejected still had a subscriber, so it is no dead letter.
         is_dead = is_untaken and not route.is_selective
         copies = len(route.queues) + is_dead
-        attributes = NO_ATTRIBUTES
-        if not is_bare or attribute_reading.needs_framing(route.queues):
-            some = command.envelopes[first:end]
-            attributes = publish_commands.attributes_for(route, some, counted_from)
+        some = command.envelopes[first:end]
+        attributes = publish_commands.attributes_for(route, some, counted_from, is_bare=is_bare)
         whole = tenant.has_import_room(arrival.cut(first, end).size * copies)
         for start, stop in [(first, end)] if whole else [(n, n + 1) for n in range(first, end)]:
             run = arrival.cut(start, stop)

@@ -14,7 +14,7 @@ from meshmq_node.statemachine.queues.queue import Consumer, Queue
 from meshmq_node.statemachine.queues.ranges import NO_END, Ranges, equal_runs
 from meshmq_node.statemachine.settings import LOST_CLIENT_GRACE_MS, REDELIVERIES_MAX
 from meshmq_node.statemachine.state import State
-from meshmq_node.statemachine.tenant import Tenant, address_of
+from meshmq_node.statemachine.tenant import Tenant, flags_for_home
 
 
 def enqueue(
@@ -61,7 +61,7 @@ def _send_home(state: State, queue: Queue, home: str, run: Run) -> None:
 
     No route has checked their topics, so the leader reviews them against the export list.
     """
-    state.export(state.tenants[queue.tenant], state.site(home).name, run, address_of(queue))
+    state.export(state.tenants[queue.tenant], state.site(home).name, run, flags_for_home(queue))
     state.review_newest(home, queue.tenant, len(run.sizes))
 
 

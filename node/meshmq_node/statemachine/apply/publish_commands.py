@@ -150,9 +150,7 @@ class Publication:
         return routed_runs(self._state, self._tenant, envelopes, stamp, start, self._is_retained)
 
     def attributes(self, route: Route, first: int, end: int) -> DeliveryAttributes:
-        if self._is_bare and not attribute_reading.needs_framing(route.queues):
-            return NO_ATTRIBUTES
-        return attributes_for(route, self._envelopes[first:end], self._stamp)
+        return attributes_for(route, self._envelopes[first:end], self._stamp, is_bare=self._is_bare)
 
     def _store_run(self, route: Route, first: int, end: int, whole: DeliveryAttributes) -> bool:
         """Store what fits of messages that have one route. Returns whether to go on after them."""
@@ -269,8 +267,11 @@ def _append_to_replay_log(state: State, tenant: Tenant, route: Route, run: Run) 
         state.dirty_logs[log] = None
 
 
-def attributes_for(route: Route, envelopes: list[bytes], stamp: Stamp) -> DeliveryAttributes:
-    if not route.queues:
+def attributes_for(
+    route: Route, envelopes: list[bytes], stamp: Stamp, *, is_bare: bool
+) -> DeliveryAttributes:
+    """`is_bare` if the caller knows that no header of these messages holds an attribute."""
+    if not route.queues or (is_bare and not attribute_reading.needs_framing(route.queues)):
         return NO_ATTRIBUTES
     is_keyed = route.tracks_keys and any(queue.settings.is_keyed for queue in route.queues)
     attributes = attribute_reading.read(envelopes, stamp.time_ms, keys=is_keyed)

@@ -4,7 +4,7 @@ from msgspec.structs import replace
 
 from meshmq.errors import Problem
 from meshmq.topics import level_count
-from meshmq_node.base.exchange_topics import TOPIC_EXCHANGE
+from meshmq_node.base.exchange_topics import RESERVED_PREFIX, TOPIC_EXCHANGE
 from meshmq_node.statemachine import problems as common
 from meshmq_node.statemachine import work
 from meshmq_node.statemachine.declared.problems import queue_locked
@@ -24,8 +24,6 @@ from meshmq_node.statemachine.queues.kinds import QueueKind
 from meshmq_node.statemachine.settings import SUBSCRIPTION_LEVELS_MAX
 from meshmq_node.statemachine.state import State
 from meshmq_node.statemachine.tenant import Tenant
-
-RESERVED_PREFIX = "amq."
 
 # A client cannot know of the other settings, so its declaration leaves them alone.
 _DECLARED = "type", "durable", "auto_delete", "internal", "alternate"
