@@ -182,7 +182,7 @@ async def _run_all(
         for number, name in enumerate(names, 1):
             progress(f"== {name}, {number} of {len(names)}")
             try:
-                figures += [(name, figure) for figure in await _run_one(name, options, pool)]
+                figures += [(name, figure) for figure in await run_one(name, options, pool)]
             except (BenchmarkFailed, MeshMQError, OSError, EOFError) as error:
                 errors[name] = str(error) or type(error).__name__
                 progress(f"{name} failed: {errors[name]}")
@@ -190,7 +190,7 @@ async def _run_all(
     return figures, errors
 
 
-async def _run_one(name: str, options: Options, pool: PeerPool) -> list[Figure]:
+async def run_one(name: str, options: Options, pool: PeerPool) -> list[Figure]:
     if name in table.ROWS:
         return await table.ROWS[name].run(options, pool)
     await pool.aclose()
