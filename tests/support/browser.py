@@ -35,7 +35,8 @@ def expect(subject):
 async def chromium() -> AsyncIterator:
     from playwright.async_api import async_playwright
 
-    program = shutil.which("chromium")
+    # The shell is the same engine without the browser's own interface, and needs less CPU.
+    program = shutil.which("chromium-headless-shell") or shutil.which("chromium")
     assert program, "These tests need Chromium on the PATH."
     async with async_playwright() as playwright:
         browser = await playwright.chromium.launch(executable_path=program, args=_FLAGS)
