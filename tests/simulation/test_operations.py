@@ -31,6 +31,12 @@ def test_one_seed_in_five_has_operators():
     assert operated == list(SEEDS[:4])
 
 
+def test_the_first_seeds_keep_every_invariant():
+    counts = sum(map(counts_of_passing_run, SEEDS[:5]), Counter())
+    assert "Publish" not in never_applied(counts)
+
+
+@pytest.mark.slow
 def test_a_few_seeds_apply_every_kind_of_command_and_keep_every_invariant():
     """Seeds run until everything has been seen, so a change to the cores only makes this longer."""
     events = (

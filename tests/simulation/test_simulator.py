@@ -46,7 +46,9 @@ SYMPTOMS = {
 }
 
 
-@pytest.mark.parametrize("first", [0, 25, 50, pytest.param(75, marks=pytest.mark.slow)])
+@pytest.mark.parametrize(
+    "first", [0, *(pytest.param(first, marks=pytest.mark.slow) for first in (25, 50, 75))]
+)
 def test_seeds_keep_every_invariant(first):
     counts = Counter()
     for seed in range(first, first + SEEDS_IN_A_TEST):
@@ -61,6 +63,7 @@ def test_seeds_keep_every_invariant(first):
 
 
 @pytest.mark.pure
+@pytest.mark.slow
 @pytest.mark.parametrize("mutant", MUTANTS, ids=lambda mutant: mutant.__name__)
 def test_a_mutant_is_caught_and_its_seed_replays_exactly(mutant, monkeypatch):
     caught = run_until_caught(mutant)[-1]

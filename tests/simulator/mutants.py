@@ -404,7 +404,7 @@ _FIRST_SEEDS = {
     ignoring_the_list_of_relays: 1171,
     relaying_past_the_export_list: 1171,
     keeping_a_subscription_that_has_ended: 21,
-    deleting_all_that_a_cancelled_replay_brought: 451,
+    deleting_all_that_a_cancelled_replay_brought: 140,
     letting_qos_0_overtake: 19,
     republishing_in_two_steps: 43,
     letting_a_late_bind_evict_the_consumer: 76,
@@ -412,6 +412,7 @@ _FIRST_SEEDS = {
     promoting_a_shorter_log: 520,
     two_active_consumers_at_two_sites: 166,
     activating_a_standby_within_the_lease: 50,
+    rewinding_nothing: 11,
 }
 
 

@@ -9,6 +9,7 @@ from tests.support.walkthrough import Reader, sections_of
 MQTT_RECIPE = "Connect an MQTT device"
 
 
+@pytest.mark.slow
 async def test_the_recipes_one_after_another(tmp_path):
     sections = sections_of("recipes.md")
     del sections[MQTT_RECIPE]  # The next test runs it.

@@ -92,6 +92,7 @@ async def check_demo(program, folder):
     assert demo.text.endswith("nothing was lost.\n")
 
 
+@pytest.mark.slow
 async def test_a_wheel_runs_the_demo_in_a_folder_with_its_own_node_py(source, elsewhere, tmp_path):
     call(sys.executable, "-m", "build", "-nx", "--outdir", tmp_path, source)
     (wheel,) = tmp_path.glob("*.whl")

@@ -35,6 +35,7 @@ def is_listening(url):
         return probe.connect_ex(parse_url(url).addresses[0]) == 0
 
 
+@pytest.mark.slow
 async def test_the_demo_measures_then_serves_commands_that_work_then_cleans_up(tmp_path):
     host, temporary = own_host(), {"TMPDIR": str(tmp_path)}
     async with started("demo", "--json", "--host", host, environment=temporary) as demo:
