@@ -22,6 +22,7 @@ class Durations:
 @dataclass(slots=True)
 class PublishCounts:
     persistent: int = 0
+    unroutable: int = 0  # Those of the persistent messages that no queue or site took.
     direct: int = 0
     refused: Counter[str] = field(default_factory=Counter)  # By error code, of which there are few.
 

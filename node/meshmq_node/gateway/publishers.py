@@ -232,6 +232,7 @@ class Publishers:
                 )
                 self._distribute_accepted(login.tenant, stamp, run[start : start + count])
                 self.counts.persistent += count
+                self.counts.unroutable += 0 if outcome.queues or outcome.sites else count
             elif problem is not None:
                 self.counts.refused[problem.code] += count
                 # The state machine keeps the original outcome, so only a copy is changed.

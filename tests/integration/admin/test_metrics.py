@@ -124,6 +124,7 @@ async def test_the_figures_follow_what_clients_do(eu, name):
             await client.publish(name, b"")
         with pytest.raises(meshmq.Refused):
             await client.publish(name, b"")
+        await client.publish(f"{name}/nowhere", b"")
         await client.publish(f"{name}/direct", b"", persistent=False)
         async with client.consume(queue) as consumer:
             (message,) = await take(consumer, 1)
@@ -134,7 +135,8 @@ async def test_the_figures_follow_what_clients_do(eu, name):
     def gain(metric, **labels):
         return value(after, metric, **labels) - value(before, metric, **labels)
 
-    assert gain("published_total", mode="persistent") == 3
+    assert gain("published_total", mode="persistent") == 4
+    assert gain("unroutable_total") == 1
     assert gain("published_total", mode="direct") == 1
     assert gain("refused_total", reason="queue-full") == 1
     assert gain("commit_seconds_count") >= 4 <= gain("sync_seconds_count")

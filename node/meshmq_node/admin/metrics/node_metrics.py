@@ -46,6 +46,7 @@ def add_traffic(
     publishes = gateway.publishers.counts
     by_mode = {"persistent": publishes.persistent, "direct": publishes.direct}
     collector.counter("published", "Messages accepted through this node.", _by("mode", by_mode))
+    collector.counter("unroutable", "Persistent messages that no queue took.", publishes.unroutable)
     refused = dict.fromkeys(_REFUSALS, 0) | publishes.refused
     collector.counter("refused", "Messages turned away with an error.", _by("reason", refused))
     drops = {
