@@ -18,7 +18,7 @@ from tests.support.invariants import members
 @dataclass
 class Job:
     name: tuple
-    arrived_ms: int
+    arrived_ms: int  # When it came to the site, even if the operator has sent it back since.
     # The job's rank among those of its key, lowest first. None until it is due.
     turn: tuple | None = None
     handed_ms: int | None = None  # When the job was first delivered.
@@ -44,6 +44,7 @@ class QueueWorkloadLog:
         self._headers = headers
         self._temporary, self._grace_ms, self._age_ms_max = temporary, grace_ms, age_ms_max
         self._names = {}  # By position.
+        self._arrivals_ms = {}  # By position.
         self._scheduled = []
         self._last_job = ()
         self._job_names = set()
@@ -59,7 +60,7 @@ class QueueWorkloadLog:
         for command in batch.commands:
             for packed in command.envelopes if isinstance(command, Publish | Import) else ():
                 if packed and envelope.topic_of(packed).startswith(b"work/"):
-                    self._names[position] = name_in(packed)
+                    self._names[position], self._arrivals_ms[position] = name_in(packed), now_ms
                 position += 1
         if jobs := tenant.queues.get("jobs"):
             self._follow_jobs(jobs, index, now_ms)
@@ -79,6 +80,7 @@ class QueueWorkloadLog:
             job = self.jobs[sequence] = Job(name, now_ms)
             if name is None:
                 continue
+            job.arrived_ms = self._arrivals_ms[backlog.position(sequence)]
             if name not in self._job_names:  # Else the operator has sent it back.
                 if name < self._last_job and not self._headers[name].ttl_ms:
                     raise Violation(f"order: jobs has {name} after {self._last_job}")

@@ -146,6 +146,11 @@ class MessageReader:
         user, client_id = command.user, command.client_id
         return Stamp(opened.incarnation, index, ordinal, opened.time_ms, user, client_id), envelopes
 
+    def stored_ms(self, position: int) -> int:
+        """Return when this site stored a message. Its stamp may have another site's time."""
+        index = position >> ORDINAL_BITS
+        return (self._cache.entries.get(index) or self._large_or_read(index)).time_ms
+
     def identify(self, position: int) -> tuple[str | None, int]:
         """Return the id and the time of a message that a queue or an outbox holds."""
         stamp, _ = self.run_at([position], 0, None)

@@ -171,7 +171,7 @@ def _offset_in(found: Found, wanted: MessageId) -> int | None:
 
 
 def _attributes(found: Found) -> DeliveryAttributes:
-    return attribute_reading.read(found.envelopes, found.stamp.time_ms, keys=True, expiry=False)
+    return attribute_reading.read(found.envelopes, found.since_ms, keys=True, expiry=False)
 
 
 def to_move(

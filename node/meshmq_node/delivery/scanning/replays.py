@@ -279,7 +279,7 @@ class ReplayFeeder:
                 last, size = log.backlog.fit(first, min(stop, first + room), room_bytes)
                 envelopes = found.envelopes[first - found.sequence : last - found.sequence]
                 attributes = attribute_reading.read(
-                    envelopes, found.stamp.time_ms, keys=queue.settings.is_keyed, expiry=False
+                    envelopes, found.since_ms, keys=queue.settings.is_keyed, expiry=False
                 )
                 attributes = attribute_reading.completed(attributes, envelopes, (queue,))
                 matches.append((first, last, attributes))

@@ -24,6 +24,7 @@ class Found(NamedTuple):
     sequence: int
     stamp: Stamp
     envelopes: list[bytes]
+    since_ms: int  # Delays count from this, so that an origin whose clock is ahead stretches none.
 
     @property
     def end(self) -> int:
@@ -38,7 +39,8 @@ def walk(
     while span := next(among.within(start, end), None):
         start = span[0]
         positions = backlog.positions(start, min(span[1], (start | CHUNK_MESSAGES - 1) + 1))
-        found = Found(start, *reader.run_at(positions, 0, None))
+        stamp, envelopes = reader.run_at(positions, 0, None)
+        found = Found(start, stamp, envelopes, min(stamp.time_ms, reader.stored_ms(positions[0])))
         reader.work += _RUN_WORK + len(found.envelopes) * _MESSAGE_WORK
         start = found.end
         yield found
