@@ -2,6 +2,7 @@
 
 from array import array
 from collections import defaultdict
+from functools import partial
 from itertools import count, islice
 
 from meshmq import envelope
@@ -225,7 +226,7 @@ class Device:
             return
         self._events.after(TICK_S, self._watch)
         if (socket := self.socket) is not None:
-            socket.to_node(lambda: socket.handler.tick(is_reading=True))
+            socket.to_node(partial(socket.handler.tick, is_reading=True))
             chance = (0 if self.is_steady else 0.03) if socket.host.is_up else 0.3
             if socket.host.life != socket.life or self._random.random() < chance:
                 self.leave()
