@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from meshmq_consensus.log import Sizes
 from meshmq_mesh.policy import Policy
 from meshmq_node.statemachine.commands import PutPolicy, PutQueue
+from meshmq_node.statemachine.history.history_page import Page
 from meshmq_node.statemachine.queues.backlog import ORDINAL_BITS
 from meshmq_node.statemachine.settings import QueueChanges
 from tests.simulator import fault_free_delivery, mesh_checks
@@ -349,7 +350,7 @@ class World:
         self.events.run_for(32)
         self.events.counts["runs whose disk use was checked"] += 1
         sizes = self.sizes
-        bound = sizes.follower_tail_bytes + 3 * sizes.segment_bytes + 40_000
+        bound = sizes.follower_tail_bytes + 3 * sizes.segment_bytes + 25_000
         for site in self.sites:
             for host in site.live_hosts:
                 store = host.core.replica.store
@@ -362,8 +363,10 @@ class World:
 
 
 def _kept_bytes(core):
-    """Return the bytes that empty queues do not free: the audit log and retained messages."""
+    """Return the bytes that empty queues do not free: history, audit log, retained messages."""
     stores = [tenant.mqtt.retained for tenant in core.state.tenants.values()]
     indexes = {each.position >> ORDINAL_BITS for store in stores for each in store.records.values()}
     entries = sum(len(core.replica.read(index)) for index in indexes)
-    return entries + len(msgpack.encode(core.state.audit.entries()))
+    pages, open_page = core.state.history.capture()
+    history = sum(len(page.packed) for page in [*pages, Page.pack(*open_page)])
+    return entries + history + len(msgpack.encode(core.state.audit.entries()))
