@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from itertools import pairwise
 from typing import NamedTuple
 
+from meshmq.envelope import SALVAGED_PROPERTY
 from meshmq.errors import Problem
 from tests.simulator.checks import Checks, Queue, check_refusal, name_in
 from tests.simulator.events import Violation
@@ -17,6 +18,7 @@ ORDER, EXTRA = "in/order", "in/extra"
 INVOICE, NOTE, RARE = "out/invoice", "out/note", "out/rare"
 FORBIDDEN, UNMATCHED = "secret/plan", "out/unmatched"
 RARE_MAX = 2
+_SALVAGED = SALVAGED_PROPERTY.encode()
 
 
 class TopicsQueue(Queue):
@@ -55,6 +57,7 @@ class TransactionChecks(Checks):
         self._attempts = []
         self._attempt_with = {}  # By message.
         self._seen = set()
+        self._salvaged = set()
 
     @property
     def may_fork(self):
@@ -112,6 +115,7 @@ class TransactionChecks(Checks):
 
     def delivered(self, queue, frame):
         self._see(queue, frame)
+        self._salvaged.update(name_in(each) for each in frame.envelopes if _SALVAGED in each)
         if not self.may_fork:
             super().delivered(queue, frame)
 
@@ -129,6 +133,11 @@ class TransactionChecks(Checks):
     def settled(self, queue, epoch, newest_epoch, problem, names=()):
         # An old region in async goes on until it hears the news.
         super().settled(queue, epoch, epoch if self.may_fork else newest_epoch, problem, names)
+
+    def check_order(self, place, names):
+        """Salvage brings a commit that had no answer after those that were accepted meanwhile."""
+        late = {name for name in self._salvaged if self.fates[name][0] == "unknown"}
+        super().check_order(place, [name for name in names if name not in late])
 
     def finish_transactions(self, inputs, outputs):
         """The first input has one order. The first output takes all that the workers publish."""
