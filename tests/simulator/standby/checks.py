@@ -195,6 +195,10 @@ class StandbyChecks(Checks):
             for name, place in self._later_record(queue).stored.items():
                 if name not in doubtful and stored.setdefault(name, place) != place:
                     raise Violation(f"duplicate: {queue} has {name} as {stored[name]} and {place}")
+            # What salvage sent blindly may be the only copy, if the old log never committed it.
+            for name, place in self._later_record(self._later_record(queue)).stored.items():
+                if name not in doubtful:
+                    stored.setdefault(name, place)
             self.fates = {name: fate for name, fate in fates.items() if name not in doubtful}
             super().finish([replace(queue, stored=stored)])
             self.fates = fates
